@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(guardbit VERSION 0.1.0 LANGUAGES CXX)
+
+option(GUARDBIT_CUDA "Build the CUDA kernels if nvcc and a CUDA build of LibTorch are found" ON)
+option(GUARDBIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GUARDBIT_SANITIZE "Build with ASan and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+
+# With contraction off, bits depend on the source alone and not on what a compiler fuses.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+if(GUARDBIT_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories("${PROJECT_SOURCE_DIR}")
+
+find_package(LibTorch REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+include(cmake/Cuda.cmake)
+
+add_subdirectory(reference)
+add_subdirectory(kernels)
+add_subdirectory(cases/faults)
+add_subdirectory(harness)
+
+if(GUARDBIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,23 @@
+# The toolchain and C++ libraries. `make` creates .deps/ from this file.
+name: guardbit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler=1.11  # GCC 14 on Linux, Clang on macOS
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - eigen=5.0
+  - nlohmann_json=3.12
+  - catch2=3
+  - cli11=2
+  - libhwy=1
+  - xxhash=0.8
+  - reproc-cpp=14
+  - libboost-devel
+  - python=3.12
+  - pip
+  - pip:
+      - torch==2.11.0  # LibTorch comes from PyTorch's own wheel
+      - numpy
