@@ -12,11 +12,21 @@ function(guardbit_kernel_sources group)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
 endfunction()
 
-guardbit_kernel_sources(common observer.cpp support.cpp)
-guardbit_kernel_sources(capture_copy capture_copy/front.cpp)
-guardbit_kernel_sources(gemm_4bit gemm_4bit/front.cpp)
-guardbit_kernel_sources(lm_head lm_head/front.cpp)
-guardbit_kernel_sources(moe moe/front.cpp)
+guardbit_kernel_sources(files
+  observer.cpp support.cpp io/json.cpp io/safetensors.cpp
+  activations/gpt2_checkpoint.cpp gemm_4bit/checkpoint.cpp)
+guardbit_kernel_sources(framework
+  activations/front.cpp activations/autocast_scope.cpp activations/gpt2.cpp autograd.cpp)
+guardbit_kernel_sources(ops
+  capture_copy/front.cpp capture_copy/cpu.cpp capture_copy/portable.cpp
+  capture_copy/layer_capture.cpp
+  gemm_4bit/front.cpp gemm_4bit/cpu.cpp gemm_4bit/portable.cpp
+  lm_head/front.cpp lm_head/cpu.cpp lm_head/portable.cpp lm_head/tiles.cpp
+  moe/front.cpp moe/cpu.cpp moe/portable.cpp moe/steps.cpp)
+
+# In no group: each of these includes itself once for every instruction set.
+target_sources(guardbit_kernels PRIVATE
+  capture_copy/simd.cpp gemm_4bit/simd.cpp lm_head/simd.cpp moe/simd.cpp)
 
 if(GUARDBIT_HAS_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
   add_subdirectory(cuda)

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 
 #include "kernels/simd/matrix.h"
@@ -47,7 +48,7 @@ class PlainMathScope {
 };
 
 /// PyTorch's name for a dtype, such as "bfloat16".
-std::string_view dtype_name(at::ScalarType dtype);
+std::string dtype_name(at::ScalarType dtype);
 
 /// Whether the dtype is float32, bfloat16 or float16.
 bool is_working_dtype(at::ScalarType dtype);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace guardbit {
@@ -28,6 +29,29 @@ inline constexpr CodeTable kFp4Table = {
 constexpr const CodeTable& code_table(QuantType type) {
   return type == QuantType::kNf4 ? kNf4Table : kFp4Table;
 }
+
+/// How to pick a code: count the midpoints below the scaled value, and take that entry of `codes`.
+struct Quantizer {
+  /// In the order of their values. Of FP4's two zeros, code 0 comes first.
+  std::array<uint8_t, 16> codes;
+  std::array<float, 15> midpoints;
+};
+
+constexpr Quantizer quantizer(QuantType type) {
+  Quantizer result{{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, {}};
+  if (type == QuantType::kFp4)
+    result.codes = {11, 10, 13, 12, 15, 14, 9, 0, 8, 1, 6, 7, 4, 5, 2, 3};
+  const CodeTable& table = code_table(type);
+  for (size_t i = 0; i < result.midpoints.size(); ++i) {
+    result.midpoints[i] = (table[result.codes[i]] + table[result.codes[i + 1]]) / 2;
+  }
+  return result;
+}
+
+/// A block is scaled by the larger of this and its absmax. As in the CPU quantiser of bitsandbytes,
+/// a whole block is multiplied by the reciprocal, while a short last block is divided by the scale
+/// and stores it as its absmax.
+inline constexpr float kSmallestScale = 1e-38F;
 
 inline constexpr int64_t kSmallestBlocksize = 32;
 inline constexpr int64_t kLargestBlocksize = 4096;

@@ -1,0 +1,175 @@
+// The format: an 8-byte length, a JSON header of that length, then the tensors end to end.
+#include "kernels/io/safetensors.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/util/safe_numerics.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <fstream>
+#include <utility>
+#include <vector>
+
+#include "kernels/io/json.h"
+#include "kernels/support.h"
+
+namespace guardbit {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+constexpr uint64_t kLengthBytes = sizeof(uint64_t);
+// The limit of the format's own reader.
+constexpr uint64_t kLongestHeader = 100'000'000;
+constexpr const char* kMetadataKey = "__metadata__";
+
+using DtypeTag = std::pair<std::string_view, at::ScalarType>;
+constexpr auto kDtypeTags = std::to_array<DtypeTag>({
+    {"BOOL", at::kBool},
+    {"U8", at::kByte},
+    {"I8", at::kChar},
+    {"U16", at::kUInt16},
+    {"I16", at::kShort},
+    {"U32", at::kUInt32},
+    {"I32", at::kInt},
+    {"U64", at::kUInt64},
+    {"I64", at::kLong},
+    {"F8_E4M3", at::kFloat8_e4m3fn},
+    {"F8_E5M2", at::kFloat8_e5m2},
+    {"F16", at::kHalf},
+    {"BF16", at::kBFloat16},
+    {"F32", at::kFloat},
+    {"F64", at::kDouble},
+});
+
+struct Entry {
+  std::string name;
+  at::ScalarType dtype;
+  std::vector<int64_t> shape;
+  int64_t begin;
+  int64_t end;
+};
+
+Entry parse_entry(const std::string& name, const nlohmann::json& json) {
+  const std::vector<int64_t> shape = read_sizes(json, "shape");
+  const std::vector<int64_t> offsets = read_sizes(json, "data_offsets");
+  TORCH_CHECK_VALUE(offsets.size() == 2, "data_offsets must be [begin, end], got ", offsets.size(),
+                    " numbers");
+  const std::string tag = json.value("dtype", "");
+  const auto known = std::ranges::find(kDtypeTags, tag, &DtypeTag::first);
+  TORCH_CHECK_VALUE(known != kDtypeTags.end(), "its dtype \"", tag, "\" is not supported");
+  auto bytes = static_cast<int64_t>(c10::elementSize(known->second));
+  for (const int64_t size : shape) {
+    TORCH_CHECK_VALUE(!c10::mul_overflows(bytes, size, &bytes), "its shape is too large");
+  }
+  TORCH_CHECK_VALUE(offsets[1] - offsets[0] == bytes, "its shape and dtype need ", bytes,
+                    " bytes, but its data_offsets span ", offsets[1] - offsets[0]);
+  return {name, known->second, shape, offsets[0], offsets[1]};
+}
+
+// The tensors in file order. They must tile the data, which bounds what reading them allocates.
+std::vector<Entry> parse_entries(const nlohmann::json& header, int64_t data_bytes) {
+  std::vector<Entry> entries;
+  for (const auto& item : header.items()) {
+    if (item.key() == kMetadataKey) continue;
+    entries.push_back(with_context("tensor \"" + item.key() + "\"",
+                                   [&] { return parse_entry(item.key(), item.value()); }));
+  }
+  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  int64_t position = 0;
+  for (const Entry& entry : entries) {
+    TORCH_CHECK_VALUE(entry.begin == position, "tensor \"", entry.name, "\" must start at byte ",
+                      position, " of the data, with no gap or overlap, got ", entry.begin);
+    position = entry.end;
+  }
+  TORCH_CHECK_VALUE(position == data_bytes, position > data_bytes ? "it is truncated: " : "",
+                    "the header describes ", position, " bytes of data, and the file holds ",
+                    data_bytes);
+  return entries;
+}
+
+void read_bytes(std::istream& in, void* to, uint64_t count) {
+  in.read(static_cast<char*>(to), static_cast<std::streamsize>(count));
+  TORCH_CHECK_VALUE(in, "reading failed");
+}
+
+TensorFile read_file(const std::filesystem::path& path) {
+  TORCH_CHECK_VALUE(std::filesystem::is_regular_file(path),
+                    std::filesystem::exists(path) ? "it is not a file" : "there is no such file");
+  const uint64_t size = std::filesystem::file_size(path);
+  TORCH_CHECK_VALUE(size >= kLengthBytes, "it is truncated: it has only ", size, " bytes");
+  std::ifstream in(path, std::ios::binary);
+  TORCH_CHECK_VALUE(in, "it cannot be opened");
+  uint64_t length = 0;
+  read_bytes(in, &length, kLengthBytes);
+  TORCH_CHECK_VALUE(length <= kLongestHeader, "it is not safetensors: its header would be ", length,
+                    " bytes long");
+  TORCH_CHECK_VALUE(length <= size - kLengthBytes, "it is truncated: its header needs ", length,
+                    " bytes, and ", size - kLengthBytes, " follow");
+  std::string text(length, '\0');
+  read_bytes(in, text.data(), length);
+  const nlohmann::json header = parse_json_object(text);
+
+  TensorFile file;
+  if (const auto metadata = header.find(kMetadataKey);
+      metadata != header.end() && !metadata->is_null()) {
+    with_context(kMetadataKey, [&] { metadata->get_to(file.metadata); });
+  }
+  for (const Entry& entry : parse_entries(header, size - kLengthBytes - length)) {
+    const at::Tensor& tensor = file.tensors[entry.name] = at::empty(entry.shape, entry.dtype);
+    read_bytes(in, tensor.data_ptr(), tensor.nbytes());
+  }
+  return file;
+}
+
+void write_file(const std::filesystem::path& path, const TensorFile& file) {
+  // Widest elements first, so that each tensor is aligned for a reader that maps the file.
+  std::vector<std::pair<std::string, at::Tensor>> tensors(file.tensors.begin(), file.tensors.end());
+  for (const auto& [name, tensor] : tensors) {
+    TORCH_CHECK_VALUE(tensor.defined() && tensor.layout() == at::kStrided, "tensor \"", name,
+                      "\" must be a strided tensor");
+    TORCH_CHECK_VALUE(name != kMetadataKey, "a tensor cannot be named ", kMetadataKey);
+  }
+  std::ranges::stable_sort(tensors, {},
+                           [](const auto& item) { return -item.second.element_size(); });
+
+  nlohmann::json header = nlohmann::json::object();
+  if (!file.metadata.empty()) header[kMetadataKey] = file.metadata;
+  size_t position = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const auto known = std::ranges::find(kDtypeTags, tensor.scalar_type(), &DtypeTag::second);
+    TORCH_CHECK_VALUE(known != kDtypeTags.end(), "tensor \"", name, "\" has dtype ",
+                      dtype_name(tensor.scalar_type()), ", which is not supported");
+    header[name] = {{"dtype", known->first},
+                    {"shape", tensor.sizes().vec()},
+                    {"data_offsets", {position, position + tensor.nbytes()}}};
+    position += tensor.nbytes();
+  }
+  std::string text = header.dump();
+  text.resize(ceil_div(std::ssize(text), kLengthBytes) * kLengthBytes, ' ');
+
+  std::ofstream out(path, std::ios::binary);
+  TORCH_CHECK_VALUE(out, "it cannot be created");
+  const uint64_t length = text.size();
+  out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
+  for (const auto& [name, tensor] : tensors) {
+    const at::Tensor dense = tensor.cpu().contiguous();
+    out.write(static_cast<const char*>(dense.const_data_ptr()),
+              static_cast<std::streamsize>(dense.nbytes()));
+  }
+  out.close();
+  TORCH_CHECK_VALUE(out, "writing failed");
+}
+
+}  // namespace
+
+TensorFile read_safetensors(const std::filesystem::path& path) {
+  return with_context("cannot read " + path.string(), [&] { return read_file(path); });
+}
+
+void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
+  with_context("cannot write " + path.string(), [&] { write_file(path, file); });
+}
+
+}  // namespace guardbit

@@ -1,0 +1,168 @@
+// The MoE ops on the CPU. A token's bits depend on neither the other tokens nor the threads.
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "kernels/moe/simd.h"
+#include "kernels/moe/steps.h"
+#include "kernels/observer.h"
+#include "kernels/support.h"
+
+namespace guardbit {
+namespace {
+
+// Groups the slots by expert, and multiplies each group by its weights where they lie.
+class GroupedExperts final : public Experts {
+ public:
+  GroupedExperts(std::string_view op, const at::Tensor& ids, int64_t experts)
+      : slots_(ids.numel()), slots_of_(experts) {
+    const at::Tensor dense = ids.to(at::kLong).contiguous();
+    const auto* id = dense.const_data_ptr<int64_t>();
+    for (int64_t slot = 0; slot < slots_; ++slot) {
+      TORCH_CHECK_INDEX(id[slot] >= kNoExpert && id[slot] < experts, op,
+                        ": ids must be -1 or in [0, ", experts, "), got ", id[slot], " for token ",
+                        slot / ids.size(1));
+      if (id[slot] != kNoExpert) slots_of_[id[slot]].push_back(slot);
+    }
+  }
+
+  at::Tensor multiply(const at::Tensor& x, const at::Tensor& w) const override {
+    // Few enough weight rows to stay in cache while an expert's tokens pass over them.
+    constexpr int64_t kPanel = 24;
+    const int64_t n = w.size(1);
+    std::vector<Group> groups;
+    for (int64_t expert = 0; expert < w.size(0); ++expert) {
+      if (slots_of_[expert].empty()) continue;
+      const at::Tensor weights = w.stride(2) == 1 ? w[expert] : w[expert].contiguous();
+      groups.push_back({slots_of_[expert], weights, as_matrix(weights)});
+    }
+    at::Tensor out = at::zeros({slots_, n}, x.options());
+    if (groups.empty()) return out;
+
+    const simd::Matrix inputs = as_matrix(x);
+    const simd::Matrix outputs = as_matrix(out);
+    const int64_t share = slots_ / x.size(0);
+    const int64_t count = std::ssize(groups);
+    // Experts vary fastest, so that each thread gets its share of the busy ones.
+    const auto run = [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const Group& group = groups[task % count];
+        const int64_t first = task / count * kPanel;
+        simd::multiply_expert(inputs, share, group.slots, group.matrix,
+                              {first, std::min(first + kPanel, n)}, outputs);
+      }
+    };
+    at::parallel_for(0, ceil_div(n, kPanel) * count,
+                     grain_size(slots_ / count * kPanel * w.size(2)), run);
+    return out;
+  }
+
+  at::Tensor swiglu(at::Tensor gate, const at::Tensor& up) const override {
+    auto* gates = gate.data_ptr<float>();
+    const auto* ups = up.const_data_ptr<float>();
+    at::parallel_for(0, gate.numel(), grain_size(1), [&](int64_t begin, int64_t end) {
+      simd::swiglu(gates + begin, ups + begin, end - begin);
+    });
+    return gate;
+  }
+
+ private:
+  struct Group {
+    std::span<const int64_t> slots;
+    at::Tensor weights;
+    simd::Matrix matrix;
+  };
+
+  int64_t slots_;
+  std::vector<std::vector<int64_t>> slots_of_;
+};
+
+at::Tensor expert_matmul_cpu(const at::Tensor& h, const at::Tensor& w, const at::Tensor& ids,
+                             std::string_view scaling) {
+  const ExpertMatmulSizes sizes = check_expert_matmul(h, w, ids, scaling);
+  const PlainMathScope plain;
+  const GroupedExperts experts("expert_matmul", ids, sizes.experts);
+  announce_path("grouped");
+  if (sizes.tokens == 0) return at::empty({0, sizes.slots, sizes.n}, h.options());
+  return run_expert_matmul(experts, sizes, h, w);
+}
+
+at::Tensor moe_ffn_cpu(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                       const at::Tensor& down, const at::Tensor& ids, const at::Tensor& weights,
+                       std::string_view scaling) {
+  const MoeFfnSizes sizes = check_moe_ffn(x, gate, up, down, ids, weights, scaling);
+  const PlainMathScope plain;
+  const GroupedExperts experts("moe_ffn", ids, sizes.experts);
+  announce_path("grouped");
+  if (sizes.tokens == 0) return at::empty(x.sizes(), x.options());
+  return run_moe_ffn(experts, sizes, x, gate, up, down, ids, weights);
+}
+
+// The logarithm of a score, up to a constant of the token. Scores themselves could all vanish.
+double log_score(double logit, Scoring scoring) {
+  if (scoring == Scoring::kSoftmax) return logit;
+  return std::min(logit, 0.0) - std::log1p(std::exp(-std::abs(logit)));
+}
+
+// `order` is scratch, one element for each expert.
+void route_token(const float* logits, Scoring scoring, bool renormalize, std::span<int64_t> order,
+                 std::span<int64_t> ids, float* weights) {
+  // Both scores rise with the logit. NaN comes first, as in ATen's sort.
+  const auto rank = [&](int64_t id) {
+    const bool number = !std::isnan(logits[id]);
+    return std::tuple(number, number ? -logits[id] : 0, id);
+  };
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::partial_sort_copy(order, ids, {}, rank, rank);
+
+  double shift = 0;
+  double total = 1;
+  if (renormalize || scoring == Scoring::kSoftmax) {
+    shift = log_score(logits[ids[0]], scoring);
+    total = 0;
+    for (const int64_t id : renormalize ? ids : order) {
+      total += std::exp(log_score(logits[id], scoring) - shift);
+    }
+  }
+  for (const int64_t id : ids) {
+    *weights++ = static_cast<float>(std::exp(log_score(logits[id], scoring) - shift) / total);
+  }
+}
+
+std::tuple<at::Tensor, at::Tensor> route_cpu(const at::Tensor& logits, int64_t k,
+                                             std::string_view scoring, bool renormalize) {
+  const RouteSizes sizes = check_route(logits, k, scoring);
+  const PlainMathScope plain;
+  announce_path("partial_sort");
+  const at::Tensor dense = dense_f32(logits);
+  at::Tensor ids = at::empty({sizes.tokens, k}, dense.options().dtype(at::kLong));
+  at::Tensor weights = at::empty({sizes.tokens, k}, dense.options());
+  const auto* in = dense.const_data_ptr<float>();
+  auto* chosen = ids.data_ptr<int64_t>();
+  auto* scores = weights.data_ptr<float>();
+  at::parallel_for(0, sizes.tokens, grain_size(sizes.experts), [&](int64_t begin, int64_t end) {
+    std::vector<int64_t> order(sizes.experts);
+    for (int64_t token = begin; token < end; ++token) {
+      route_token(in + token * sizes.experts, sizes.scoring, renormalize, order,
+                  std::span(chosen + token * k, k), scores + token * k);
+    }
+  });
+  return {std::move(ids), std::move(weights)};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(guardbit, CPU, m) {
+  m.impl("expert_matmul", expert_matmul_cpu);
+  m.impl("moe_ffn", moe_ffn_cpu);
+  m.impl("route", route_cpu);
+}
+
+}  // namespace guardbit

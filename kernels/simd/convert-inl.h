@@ -1,0 +1,116 @@
+// Moves f32, bf16 and f16 in and out of f32 vectors. Highway includes this once for each target.
+#if defined(GUARDBIT_SIMD_CONVERT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GUARDBIT_SIMD_CONVERT_INL_H
+#undef GUARDBIT_SIMD_CONVERT_INL_H
+#else
+#define GUARDBIT_SIMD_CONVERT_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/simd/matrix.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace guardbit::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, 16>;
+using Vector = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+/// How many elements `widen` and `narrow` take at most: few enough to stay in the L1 cache.
+inline constexpr int64_t kPiece = 512;
+
+/// Loads `count` elements, at most kLanes, as f32; the other lanes are 0.
+template <class T>
+HWY_INLINE Vector load(const T* from, int64_t count = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    return count >= kLanes ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
+  } else {
+    const hn::Rebind<uint16_t, Floats> words;
+    const auto* raw = reinterpret_cast<const uint16_t*>(from);
+    const auto bits = count >= kLanes ? hn::LoadU(words, raw) : hn::LoadN(words, raw, count);
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<T, Floats>(), bits));
+  }
+}
+
+/// Stores the first `count` lanes, or all if there are fewer, rounded to nearest even.
+template <class T>
+HWY_INLINE void store(Vector values, T* to, int64_t count = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    count >= kLanes ? hn::StoreU(values, kFloats, to) : hn::StoreN(values, kFloats, to, count);
+  } else {
+    const hn::Rebind<uint16_t, Floats> words;
+    auto* raw = reinterpret_cast<uint16_t*>(to);
+    const auto bits = hn::BitCast(words, hn::DemoteTo(hn::Rebind<T, Floats>(), values));
+    count >= kLanes ? hn::StoreU(bits, words, raw) : hn::StoreN(bits, words, raw, count);
+  }
+}
+
+/// The address of an element, as the type that the matrix holds.
+template <class T>
+HWY_INLINE T* element(const Matrix& matrix, int64_t row, int64_t column = 0) {
+  return static_cast<T*>(matrix.data) + row * matrix.row_stride + column * matrix.column_stride;
+}
+
+template <class T>
+void widen_as(const Matrix& matrix, int64_t row, int64_t column, int64_t count, float* out) {
+  const T* from = element<T>(matrix, row, column);
+  T gathered[kPiece];
+  if (matrix.column_stride != 1) {
+    for (int64_t i = 0; i < count; ++i) gathered[i] = from[i * matrix.column_stride];
+    from = gathered;
+  }
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(load(from + i), out + i);
+  if (i < count) store(load(from + i, count - i), out + i);
+}
+
+template <class T>
+void narrow_as(const float* in, const Matrix& matrix, int64_t row, int64_t column, int64_t count) {
+  T* destination = element<T>(matrix, row, column);
+  T dense[kPiece];
+  T* to = matrix.column_stride == 1 ? destination : dense;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(load(in + i), to + i);
+  if (i < count) store(load(in + i), to + i, count - i);
+  if (to == dense) {
+    for (i = 0; i < count; ++i) destination[i * matrix.column_stride] = dense[i];
+  }
+}
+
+/// Reads `count` elements of a row into f32, and pads them with zeros to whole vectors.
+inline void widen(const Matrix& matrix, int64_t row, int64_t column, int64_t count, float* out) {
+  switch (matrix.format) {
+    case Format::kF32:
+      return widen_as<float>(matrix, row, column, count, out);
+    case Format::kBf16:
+      return widen_as<hwy::bfloat16_t>(matrix, row, column, count, out);
+    case Format::kF16:
+      return widen_as<hwy::float16_t>(matrix, row, column, count, out);
+  }
+}
+
+/// Rounds `count` elements into a row. `in` must be readable in whole vectors.
+inline void narrow(const float* in, const Matrix& matrix, int64_t row, int64_t column,
+                   int64_t count) {
+  switch (matrix.format) {
+    case Format::kF32:
+      return narrow_as<float>(in, matrix, row, column, count);
+    case Format::kBf16:
+      return narrow_as<hwy::bfloat16_t>(in, matrix, row, column, count);
+    case Format::kF16:
+      return narrow_as<hwy::float16_t>(in, matrix, row, column, count);
+  }
+}
+
+}  // namespace guardbit::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
