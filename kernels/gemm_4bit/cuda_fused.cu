@@ -257,6 +257,15 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   float* of_warps = reinterpret_cast<float*>(shared + kTableBytes);
   const char* a = static_cast<const char*>(args.a);
 
+#ifndef GPDL
+#define GPDL 1
+#endif
+  if (GPDL) {
+    // A prefetch cannot see stale data, so it need not wait.
+    prefetch_tile<S>(args, block_id() * S::kRows);
+    fill_table<S>(w, shared);
+    wait_for_earlier_kernels();
+  }
   if (args.staged) {
     char* copy = shared + kTableBytes + S::kSumBytes;
     const int row_bytes = w.depth * sizeof(T);
@@ -275,10 +284,10 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
 #ifndef GP
 #define GP 2
 #endif
-  for (int ahead = args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < GP; ++ahead) {
+  for (int ahead = !GPDL && args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < GP; ++ahead) {
     prefetch_tile<S>(args, first_row + ahead * row_step);
   }
-  fill_table<S>(w, shared);
+  if (!GPDL) fill_table<S>(w, shared);
   wait_copies<0>();
   sync_block();  // The table is complete.
 
@@ -321,7 +330,7 @@ void launch_shape(const Queue& queue, const FusedGemm& gemm) {
   const bool staged = GSTAGE && with_a <= queue.shared_bytes * 3 / 4 / S::kBlocksPerSm;
   const Grid grid{
       smaller(ceil_div(gemm.weight.rows, S::kRows), queue.multiprocessors * S::kBlocksPerSm),
-      S::kThreads, staged ? static_cast<int>(with_a) : fixed_bytes};
+      S::kThreads, staged ? static_cast<int>(with_a) : fixed_bytes, GPDL};
   launch("gemm_4bit", fused_gemm<T, S>, grid, queue,
          Args{gemm, static_cast<uint32_t>(gemm.weight.rows),
               static_cast<uint32_t>(gemm.weight.depth / kRun), staged,

@@ -13,11 +13,14 @@ constexpr int kDepth = 64;
 constexpr int kLineBytes = 2 * kDepth;
 constexpr int kGroupThreads = 4 * kWarpSize;
 
-template <int kRowCount, int kColumnCount, int kStageCount>
+template <int kRowCount, int kColumnCount, int kStageCount, int kOverlapCount>
 struct Shape {
   static constexpr int kRows = kRowCount;
   static constexpr int kColumns = kColumnCount;
   static constexpr int kStages = kStageCount;
+  /// 1 if a step's wgmma may run on into the next step, which holds a stage back from being filled.
+  static constexpr int kOverlap = kOverlapCount;
+  static constexpr int kAhead = kStages - 1 - kOverlap;
   static constexpr int kThreads = kRows / 64 * kGroupThreads;
   static constexpr int kStageBytes = (kRows + kColumns) * kLineBytes;
   static constexpr int kBytes = kStages * kStageBytes;
@@ -26,12 +29,17 @@ struct Shape {
 };
 
 #ifndef MS
-#define MS 64, 4
+#define MS 64, 4, 0
 #endif
 using Small = Shape<kShortTile, MS>;
-using Medium = Shape<kTallTile, 128, 4>;
-using Large = Shape<kTallTile, 256, 4>;
-static_assert(Medium::kBytes == kTallTileBytes);
+#ifndef MM
+#define MM 128, 3, 0
+#endif
+#ifndef ML
+#define ML 256, 4, 1
+#endif
+using Medium = Shape<kTallTile, MM>;
+using Large = Shape<kTallTile, ML>;
 
 /// Where the `chunk`-th 16 bytes of a line lie: PTX's 128-byte swizzle, free of bank conflicts.
 GUARDBIT_DEVICE int swizzled(int line, int chunk) {
@@ -150,12 +158,12 @@ GUARDBIT_DEVICE void write_sums(const ExpertProduct& p, const Tile& tile,
 
 template <class T, class S>
 __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduct p) {
+  wait_for_earlier_kernels();
   const Tile tile = find_tile(p, S::kColumns);
   if (tile.rows == 0) return;
   if (tile.expert < 0) return fill_tile<S::kThreads, S::kColumns>(p, tile);
 
-  // Two stages are never being filled: the one in use, and the last, which wgmma may still read.
-  constexpr int kAhead = S::kStages - 2;
+  constexpr int kAhead = S::kAhead;
   const int steps = ceil_div(p.depth, kDepth);
   const Loader<T, S> loader(p, tile);
   const auto stage = [](int step) {
@@ -182,7 +190,7 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
 #endif
         multiply_by_wgmma<T, S>(stage(step), group, sums);
       fetch(step + kAhead);
-      wait_wgmma<1>(sums);
+      wait_wgmma<S::kOverlap>(sums);
     } else {
       fetch(step + kAhead);
       if (16 * warp_id() < tile.rows) multiply_by_mma<T, S>(stage(step), sums);
@@ -195,7 +203,7 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
 template <class S>
 void launch_shape(const Queue& queue, DType dtype, const ExpertProduct& product) {
   const Grid grid{product.groups.tiles * ceil_div(product.columns, S::kColumns), S::kThreads,
-                  S::kBytes};
+                  S::kBytes, true};
   launch("expert product", dtype == DType::kF16 ? tensor_product<F16, S> : tensor_product<Bf16, S>,
          grid, queue, product);
 }

@@ -12,7 +12,7 @@ inline constexpr int kInvalidExpert = -2;
 /// The tile heights of the products. The tall one needs more shared memory than some GPUs have.
 inline constexpr int kShortTile = 64;
 inline constexpr int kTallTile = 128;
-inline constexpr int kTallTileBytes = 128 << 10;
+inline constexpr int kTallTileBytes = 96 << 10;
 
 GUARDBIT_DEVICE int64_t expert_id(const ExpertIds& ids, int64_t pair) {
   return ids.is_int64 ? static_cast<const int64_t*>(ids.data)[pair]
