@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "kernels/capture_copy/capture_copy.h"
 #include "kernels/gemm_4bit/gemm_4bit.h"
 #include "kernels/lm_head/lm_head.h"
 
@@ -121,6 +122,14 @@ std::tuple<at::Tensor, at::Tensor> lm_head_autograd(const at::Tensor& hidden,
   return {out[0], out[1]};
 }
 
+// Counts the write, so that a graph that saved the buffer finds out.
+void capture_copy_counted(const at::Tensor& buffer, const at::Tensor& hidden,
+                          const OptionalTensor& residual, int64_t slot) {
+  const at::AutoDispatchBelowADInplaceOrView below;
+  capture_copy(buffer, hidden, residual, slot);
+  if (!buffer.is_inference()) buffer.unsafeGetTensorImpl()->bump_version();
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(guardbit, Autograd, m) {
@@ -137,9 +146,6 @@ TORCH_LIBRARY_IMPL(guardbit, Autograd, m) {
   }
 }
 
-// Counts the write, so that a graph that saved the buffer finds out.
-TORCH_LIBRARY_IMPL(guardbit, ADInplaceOrView, m) {
-  m.impl("capture_copy", torch::autograd::autogradNotImplementedInplaceOrViewFallback());
-}
+TORCH_LIBRARY_IMPL(guardbit, ADInplaceOrView, m) { m.impl("capture_copy", capture_copy_counted); }
 
 }  // namespace guardbit

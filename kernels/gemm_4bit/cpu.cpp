@@ -58,10 +58,7 @@ class HostWeight {
 
 void multiply_fused(const at::Tensor& a, const HostWeight& weight, const Gemm4bitSizes& sizes,
                     const at::Tensor& out) {
-  // A vector of bytes decodes to one vector of even elements and one of odd ones.
-  const at::Tensor split = at::empty({sizes.m, 2, sizes.k / 2}, out.options());
-  split.copy_(a.unflatten(1, {sizes.k / 2, 2}).transpose(1, 2));
-  const simd::Matrix inputs = as_matrix(split.view({sizes.m, sizes.k}));
+  const simd::Matrix inputs = as_matrix(a);
   const simd::Matrix outputs = as_matrix(out);
   at::parallel_for(0, sizes.n, grain_size(sizes.m * sizes.k), [&](int64_t begin, int64_t end) {
     simd::multiply_4bit(inputs, weight.view(), {begin, end}, outputs);
@@ -73,13 +70,12 @@ void multiply_decoded(const at::Tensor& a, const HostWeight& weight, const Gemm4
                       const at::Tensor& out) {
   constexpr int64_t kPanelRows = 512;
   static_assert(kPanelRows % kSmallestBlocksize == 0);
-  const at::Tensor inputs = dense_f32(a);
   const at::Tensor scratch = at::empty({std::min(kPanelRows, sizes.n), sizes.k}, out.options());
   for (int64_t first = 0; first < sizes.n; first += kPanelRows) {
     const at::Tensor panel = scratch.narrow(0, 0, std::min(kPanelRows, sizes.n - first));
     weight.decode(first * sizes.k, panel);
     at::Tensor columns = out.narrow(1, first, panel.size(0));
-    at::mm_out(columns, inputs, panel.t());
+    at::mm_out(columns, a, panel.t());
   }
 }
 
@@ -98,7 +94,8 @@ at::Tensor gemm_4bit_cpu(const at::Tensor& a, const at::Tensor& packed, at::IntA
   const at::Tensor out = at::empty({sizes.m, sizes.n}, a.options().dtype(at::kFloat));
   if (sizes.m > 0) {
     const HostWeight weight(sizes.weight, packed, absmax, absmax_8bit, absmax_code, absmax_offset);
-    (fused ? multiply_fused : multiply_decoded)(a.reshape({sizes.m, sizes.k}), weight, sizes, out);
+    const at::Tensor rows = dense_f32(a).view({sizes.m, sizes.k});
+    (fused ? multiply_fused : multiply_decoded)(rows, weight, sizes, out);
   }
   if (bias) out.add_(bias->to(at::kFloat));
   return out.to(a.scalar_type()).view(gemm_4bit_shape(a, sizes));

@@ -1,6 +1,7 @@
 #include "kernels/gemm_4bit/simd.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -18,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace guardbit::simd::HWY_NAMESPACE {
 namespace {
 
-static_assert(kLanes >= 4, "a table of 16 codes must fit in four vectors");
+static_assert(kLanes >= 4, "the decoder needs vectors of 128 bits or more");
 
 using Integers = hn::RebindToSigned<Floats>;
 constexpr Integers kIntegers;
@@ -29,50 +30,102 @@ HWY_INLINE float block_scale(const Packed& weight, int64_t block) {
          weight.absmax_offset;
 }
 
-// The 16 values that one block can hold, in registers.
-class BlockValues {
- public:
-  HWY_INLINE BlockValues(const CodeTable& table, float scale) {
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kParts; ++i) {
-      parts_[i] = hn::Mul(load(table.data() + i * kLanes), hn::Set(kFloats, scale));
-    }
-  }
+// A group of elements lies within one block, and its codes fill 128 bits.
+constexpr int64_t kGroup = kSmallestBlocksize;
+constexpr int64_t kGroupVectors = kGroup / kLanes;
 
-  // Decodes kLanes bytes.
-  HWY_INLINE void decode(const uint8_t* bytes, Vector& even, Vector& odd) const {
-    const auto pairs = hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<uint8_t, Floats>(), bytes));
-    even = look_up(hn::ShiftRight<4>(pairs));
-    odd = look_up(hn::And(pairs, hn::Set(kIntegers, 15)));
+// Turns each 16-bit lane that holds one packed byte into two bytes: its high code, then its low
+// one.
+template <class Words>
+HWY_INLINE auto split_codes(Words words, hn::Vec<Words> bytes) {
+  return hn::BitCast(hn::Repartition<uint8_t, Words>(),
+                     hn::ShiftRight<4>(hn::Mul(bytes, hn::Set(words, 0x1001))));
+}
+
+#if HWY_MAX_BYTES >= 64
+
+// Looks codes up in a table that fits in one vector.
+class Decoder {
+ public:
+  explicit Decoder(QuantType type) : table_(load(code_table(type).data())) {}
+
+  HWY_INLINE void decode(const uint8_t* group, Vector (&values)[kGroupVectors]) const {
+    const hn::Full128<uint16_t> words;
+    HWY_UNROLL(2)
+    for (int64_t i = 0; i < kGroupVectors; ++i) {
+      const auto bytes = hn::PromoteTo(words, hn::LoadU(hn::Full64<uint8_t>(), group + 8 * i));
+      const auto codes = hn::PromoteTo(kIntegers, split_codes(words, bytes));
+      values[i] = hn::TableLookupLanes(table_, hn::IndicesFromVec(kFloats, codes));
+    }
   }
 
  private:
-  static constexpr int64_t kParts = 16 / kLanes;
+  Vector table_;
+};
 
-  template <class Codes>
-  HWY_INLINE Vector look_up(Codes codes) const {
-    if constexpr (kParts == 1) {
-      return hn::TableLookupLanes(parts_[0], hn::IndicesFromVec(kFloats, codes));
-    } else if constexpr (kParts == 2) {
-      return hn::TwoTablesLookupLanes(kFloats, parts_[0], parts_[kParts - 1],
-                                      hn::IndicesFromVec(kFloats, codes));
-    } else {
-      const auto seven = hn::Set(kIntegers, 7);
-      const auto low = hn::IndicesFromVec(kFloats, hn::And(codes, seven));
-      const Vector* parts = parts_;
-      return hn::IfThenElse(hn::RebindMask(kFloats, hn::Gt(codes, seven)),
-                            hn::TwoTablesLookupLanes(kFloats, parts[2], parts[3], low),
-                            hn::TwoTablesLookupLanes(kFloats, parts[0], parts[1], low));
+#else
+
+// Looks up the four bytes of a value apart, with byte shuffles, and interleaves them.
+class Decoder {
+ public:
+  explicit Decoder(QuantType type) {
+    const auto table = std::bit_cast<std::array<uint8_t, sizeof(CodeTable)> >(code_table(type));
+    for (int byte = 0; byte < 4; ++byte) {
+      HWY_ALIGN uint8_t plane[16];
+      for (int code = 0; code < 16; ++code) plane[code] = table[4 * code + byte];
+      planes_[byte] = hn::LoadDup128(kBytes, plane);
     }
   }
 
-  Vector parts_[kParts];
+  HWY_INLINE void decode(const uint8_t* group, Vector (&values)[kGroupVectors]) const {
+    const auto packed = hn::LoadDup128(kBytes, group);
+    HWY_UNROLL(2)
+    for (int64_t i = 0; i < kGroupVectors; i += 4) {
+      const auto spread = hn::TableLookupBytesOr0(packed, hn::LoadU(kBytes, &kSpread[i * kLanes]));
+      const auto codes = split_codes(kWords, hn::BitCast(kWords, spread));
+      const auto byte0 = hn::TableLookupBytes(planes_[0], codes);
+      const auto byte1 = hn::TableLookupBytes(planes_[1], codes);
+      const auto byte2 = hn::TableLookupBytes(planes_[2], codes);
+      const auto byte3 = hn::TableLookupBytes(planes_[3], codes);
+      join(hn::ZipLower(kWords, byte0, byte1), hn::ZipLower(kWords, byte2, byte3), values + i);
+      join(hn::ZipUpper(kWords, byte0, byte1), hn::ZipUpper(kWords, byte2, byte3), values + i + 2);
+    }
+  }
+
+ private:
+  using Bytes = hn::Repartition<uint8_t, Floats>;
+  using Words = hn::Repartition<uint16_t, Floats>;
+  static constexpr Bytes kBytes{};
+  static constexpr Words kWords{};
+
+  // Which packed byte goes to each 16-bit lane. Interleaving works within 128 bits, and this order
+  // makes up for it, so that the values come out in theirs.
+  static constexpr std::array<uint8_t, kGroup> kSpread = [] {
+    constexpr uint8_t kZero = 0x80;
+    std::array<uint8_t, kGroup> from{};
+    for (int64_t element = 0; element < kGroup; ++element) {
+      const int64_t vector = element / kLanes;
+      const int64_t lane = element % kLanes;
+      const int64_t place = vector / 4 * 4 * kLanes + lane / 4 * 16 + vector % 4 * 4 + lane % 4;
+      from[place] = element % 2 == 0 ? element / 2 : kZero;
+    }
+    return from;
+  }();
+
+  static HWY_INLINE void join(hn::Vec<Words> low, hn::Vec<Words> high, Vector* values) {
+    const hn::RebindToUnsigned<Floats> bits;
+    values[0] = hn::BitCast(kFloats, hn::ZipLower(bits, low, high));
+    values[1] = hn::BitCast(kFloats, hn::ZipUpper(bits, low, high));
+  }
+
+  hn::Vec<Bytes> planes_[4];
 };
 
+#endif
+
 void decode_4bit(const Packed& weight, Range elements, const Matrix& out, int64_t column) {
-  constexpr int64_t kGroup = kSmallestBlocksize;
   const int block_shift = std::countr_zero(static_cast<uint64_t>(weight.blocksize));
-  const CodeTable& table = code_table(weight.type);
+  const Decoder decoder(weight.type);
   for (int64_t first = elements.begin; first < elements.end; first += kPiece) {
     const int64_t count = std::min(kPiece, elements.end - first);
     const uint8_t* bytes = weight.bytes + first / 2;
@@ -82,13 +135,13 @@ void decode_4bit(const Packed& weight, Range elements, const Matrix& out, int64_
       bytes = static_cast<uint8_t*>(std::memcpy(padded, bytes, (count + 1) / 2));
     }
     HWY_ALIGN float decoded[kPiece];
-    for (int64_t group = 0; group < count; group += kGroup) {
-      const BlockValues values(table, block_scale(weight, (first + group) >> block_shift));
-      for (int64_t i = group; i < group + kGroup; i += 2 * kLanes) {
-        Vector even;
-        Vector odd;
-        values.decode(bytes + i / 2, even, odd);
-        hn::StoreInterleaved2(even, odd, kFloats, decoded + i);
+    for (int64_t k = 0; k < count; k += kGroup) {
+      const Vector scale = hn::Set(kFloats, block_scale(weight, (first + k) >> block_shift));
+      Vector values[kGroupVectors];
+      decoder.decode(bytes + k / 2, values);
+      HWY_UNROLL(8)
+      for (int64_t i = 0; i < kGroupVectors; ++i) {
+        store(hn::Mul(values[i], scale), decoded + k + i * kLanes);
       }
     }
     narrow(decoded, out, 0, column + first - elements.begin, count);
@@ -99,35 +152,33 @@ void decode_4bit(const Packed& weight, Range elements, const Matrix& out, int64_
 template <int kRows>
 void multiply_rows(const Matrix& a, int64_t row, const Packed& weight, Range columns,
                    const Matrix& out) {
-  const int64_t row_bytes = a.columns / 2;
-  const int64_t block_bytes = weight.blocksize / 2;
-  const int64_t row_blocks = row_bytes / block_bytes;
-  const CodeTable& table = code_table(weight.type);
-  const float* inputs = element<float>(a, row);
+  const int64_t row_blocks = a.columns / weight.blocksize;
+  const Decoder decoder(weight.type);
   for (int64_t column = columns.begin; column < columns.end; ++column) {
-    const uint8_t* bytes = weight.bytes + column * row_bytes;
-    Vector even_sums[kRows];
-    Vector odd_sums[kRows];
+    const uint8_t* bytes = weight.bytes + column * a.columns / 2;
+    const float* inputs = element<float>(a, row);
+    Vector sums[kRows][2];
     HWY_UNROLL(4)
-    for (int r = 0; r < kRows; ++r) even_sums[r] = odd_sums[r] = hn::Zero(kFloats);
-    for (int64_t block = 0; block < row_blocks; ++block) {
-      const BlockValues values(table, block_scale(weight, column * row_blocks + block));
-      for (int64_t i = block * block_bytes; i < (block + 1) * block_bytes; i += kLanes) {
-        Vector even;
-        Vector odd;
-        values.decode(bytes + i, even, odd);
-        HWY_UNROLL(4)
-        for (int r = 0; r < kRows; ++r) {
-          const float* input = inputs + r * a.row_stride + i;
-          even_sums[r] = hn::MulAdd(even, load(input), even_sums[r]);
-          odd_sums[r] = hn::MulAdd(odd, load(input + row_bytes), odd_sums[r]);
+    for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = hn::Zero(kFloats);
+    for (int64_t block = column * row_blocks; block < (column + 1) * row_blocks; ++block) {
+      const Vector scale = hn::Set(kFloats, block_scale(weight, block));
+      for (int64_t k = 0; k < weight.blocksize; k += kGroup, bytes += kGroup / 2) {
+        Vector values[kGroupVectors];
+        decoder.decode(bytes, values);
+        HWY_UNROLL(8)
+        for (int64_t i = 0; i < kGroupVectors; ++i, inputs += kLanes) {
+          const Vector w = hn::Mul(values[i], scale);
+          HWY_UNROLL(4)
+          for (int r = 0; r < kRows; ++r) {
+            sums[r][i % 2] = hn::MulAdd(w, load(inputs + r * a.row_stride), sums[r][i % 2]);
+          }
         }
       }
     }
     HWY_UNROLL(4)
     for (int r = 0; r < kRows; ++r) {
       *element<float>(out, row + r, column) =
-          hn::ReduceSum(kFloats, hn::Add(even_sums[r], odd_sums[r]));
+          hn::ReduceSum(kFloats, hn::Add(sums[r][0], sums[r][1]));
     }
   }
 }

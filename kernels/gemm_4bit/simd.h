@@ -25,7 +25,7 @@ struct Packed {
 void decode_4bit(const Packed& weight, Range elements, const Matrix& out, int64_t column);
 
 /// Computes a range of columns of f32 `out` [M,N], for a weight whose rows are whole blocks.
-/// Each row of f32 `a` [M,K] holds its even elements, then its odd ones.
+/// `a` is f32 [M,K], with column stride 1.
 void multiply_4bit(const Matrix& a, const Packed& weight, Range columns, const Matrix& out);
 
 /// Quantises a range of blocks of the one row of `w`, into their places in `bytes` and `absmax`.

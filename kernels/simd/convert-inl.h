@@ -24,6 +24,10 @@ using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
+/// Whether this target is sure to convert f16 in hardware.
+inline constexpr bool kConvertsF16 = (HWY_TARGET & (HWY_AVX2 | HWY_AVX3)) != 0 ||
+                                     (HWY_ARCH_ARM_A64 && (HWY_TARGET & HWY_ALL_NEON) != 0);
+
 /// How many elements `widen` and `narrow` take at most: few enough to stay in the L1 cache.
 inline constexpr int64_t kPiece = 512;
 
@@ -36,7 +40,13 @@ HWY_INLINE Vector load(const T* from, int64_t count = kLanes) {
     const hn::Rebind<uint16_t, Floats> words;
     const auto* raw = reinterpret_cast<const uint16_t*>(from);
     const auto bits = count >= kLanes ? hn::LoadU(words, raw) : hn::LoadN(words, raw, count);
-    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<T, Floats>(), bits));
+    const Vector values = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<T, Floats>(), bits));
+    if constexpr (std::is_same_v<T, hwy::float16_t> && !kConvertsF16) {
+      // Highway's software conversion reads inf and NaN as numbers from 65536 up.
+      const auto special = hn::Ge(hn::Abs(values), hn::Set(kFloats, 65536));
+      return hn::Or(values, hn::IfThenElseZero(special, hn::Inf(kFloats)));
+    }
+    return values;
   }
 }
 

@@ -1,0 +1,17 @@
+find_package(hwy REQUIRED)
+
+add_executable(kernel_tests
+  support.cpp activations_test.cpp capture_copy_test.cpp gemm_4bit_test.cpp lm_head_test.cpp
+  moe_test.cpp safetensors_test.cpp twins_test.cpp)
+target_link_libraries(kernel_tests PRIVATE guardbit_kernels hwy::hwy Catch2::Catch2WithMain)
+
+# The twins are loaded at run time, as a user's ops would be.
+add_dependencies(kernel_tests guardbit_faults)
+target_compile_definitions(kernel_tests PRIVATE GUARDBIT_FAULTS="$<TARGET_FILE:guardbit_faults>")
+target_link_libraries(kernel_tests PRIVATE ${CMAKE_DL_LIBS})
+
+# The work is done in the libraries, so optimising the tests would only slow the build.
+set_target_properties(kernel_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(kernel_tests PRIVATE -O0)
+
+catch_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS kernels)
