@@ -16,8 +16,11 @@ dependencies:
   - xxhash=0.8
   - reproc-cpp=14
   - libboost-devel
+  - patchelf
   - python=3.12
   - pip
   - pip:
       - torch==2.11.0  # LibTorch comes from PyTorch's own wheel
       - numpy
+      - pytest
+      - safetensors

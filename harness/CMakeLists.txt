@@ -1,0 +1,31 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(CLI11 REQUIRED)
+find_package(reproc++ REQUIRED)
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+# Shared, so that every op and check that registers itself is linked in.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp cli/*.cpp ../reports/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
+add_library(guardbit_harness SHARED ${sources})
+target_include_directories(guardbit_harness SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+target_compile_definitions(guardbit_harness
+  PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}"
+  PRIVATE BOOST_DLL_USE_STD_FS
+          GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+target_link_libraries(guardbit_harness
+  PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
+  PRIVATE Boost::headers reproc++ Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(guardbit cli/main.cpp)
+target_link_libraries(guardbit PRIVATE guardbit_harness CLI11::CLI11 guardbit_faults)
+# No symbol of the planted faults is named; loading their library registers them.
+target_link_options(guardbit PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed>")
+# Option parsing is not worth the half minute that optimising CLI11 takes.
+target_compile_options(guardbit PRIVATE -O0)
+
+if(GUARDBIT_HAS_CUDA)
+  add_library(guardbit_harness_cuda MODULE probes/cuda.cpp)
+  target_link_libraries(guardbit_harness_cuda PRIVATE guardbit_harness LibTorch::cuda CUDA::cudart)
+  add_dependencies(guardbit guardbit_harness_cuda guardbit_kernels_cuda)
+endif()

@@ -1,0 +1,95 @@
+# Every target sets up what it needs. docs/development.md describes them.
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BIN := $(CURDIR)/.deps/bin
+LINT := $(CURDIR)/.deps-lint/bin
+CXX_FILES = $(shell git ls-files '*.cpp' '*.h' '*.cu' '*.cuh')
+
+# $(call create_environment,FOLDER,FILE)
+define create_environment
+@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda, then run make again."; exit 2; }
+rm -rf $(1)
+CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(CURDIR)/$(1)" --file $(2)
+touch $(1)/.ready
+endef
+
+# $(call build_preset,PRESET,FOLDER,TARGETS)
+define build_preset
+"$(BIN)/cmake" --preset $(1) --log-level=WARNING
+"$(BIN)/cmake" --build $(2) --parallel $(JOBS) --target $(3)
+endef
+
+.PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
+        test-asan test-no-cuda test-cuda-targets test-bundle clean
+.NOTPARALLEL:
+
+verify: build
+	build/guardbit run --device cpu --device sim --require-baseline
+
+build: .deps/.ready
+	$(call build_preset,default,build,guardbit)
+
+test: .deps/.ready
+	$(call build_preset,default,build,all)
+	"$(BIN)/ctest" --test-dir build --parallel $(JOBS) --output-on-failure
+
+lint: build .deps-lint/.ready
+	@"$(LINT)/clang-format" --dry-run --Werror $(CXX_FILES)
+	"$(LINT)/ruff" format --check
+	"$(LINT)/ruff" check
+	"$(LINT)/mypy"
+	"$(LINT)/python" tools/tidy.py build --jobs $(JOBS)
+
+format: .deps-lint/.ready
+	@"$(LINT)/clang-format" -i $(CXX_FILES)
+	"$(LINT)/ruff" format
+
+real-model: build .deps-models/.ready
+	.deps-models/bin/python tools/real_model.py build build/real-model
+
+gpu-bundle: build
+	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
+
+test-full: test test-seeds test-nightly real-model test-bundle test-no-cuda test-cuda-targets test-asan
+
+test-seeds: .deps/.ready
+	$(call build_preset,default,build,guardbit harness_tests)
+	GUARDBIT_SEEDS=1000 build/harness_tests "[seeds]"
+	for seed in $$(seq 20); do \
+	  build/guardbit run --device cpu --device sim --seed $$seed --out build/seeds || exit; \
+	done
+
+test-nightly: build
+	build/guardbit run --tier nightly --out build/nightly
+
+test-bundle: gpu-bundle
+	folder=$$(mktemp -d) && tar -xzf build/guardbit-gpu.tar.gz -C "$$folder" && \
+	  (cd "$$folder" && PATH="$(BIN):$$PATH" guardbit-gpu/run.sh cpu) && \
+	  build/guardbit accept --dry-run "$$folder/guardbit-results.tar.gz" && rm -r "$$folder"
+
+test-no-cuda: .deps/.ready
+	$(call build_preset,no-cuda,build-no-cuda,all)
+	"$(BIN)/ctest" --test-dir build-no-cuda --parallel $(JOBS) --output-on-failure
+
+test-cuda-targets: .deps/.ready
+	$(call build_preset,cuda-targets,build-cuda-targets,guardbit_kernels_cuda)
+
+test-asan: .deps/.ready
+	$(call build_preset,asan,build-asan,all)
+	ASAN_OPTIONS=detect_leaks=0:handle_segv=0 \
+	  "$(BIN)/ctest" --test-dir build-asan --parallel $(JOBS) --output-on-failure
+
+clean:
+	rm -rf build build-* reports/latest
+
+.deps/.ready: environment.yml
+	$(call create_environment,.deps,$<)
+
+.deps-lint/.ready: .ci/lint.yml
+	$(call create_environment,.deps-lint,$<)
+
+.deps-models/.ready: .deps/.ready
+	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
+	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" "bitsandbytes>=0.49"
+	touch $@

@@ -1,0 +1,43 @@
+// A check is a pure function of an observation and an expectation.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "harness/case.h"
+#include "harness/observation.h"
+#include "harness/oracle.h"
+#include "harness/result.h"
+
+namespace guardbit::harness {
+
+struct Expectation {
+  const Oracle& oracle;
+  Expected expected = {};
+  int64_t counted_calls = 0;  ///< How many of the first calls the expected counts cover.
+  std::string output_device = {};
+};
+
+/// Findings are listed in this order.
+enum class Stage {
+  kCall,    ///< Always runs.
+  kValues,  ///< Runs only when the outputs have the right shapes and dtypes.
+  kEffects  ///< Runs unless the kernel crashed.
+};
+
+using Check = void (*)(const Observation&, const Expectation&, Findings&);
+
+/// Adds a check, which files findings under these names. Each check's file calls this once.
+bool register_check(const Names& names, Stage stage, Check check);
+Names check_names();
+
+Findings run_checks(const Observation& seen, const Expectation& expectation);
+
+/// Whether the outputs have the count, shapes and dtypes of the reference's.
+bool comparable(const Observation& seen, const Oracle& oracle);
+
+/// Whether two checks can fail from one cause, as any two that judge values can.
+bool related_checks(const std::string& a, const std::string& b);
+
+}  // namespace guardbit::harness

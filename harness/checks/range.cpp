@@ -1,0 +1,63 @@
+// NaN and infinity must appear exactly where the reference has them.
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "harness/checks/check.h"
+#include "harness/checks/elements.h"
+
+namespace guardbit::harness {
+namespace {
+
+bool in_range(double got, const reference::Tracked& x, const reference::Format& format) {
+  if (std::isnan(x.value) || std::isnan(got)) return std::isnan(x.value) && std::isnan(got);
+  if (std::isinf(x.value)) return got == x.value;
+  // Near the largest finite number, a sound kernel's error can decide whether it overflows.
+  const Interval plausible(x, std::min(x.radius, kMaxZ * std::sqrt(x.variance)), format);
+  if (std::isinf(got)) return plausible.contains(got);
+  return plausible.low != plausible.high || std::isfinite(plausible.low);
+}
+
+// Names the first intermediate that float16 cannot hold in a row that went wrong.
+std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int64_t rows) {
+  const double limit = reference::kFloat16.max();
+  for (const reference::Intermediate& step : oracle.intermediates()) {
+    if (std::ssize(step.largest) != rows) continue;
+    const int64_t row = std::ranges::max(offenders.rows(), {}, [&](int64_t i) { return step.largest[i]; });
+    if (step.largest[row] > limit) {
+      return std::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
+                         step.largest[row], oracle.op().row_noun, row, limit);
+    }
+  }
+  return "";
+}
+
+void check_range(const Observation& seen, const Expectation& expectation, Findings& findings) {
+  const Oracle& oracle = expectation.oracle;
+  for (size_t output = 0; output < seen.outputs.size(); ++output) {
+    const reference::Array& right = oracle.outputs()[output];
+    const std::vector<double> got = seen.outputs[output].values();
+    Offenders spurious(oracle, output);
+    Offenders missing(oracle, output);
+    for (int64_t i = 0; i < right.size(); ++i) {
+      if (in_range(got[i], right.data[i], oracle.format(output))) continue;
+      (std::isfinite(got[i]) ? missing : spurious).add(i);
+    }
+    const auto example = [&](int64_t i) {
+      return std::format("; {} is {:.6g} where the reference is {:.6g}", element_name(oracle, output, i),
+                         got[i], right.data[i].value);
+    };
+    if (!spurious.empty()) {
+      findings.push_back({"range", spurious.summary("NaN or infinite") + example(spurious.worst()) +
+                                       overflow_cause(oracle, spurious, right.dim(0))});
+    }
+    if (!missing.empty()) {
+      findings.push_back({"range", missing.summary("finite but should not be") + example(missing.worst())});
+    }
+  }
+}
+
+const bool kRegistered = register_check({"range"}, Stage::kValues, check_range);
+
+}  // namespace
+}  // namespace guardbit::harness

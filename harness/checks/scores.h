@@ -1,0 +1,38 @@
+// Errors in units of their predicted standard deviation: z = (output - reference) / σ.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "harness/oracle.h"
+
+namespace guardbit::harness {
+
+/// The limits for many unrelated errors.
+inline constexpr double kRmsLimit = 1.25;
+inline constexpr double kBiasLimit = 0.15;
+
+struct Scores {
+  double rms = 0;
+  double max = 0;
+  double bias = 0;    ///< The mean of z·sign(value), measured from the correctly rounded value.
+  int64_t worst = 0;  ///< The element with the largest |z|.
+};
+
+/// Scores the finite elements that the contract does not fix exactly.
+Scores score(std::span<const double> got, std::span<const reference::Tracked> right,
+             const reference::Format& format);
+
+/// The scores of one witness on one output, over the sampled rows.
+Scores witness_scores(const Oracle& oracle, int number, size_t output,
+                      const std::optional<reference::Indices>& rows);
+
+/// The limits for unrelated errors, widened for an output with few distinct values.
+Scores fixed_limits(std::span<const reference::Tracked> right);
+
+/// Whether the worst-case bound is so wide that all zeros would pass it.
+bool bound_is_vacuous(std::span<const reference::Tracked> right, const reference::Format& format);
+
+}  // namespace guardbit::harness

@@ -1,0 +1,70 @@
+// The commands. Each returns the exit status, or throws if it cannot do as asked.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/case.h"
+#include "harness/result.h"
+
+namespace guardbit::harness {
+
+inline constexpr const char* kDefaultOut = "reports/latest";
+
+/// Which cases a command works on.
+struct Selection {
+  std::vector<std::filesystem::path> paths;
+  std::string tier = "quick";
+  std::optional<std::string> op;
+  std::optional<std::string> filter;
+  std::optional<std::string> shard;
+
+  /// Whether a case passes `op` and `filter`. A filter with no wildcard matches any part of an id.
+  bool matches(const std::string& op_name, const std::string& id) const;
+  /// Every case in `paths`, or in the project's cases/ folder if there are none.
+  std::vector<Case> all_cases() const;
+  /// The selected ones; none is a UsageError.
+  std::vector<Case> cases() const;
+  /// baselines/ in the current folder, or beside the bundled cases when those are run.
+  std::filesystem::path default_baselines() const;
+};
+
+struct RunOptions {
+  Selection selection;
+  Names devices;
+  std::optional<std::string> kernel;
+  uint64_t seed = kDefaultSeed;
+  Names libraries;
+  std::optional<std::filesystem::path> baselines;
+  bool require_baseline = false;
+  std::filesystem::path out = kDefaultOut;
+  bool verbose = false;
+};
+int run_command(const RunOptions& options);
+
+struct AcceptOptions {
+  std::filesystem::path results = kDefaultOut;
+  Selection selection;
+  std::optional<std::filesystem::path> baselines;
+  bool prune = false;
+  bool dry_run = false;
+};
+int accept_command(const AcceptOptions& options);
+
+struct CheckOptions {
+  std::string op;
+  std::filesystem::path inputs;
+  std::filesystem::path outputs;
+  Names settings;  ///< NAME=VALUE
+  ContractChanges contract;
+  std::optional<std::filesystem::path> out;
+};
+int check_command(const CheckOptions& options);
+
+int list_command(const Selection& selection, bool ops);
+int doctor_command();
+
+}  // namespace guardbit::harness

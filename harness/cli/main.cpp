@@ -1,0 +1,120 @@
+#include <CLI/CLI.hpp>
+
+#include <iostream>
+
+#include "harness/cli/commands.h"
+#include "harness/probes/kernel.h"
+#include "harness/worker.h"
+
+namespace guardbit::harness {
+namespace {
+
+constexpr int kUsageStatus = 2;
+
+// Each use of the flag takes one value, so that a case file may follow it.
+void add_repeatable(CLI::App& app, const std::string& flag, Names& values, const std::string& help) {
+  app.add_option(flag, values, help)->allow_extra_args(false);
+}
+
+void add_filters(CLI::App& app, Selection& selection) {
+  app.add_option("--op", selection.op, "Only this op's cases");
+  app.add_option("--filter", selection.filter, "Only ids that match this glob, or hold this text");
+}
+
+void add_selection(CLI::App& app, Selection& selection) {
+  app.add_option("cases", selection.paths, "Case files or folders (default: cases/)");
+  add_filters(app, selection);
+  app.add_option("--tier", selection.tier, "quick (default), or nightly, which includes quick");
+  app.add_option("--shard", selection.shard, "I/N: part I of N, counting from 1");
+}
+
+CLI::App* add_run(CLI::App& parent, RunOptions& options) {
+  CLI::App& app = *parent.add_subcommand("run", "Verify kernels, and compare them with baselines");
+  add_selection(app, options.selection);
+  add_repeatable(app, "--device", options.devices, "cpu (default), sim, cuda[:N] or mps; repeatable");
+  app.add_option("--kernel", options.kernel, "Run this dispatcher op in place of each case's own");
+  app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")->check(CLI::NonNegativeNumber);
+  add_repeatable(app, "--load", options.libraries, "A shared library that registers ops; repeatable");
+  app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
+  app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
+  app.add_option("--out", options.out, "Folder for results.json (default: reports/latest)");
+  app.add_flag("-v,--verbose", options.verbose, "Show every case");
+  return &app;
+}
+
+CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
+  CLI::App& app = *parent.add_subcommand("accept", "Make a run's results the baselines");
+  app.add_option("results,--out", options.results, "A run's folder, results.json or archive (default: reports/latest)");
+  add_filters(app, options.selection);
+  app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
+  app.add_flag("--prune", options.prune, "Also remove baselines whose case no longer exists");
+  app.add_option("--cases", options.selection.paths, "All the cases that exist, for --prune (default: cases/)");
+  app.add_flag("--dry-run", options.dry_run, "Show what would change, and write nothing");
+  return &app;
+}
+
+CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
+  CLI::App& app = *parent.add_subcommand("check", "Judge tensors that any program dumped");
+  app.add_option("op", options.op, "The op; `guardbit list --ops` shows them")->required();
+  app.add_option("--inputs", options.inputs, "The arguments, as safetensors")->required();
+  app.add_option("--outputs", options.outputs, "The results, as safetensors")->required();
+  add_repeatable(app, "--set", options.settings, "NAME=VALUE: a scalar argument or option; repeatable");
+  app.add_option("--accumulator", options.contract.accumulator, "The tensor cores that made the results: volta, ampere or hopper");
+  app.add_flag("--tf32", options.contract.tf32, "Allow float32 products to run as tf32");
+  app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
+  return &app;
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Verifies ML kernels against float64, with derived error bounds.", "guardbit");
+  app.set_version_flag("--version", "guardbit " GUARDBIT_VERSION);
+  app.footer("Exit status: 0 all held; 1 a check failed or a baseline changed; 2 could not run as asked.");
+  app.require_subcommand(0, 1);
+
+  RunOptions run;
+  AcceptOptions accept;
+  CheckOptions check;
+  const CLI::App* const running = add_run(app, run);
+  const CLI::App* const accepting = add_accept(app, accept);
+  const CLI::App* const checking = add_check(app, check);
+
+  Selection listed;
+  bool list_ops = false;
+  CLI::App* const listing = app.add_subcommand("list", "Show the ids of the selected cases");
+  add_selection(*listing, listed);
+  listing->add_flag("--ops", list_ops, "Show the ops, and what a case may set for each");
+
+  const CLI::App* const doctor = app.add_subcommand("doctor", "Show devices, versions and precision switches");
+
+  std::string device;
+  Names libraries;
+  CLI::App* const worker = app.add_subcommand("worker")->group("");
+  worker->add_option("--device", device);
+  add_repeatable(*worker, "--load", libraries, "");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+  if (*running) return run_command(run);
+  if (*accepting) return accept_command(accept);
+  if (*checking) return check_command(check);
+  if (*listing) return list_command(listed, list_ops);
+  if (*doctor) return doctor_command();
+  if (*worker) return serve(device, libraries);
+  std::cerr << app.help();
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace guardbit::harness
+
+int main(int argc, char** argv) {
+  try {
+    return guardbit::harness::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "guardbit: " << guardbit::harness::message_of(error) << '\n';
+    return guardbit::harness::kUsageStatus;
+  }
+}

@@ -1,0 +1,63 @@
+#include <format>
+#include <regex>
+
+#include "harness/cli/commands.h"
+#include "harness/hash.h"
+#include "harness/ops/op.h"
+#include "harness/probes/device.h"
+
+namespace guardbit::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The folder that holds cases/ and baselines/: the current one, or else the one above the command's.
+fs::path project_root() { return fs::is_directory("cases") ? fs::path() : program_path().parent_path().parent_path(); }
+
+struct Shard {
+  uint64_t index = 1;
+  uint64_t count = 1;
+
+  // By hash, so that adding a case moves no other.
+  bool holds(const std::string& id) const { return Hash().add(id).value() % count == index - 1; }
+};
+
+Shard parse_shard(const std::string& text) {
+  std::smatch parts;
+  if (std::regex_match(text, parts, std::regex(R"((\d{1,6})/(\d{1,6}))"))) {
+    const Shard shard{std::stoul(parts[1]), std::stoul(parts[2])};
+    if (shard.index >= 1 && shard.index <= shard.count) return shard;
+  }
+  throw UsageError(std::format("--shard takes I/N with I from 1 to N, not \"{}\"", text));
+}
+
+}  // namespace
+
+bool Selection::matches(const std::string& op_name, const std::string& id) const {
+  if (op && find_op(*op).name != op_name) return false;
+  if (!filter || *filter == id) return true;
+  const bool is_pattern = filter->find_first_of("*?[") != std::string::npos;
+  return matches_glob(is_pattern ? *filter : "*" + *filter + "*", id);
+}
+
+std::vector<Case> Selection::all_cases() const {
+  return load_cases(paths.empty() ? std::vector{project_root() / "cases"} : paths);
+}
+
+std::vector<Case> Selection::cases() const {
+  const bool nightly = pick("tier", tier, kTiers) == "nightly";
+  const Shard part = shard ? parse_shard(*shard) : Shard();
+  std::vector<Case> cases = all_cases();
+  const size_t total = cases.size();
+  std::erase_if(cases, [&](const Case& c) {
+    return !matches(c.op, c.id) || (c.tier == "nightly" && !nightly) || !part.holds(c.id);
+  });
+  if (cases.empty()) {
+    throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids", counted(total, "case")));
+  }
+  return cases;
+}
+
+fs::path Selection::default_baselines() const { return (paths.empty() ? project_root() : fs::path()) / "baselines"; }
+
+}  // namespace guardbit::harness

@@ -1,0 +1,159 @@
+// The rules by which a result is held against its baseline.
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "harness/baseline.h"
+
+namespace guardbit::harness {
+namespace {
+
+// A score counts as worse past baseline × factor + slack.
+struct Margin {
+  double factor;
+  double slack;
+};
+constexpr Margin kSameMachine{1.05, 0.02};
+// Another machine may add in another order, and float32 sums score from 0.05 to 0.7 by order alone.
+constexpr Margin kOtherMachine{1.25, 0.75};
+constexpr double kPeakMargin = 0.01;
+
+std::string arrow(std::string_view name, const Json& before, const Json& after) {
+  const auto text = [](const Json& value) {
+    if (value.is_null() || (value.is_array() && value.empty())) return std::string("none");
+    return value.is_array() ? join(value.get<Names>()) : plain(value);
+  };
+  return std::format("{}: {} → {}", name, text(before), text(after));
+}
+
+std::string peak_change(int64_t before, int64_t after) {
+  const std::string share = before == 0 ? "" : std::format(" ({:+.1f}%)", 100.0 * (after - before) / before);
+  return std::format("peak memory: {} → {} bytes{}", before, after, share);
+}
+
+class Comparison {
+ public:
+  Comparison(Result& result, const Baseline& baseline, const std::string& machine)
+      : result_(result), baseline_(baseline), same_kernel_(baseline.kernel == result.kernel) {
+    if (baseline.machines.contains(machine)) here_ = &baseline.machines.at(machine);
+  }
+
+  // Returns whether any changed. Another kernel need not have the same options.
+  bool compare_options() {
+    const Json& before = baseline_.behaviour.options;
+    const Json& after = result_.behaviour.options;
+    Json all = before;
+    all.update(after);
+    bool changed = false;
+    for (const auto& [name, ignored] : all.items()) {
+      if (!same_kernel_ && !(before.contains(name) && after.contains(name))) {
+        skip("options");
+      } else if (before.value(name, Json()) != after.value(name, Json())) {
+        report(Status::kBehaviourChanged, arrow(name, before.value(name, Json()), after.value(name, Json())) + peak_remark());
+        changed = true;
+      }
+    }
+    return changed;
+  }
+
+  void compare_behaviour() {
+    const Json before = baseline_.behaviour;
+    const Json after = result_.behaviour;
+    for (const auto& [name, value] : after.items()) {
+      if (name == "options" || value == before[name]) continue;
+      if (name == "paths" && !same_kernel_ && (value.empty() || before[name].empty())) {
+        skip("paths");
+      } else {
+        report(Status::kBehaviourChanged, arrow(name, before[name], value));
+      }
+    }
+  }
+
+  void compare_peak() {
+    const std::optional<int64_t> now = result_.measured.peak_bytes;
+    if (here_ == nullptr || !here_->peak_bytes || !now) return skip("peak_bytes");
+    if (std::abs(*now - *here_->peak_bytes) > kPeakMargin * *here_->peak_bytes) {
+      report(Status::kBehaviourChanged, peak_change(*here_->peak_bytes, *now));
+    }
+  }
+
+  void compare_score() {
+    const bool steady = here_ != nullptr && here_->bits && result_.measured.bits;
+    std::optional<double> before = steady ? here_->score : std::nullopt;
+    for (const auto& [machine, measurement] : baseline_.machines) {
+      if (!steady) before = std::max(before, measurement.score);
+    }
+    const std::optional<double> now = result_.measured.score;
+    if (!before || !now || (!steady && !result_.score_is_portable)) return skip("score");
+    const Margin margin = steady ? kSameMachine : kOtherMachine;
+    if (const double limit = *before * margin.factor + margin.slack; *now > limit) {
+      report(Status::kLessAccurate, std::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
+    }
+  }
+
+  void compare_bits() {
+    const bool exact = baseline_.exact_hash && result_.exact_hash;
+    const bool same_machine = here_ != nullptr && here_->bits && result_.measured.bits;
+    if (!exact && !same_machine) return skip("bits");
+    if ((exact && baseline_.exact_hash != result_.exact_hash) || (same_machine && here_->bits != result_.measured.bits)) {
+      report(Status::kBitsChanged, "the outputs' bits differ from the baseline's, on the same inputs");
+    }
+  }
+
+  void skip(const std::string& what) {
+    if (std::ranges::count(result_.not_compared, what) == 0) result_.not_compared.push_back(what);
+  }
+
+ private:
+  void report(Status status, std::string message) {
+    result_.status = std::min(result_.status, status);
+    result_.findings.push_back({"baseline", std::move(message)});
+  }
+
+  // A changed option is often chosen for its memory, so that is shown even across machines.
+  std::string peak_remark() const {
+    if (baseline_.machines.empty() || !result_.measured.peak_bytes) return "";
+    const Measurement& before = here_ != nullptr ? *here_ : baseline_.machines.begin()->second;
+    if (!before.peak_bytes) return "";
+    return "; " + peak_change(*before.peak_bytes, *result_.measured.peak_bytes) +
+           (here_ != nullptr ? "" : ", against another machine's baseline");
+  }
+
+  Result& result_;
+  const Baseline& baseline_;
+  bool same_kernel_;
+  const Measurement* here_ = nullptr;
+};
+
+}  // namespace
+
+void compare_with_baseline(Result& result, const BaselineFile& baselines, const DeviceInfo& device,
+                           uint64_t seed) {
+  if (result.status != Status::kPass && result.status != Status::kKnownFailure) return;
+  const auto found = baselines.cases.find(result.id);
+  if (found == baselines.cases.end()) {
+    result.status = Status::kNew;
+    return;
+  }
+  Comparison comparison(result, found->second, device.machine());
+  // Other options are another computation: whatever else differs follows from them.
+  if (comparison.compare_options()) {
+    for (const char* what : {"score", "bits", "peak_bytes"}) comparison.skip(what);
+    return;
+  }
+  comparison.compare_behaviour();
+  if (result.behaviour.fails) return;
+  if (result.input_hash == found->second.input_hash) {
+    comparison.compare_peak();
+    comparison.compare_score();
+    comparison.compare_bits();
+    return;
+  }
+  for (const char* what : {"score", "bits", "peak_bytes"}) comparison.skip(what);
+  if (seed == kDefaultSeed) {
+    result.status = std::min(result.status, Status::kNew);
+    result.notes.emplace_back("the case's inputs are not those of its baseline");
+  }
+}
+
+}  // namespace guardbit::harness

@@ -1,0 +1,56 @@
+// A dense tensor in host memory. Ops and checks use this, which keeps LibTorch out of them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/array.h"
+#include "reference/format.h"
+
+namespace guardbit::harness {
+
+using reference::Shape;
+
+enum class DType { kFloat64, kFloat32, kBFloat16, kFloat16, kInt64, kInt32, kUInt8 };
+
+/// PyTorch's name, such as "bfloat16".
+std::string name_of(DType dtype);
+size_t size_of(DType dtype);
+/// Reads "bf16", "BFloat16", "torch.bfloat16" and the like.
+std::optional<DType> find_dtype(std::string_view name);
+/// As find_dtype, but an unknown name is a UsageError.
+DType parse_dtype(std::string_view name);
+/// The format of float32, bfloat16 or float16; any other dtype is a UsageError.
+const reference::Format& format_of(DType dtype);
+
+/// "[2, 3]"
+std::string to_string(const Shape& shape);
+
+struct HostTensor {
+  /// The largest tensor that is generated, well above any real layer.
+  static constexpr int64_t kMaxElements = int64_t{1} << 31;
+
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  std::vector<std::byte> bytes;
+
+  /// Element k of line i (along the last axis) is value(i, k), rounded once to the dtype.
+  static HostTensor generate(DType dtype, Shape shape,
+                             const std::function<double(int64_t i, int64_t k)>& value);
+
+  int64_t size() const { return reference::element_count(shape); }
+  double at(int64_t index) const;
+  std::vector<double> values() const;
+  std::span<const std::byte> element_bytes(int64_t index) const;
+
+  /// The rows from `first` on, along the first axis.
+  HostTensor rows_from(int64_t first) const;
+};
+
+}  // namespace guardbit::harness

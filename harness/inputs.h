@@ -1,0 +1,27 @@
+// Where a call's inputs come from: a generator or files.
+#pragma once
+
+#include <cstdint>
+
+#include "harness/case.h"
+#include "harness/ops/op.h"
+
+namespace guardbit::harness {
+
+/// Generates or reads a case's inputs, and validates them.
+Inputs make_inputs(const Case& c, uint64_t seed);
+
+/// A hash of the inputs' names, dtypes, shapes and bits.
+std::string hash_of(const Inputs& inputs);
+
+/// Reads a scalar as JSON or Python would print it: 64, True, None, (4, 8), nf4.
+Json parse_scalar(const std::string& text);
+
+/// Reads an op's arguments from files, with `scalars` taking precedence over their metadata.
+/// The op's meaningful options, where the metadata has them, come back among the scalars.
+Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars);
+
+/// Reads an op's outputs, by their names, from a dump.
+std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file);
+
+}  // namespace guardbit::harness

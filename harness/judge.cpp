@@ -1,0 +1,188 @@
+#include "harness/judge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <limits>
+
+#include "harness/checks/scores.h"
+#include "harness/hash.h"
+#include "harness/inputs.h"
+#include "harness/probes/observe.h"
+
+namespace guardbit::harness {
+namespace {
+
+reference::Contract contract_for(DType working, const ContractChanges& changes,
+                                 const std::optional<std::string>& device_core) {
+  reference::Contract contract{.working = format_of(working), .tf32 = changes.tf32};
+  const std::string name = changes.accumulator.value_or(device_core.value_or("float32"));
+  const auto core = std::ranges::find(reference::kTensorCores, name, &reference::TensorCore::name);
+  if (core != reference::kTensorCores.end()) contract.tensor_core = *core;
+  return contract;
+}
+
+// NaN payloads vary by instruction set, and where `exact` is checked so may the sign of zero.
+std::string hash_of(const Tensors& outputs, bool merge_zeros) {
+  Hash hash;
+  for (const HostTensor& output : outputs) {
+    std::vector<double> values = output.values();
+    for (double& value : values) {
+      if (std::isnan(value)) value = std::numeric_limits<double>::quiet_NaN();
+      if (merge_zeros && value == 0) value = 0;
+    }
+    hash.add(std::as_bytes(std::span(values)));
+  }
+  return hash.hex();
+}
+
+void measure_values(const Observation& seen, const Oracle& oracle, bool deterministic, Result& result) {
+  if (!comparable(seen, oracle)) return;
+  double worst = 0;
+  result.score_is_portable = true;
+  for (size_t i = 0; i < seen.outputs.size(); ++i) {
+    const std::vector<reference::Tracked>& right = oracle.outputs()[i].data;
+    const double rms = score(seen.outputs[i].values(), right, oracle.format(i)).rms;
+    worst = std::max(worst, rms);
+    result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
+    result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));
+  }
+  result.measured.score = std::round(worst * 1000) / 1000;
+  if (oracle.is_exact()) result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
+  if (deterministic) result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
+}
+
+void record_behaviour(const Observation& seen, const Case& c, Result& result) {
+  if (seen.crash) return;
+  Behaviour& behaviour = result.behaviour;
+  for (size_t i = 0; i < seen.outputs.size(); ++i) {
+    const std::string& device = seen.output_devices[i];
+    behaviour.outputs.push_back(std::format("{}{} on {}", name_of(seen.outputs[i].dtype),
+                                            to_string(seen.outputs[i].shape), device.substr(0, device.find(':'))));
+  }
+  behaviour.warnings = std::ssize(collect(seen.calls, &CallRecord::warnings, c.calls));
+  behaviour.notices = std::ssize(collect(seen.calls, &CallRecord::notices, c.calls));
+  const CallRecord& last = seen.calls.back();
+  behaviour.paths = last.paths;
+  behaviour.transfers = last.transfers;
+  behaviour.syncs = last.syncs;
+  result.measured.peak_bytes = last.peak_bytes;
+}
+
+bool is_tainted(const Observation& seen) {
+  const auto spoke = [](const CallRecord& call) { return !call.warnings.empty() || !call.notices.empty(); };
+  return seen.crash || seen.memory.overrun_allocations > 0 || std::ranges::any_of(seen.calls, spoke) || std::ranges::any_of(seen.other_calls, spoke);
+}
+
+// Spells the case's options as the kernel does. Returns one that a substitute kernel lacks.
+std::optional<std::string> match_options(Case& c, const Kernel& kernel) {
+  Names known;
+  for (const auto& [name, value] : kernel.defaults.items()) known.push_back(name);
+  std::vector<Json*> sets{&c.options};
+  for (Invariance& invariance : c.invariant) {
+    if (invariance.kind == "options") sets.push_back(&invariance.value);
+  }
+  for (Json* options : sets) {
+    Json matched = Json::object();
+    for (const auto& [name, value] : options->items()) {
+      if (c.substituted && !kernel.defaults.contains(lowercase(name))) return name;
+      matched[pick("option of " + c.kernel, name, known)] = value;
+    }
+    *options = matched;
+  }
+  return std::nullopt;
+}
+
+Result skipped(const Case& c, std::string reason) {
+  Result result = conclude(c, {});
+  result.status = Status::kSkipped;
+  result.findings.clear();
+  result.notes = {std::move(reason)};
+  return result;
+}
+
+Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel, const ProgressHook& progress) {
+  const Op& op = find_op(c.op);
+  if (const auto missing = match_options(c, kernel)) {
+    return skipped(c, std::format("{} has no option \"{}\"", c.kernel, *missing));
+  }
+  const Inputs inputs = make_inputs(c, seed);
+  for (const auto& [name, value] : op.meaningful_options.items()) {
+    if (inputs.scalars.contains(name) && !c.options.contains(name)) c.options[name] = inputs.scalars[name];
+  }
+  Json options = kernel.defaults;
+  options.update(c.options);
+
+  const DeviceInfo info = device.info();
+  const DType working = op.working_dtype(inputs, options);
+  const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
+  if (!info.has_bfloat16 && (working == DType::kBFloat16 || std::ranges::any_of(inputs.tensors, is_bfloat16))) {
+    return skipped(c, "this device has no bfloat16");
+  }
+
+  // The kernel runs first, so that it cannot find the reference's answer in freed memory.
+  progress(Progress::kCalling);
+  const Observation seen = observe(c, inputs, kernel, device);
+  progress(Progress::kReturned);
+  if (is_tainted(seen)) progress(Progress::kTainted);
+
+  const Oracle oracle(op, inputs, options, contract_for(working, c.contract, info.tensor_core));
+  const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
+  const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
+  const std::string output_device = on_host ? "cpu" : device.torch_device().str();
+  Result result = conclude(c, run_checks(seen, {oracle, c.expect, c.calls, output_device}));
+  result.input_hash = hash_of(inputs);
+  result.behaviour.options = options;
+  record_behaviour(seen, c, result);
+  if (result.status != Status::kKnownFailure) measure_values(seen, oracle, c.contract.deterministic, result);
+  return result;
+}
+
+}  // namespace
+
+Result conclude(const Case& c, Findings findings) {
+  Result result;
+  result.id = c.id;
+  result.op = c.op;
+  result.kernel = c.kernel;
+  result.status = findings.empty() ? Status::kPass : Status::kWrong;
+  if (const std::optional<KnownFailure>& known = c.expect.fail) {
+    const auto related = [&](const Finding& f) { return related_checks(f.check, known->check); };
+    if (findings.empty()) {
+      result.status = Status::kUnexpectedPass;
+      findings.push_back({known->check, std::format("this check passes, but the case expects it to fail ({})", known->reason)});
+    } else if (std::ranges::count(findings, known->check, &Finding::check) > 0 && std::ranges::all_of(findings, related)) {
+      result.status = Status::kKnownFailure;
+      result.behaviour.fails = known->check;
+      result.notes.push_back(known->reason);
+    }
+  }
+  result.findings = std::move(findings);
+  return result;
+}
+
+Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel, const ProgressHook& progress) {
+  try {
+    return verify_or_throw(c, device, seed, kernel != nullptr ? *kernel : find_kernel(c.kernel, find_op(c.op)), progress);
+  } catch (const std::exception& error) {
+    Result result = conclude(c, {});
+    result.status = Status::kError;
+    result.findings = {{"usage", std::format("{}: {}: {}", c.file, c.place, message_of(error))}};
+    return result;
+  }
+}
+
+Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
+                     const ContractChanges& changes, Tensors outputs) {
+  const Oracle oracle(op, inputs, options, contract_for(op.working_dtype(inputs, options), changes, std::nullopt));
+  Observation seen;
+  seen.outputs = std::move(outputs);
+  Case c;
+  c.id = c.op = op.name;
+  Result result = conclude(c, run_checks(seen, {oracle}));
+  result.input_hash = hash_of(inputs);
+  measure_values(seen, oracle, changes.deterministic, result);
+  return result;
+}
+
+}  // namespace guardbit::harness

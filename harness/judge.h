@@ -1,0 +1,35 @@
+// From a case to its verdict, in this process.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "harness/case.h"
+#include "harness/checks/check.h"
+#include "harness/probes/device.h"
+#include "harness/probes/kernel.h"
+#include "harness/result.h"
+
+namespace guardbit::harness {
+
+enum class Progress {
+  kCalling,   ///< The kernel is about to run.
+  kReturned,  ///< It has made all its calls.
+  kTainted    ///< It warned, gave a notice, threw or overran memory; the process is not fresh.
+};
+
+using ProgressHook = std::function<void(Progress)>;
+
+/// Runs a case with the kernel that it names, or with `kernel` if one is given, and judges it.
+/// Baselines play no part. A signal in the kernel ends the process; Worker survives that.
+Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel = nullptr,
+              const ProgressHook& progress = [](Progress) {});
+
+/// Judges outputs that were made elsewhere.
+Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
+                     const ContractChanges& changes, Tensors outputs);
+
+/// The verdict on a case that ended with these findings, given the failure that it expects.
+Result conclude(const Case& c, Findings findings);
+
+}  // namespace guardbit::harness

@@ -1,0 +1,32 @@
+// Matching the names that users type, and the error for a request that cannot be carried out.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace guardbit::harness {
+
+/// The run cannot be done as asked. It says nothing about any kernel; the exit status is 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+using Names = std::vector<std::string>;
+
+std::string lowercase(std::string_view text);
+
+std::string join(const Names& names, std::string_view separator = ", ");
+
+/// The one of `valid` that `name` spells, in any letter case. Otherwise a UsageError that calls it
+/// an unknown `kind` and gives the nearest valid name.
+std::string pick(std::string_view kind, std::string_view name, const Names& valid);
+
+/// Whether `text` matches a shell pattern, in which * also matches a slash.
+bool matches_glob(const std::string& pattern, const std::string& text);
+
+/// "1 warning", "2 warnings".
+std::string counted(long long count, std::string_view noun);
+
+}  // namespace guardbit::harness

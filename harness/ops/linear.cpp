@@ -1,0 +1,24 @@
+#include "harness/ops/families.h"
+#include "reference/sums.h"
+
+namespace guardbit::harness {
+namespace {
+
+Inputs generate(const Recipe& r) {
+  return {{{"x", HostTensor::generate(r.dtype, {r["M"], r["K"]}, activations(r, "x", r["K"]))},
+           {"w", HostTensor::generate(r.dtype, {r["N"], r["K"]}, weights(r, "w", r["K"]))}}};
+}
+
+const bool kRegistered = register_op({
+    .name = "linear",
+    .kernel = "aten::linear",
+    .dimensions = {"M", "N", "K"},
+    .families = product_families(),
+    .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"M", "K"}, .per_row = true},
+                  {.name = "w", .kind = Kind::kWorking, .axes = {"N", "K"}}},
+    .generate = generate,
+    .reference = [](const Operands& in) { return std::vector{linear(in["x"], in["w"])}; },
+});
+
+}  // namespace
+}  // namespace guardbit::harness

@@ -1,0 +1,137 @@
+#include "harness/ops/op.h"
+
+#include <algorithm>
+#include <format>
+#include <utility>
+
+namespace guardbit::harness {
+namespace {
+
+std::map<std::string, Op>& catalogue() {
+  static std::map<std::string, Op> ops;
+  return ops;
+}
+
+// What an argument's dtype should have been, or nothing if it is right.
+std::optional<std::string> wanted_dtype(Kind kind, DType dtype, DType working) {
+  const bool floating = dtype >= DType::kFloat32 && dtype <= DType::kFloat16;
+  if (kind <= Kind::kFloating && !floating) return "float32, bfloat16 or float16";
+  if (kind == Kind::kWorking && dtype != working) return name_of(working);
+  if (kind == Kind::kFloat32 && dtype != DType::kFloat32) return "float32";
+  if (kind == Kind::kIndices && dtype < DType::kInt64) return "integers";
+  return std::nullopt;
+}
+
+// Whether a shape fits its axes, given the sizes that earlier arguments fixed; adds its own.
+bool bind_axes(const Names& axes, const Shape& shape, std::map<std::string, int64_t>& sizes) {
+  if (axes.empty()) return true;
+  const bool open = axes[0] == "...";
+  const size_t named = axes.size() - (open ? 1 : 0);
+  if (open ? shape.size() < named : shape.size() != named) return false;
+  for (size_t i = 1; i <= named; ++i) {
+    const int64_t size = shape[shape.size() - i];
+    if (sizes.try_emplace(axes[axes.size() - i], size).first->second != size) return false;
+  }
+  return true;
+}
+
+bool fits(Kind kind, const Json& value) {
+  const auto is_size = [](const Json& size) {
+    return size.is_number_integer() && size > 0 && size <= HostTensor::kMaxElements;
+  };
+  if (kind == Kind::kInteger) return value.is_number_integer();
+  if (kind == Kind::kText) return value.is_string();
+  if (kind == Kind::kSizes) return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
+  return value.is_object();
+}
+
+}  // namespace
+
+const Argument& Op::argument(const std::string& argument_name) const {
+  const std::string owner = argument_name.substr(0, argument_name.find('.'));
+  Names names;
+  for (const Argument& each : arguments) names.push_back(each.name);
+  return *std::ranges::find(arguments, pick("argument of " + name, owner, names), &Argument::name);
+}
+
+void Op::validate(const Inputs& inputs) const {
+  std::map<std::string, int64_t> sizes;
+  for (const Argument& each : arguments) {
+    const auto fail = [&](const std::string& problem) {
+      throw UsageError(std::format("{}: the argument \"{}\" {}", name, each.name, problem));
+    };
+    if (!(each.is_tensor() ? inputs.tensors.contains(each.name) : inputs.scalars.contains(each.name))) {
+      if (!each.optional) fail("is missing");
+      continue;
+    }
+    if (!each.is_tensor()) {
+      const Json& value = inputs.scalars[each.name];
+      if (!fits(each.kind, value)) fail("cannot be " + to_text(value));
+      continue;
+    }
+    const HostTensor& tensor = inputs.tensors.at(each.name);
+    const DType working = working_dtype(inputs, Json::object());
+    if (const auto wanted = wanted_dtype(each.kind, tensor.dtype, working)) {
+      fail(std::format("must hold {}, not {}", *wanted, name_of(tensor.dtype)));
+    }
+    if (!bind_axes(each.axes, tensor.shape, sizes)) {
+      fail(std::format("must have the shape [{}], with {}, not {}", join(each.axes),
+                       to_text(sizes), to_string(tensor.shape)));
+    }
+  }
+  for (const auto& [axis, size] : sizes) {
+    if (size == 0 && axis != dimensions[0]) {
+      throw UsageError(std::format("{}: the size {} must not be 0", name, axis));
+    }
+  }
+}
+
+DType Op::working_dtype(const Inputs& inputs, const Json& options) const {
+  for (const Argument& each : arguments) {
+    const auto found = inputs.tensors.find(each.name);
+    if (each.kind == Kind::kWorking && found != inputs.tensors.end()) return found->second.dtype;
+  }
+  const bool lowered = autocast_option && options.value(*autocast_option, Json()) == true;
+  return lowered ? DType::kBFloat16 : DType::kFloat32;
+}
+
+int64_t Op::row_count(const Inputs& inputs) const {
+  const auto first = std::ranges::find_if(arguments, &Argument::per_row);
+  if (first == arguments.end()) return 0;
+  const Shape& shape = inputs.tensors.at(first->name).shape;
+  return shape.size() < 2 ? 0 : shape[0];
+}
+
+const HostTensor& Operands::tensor(const std::string& name) const {
+  const auto found = inputs_.tensors.find(name);
+  if (found == inputs_.tensors.end()) {
+    throw UsageError(std::format("{}: the tensor \"{}\" is missing", op_.name, name));
+  }
+  return found->second;
+}
+
+reference::Array Operands::operator[](const std::string& name) const {
+  const HostTensor& source = tensor(name);
+  reference::Array array =
+      evaluator_.input(source.shape.empty() ? Shape{1} : source.shape, source.values());
+  return op_.argument(name).per_row ? evaluator_.rows(std::move(array)) : std::move(array);
+}
+
+std::optional<reference::Array> Operands::optional(const std::string& name) const {
+  return inputs_.tensors.contains(name) ? std::optional((*this)[name]) : std::nullopt;
+}
+
+bool register_op(Op op) {
+  const std::string name = op.name;
+  return catalogue().emplace(name, std::move(op)).second;
+}
+
+Names op_names() {
+  Names names;
+  for (const auto& [name, op] : catalogue()) names.push_back(name);
+  return names;
+}
+
+const Op& find_op(std::string_view name) { return catalogue().at(pick("op", name, op_names())); }
+
+}  // namespace guardbit::harness

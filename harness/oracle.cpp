@@ -1,0 +1,68 @@
+#include "harness/oracle.h"
+
+#include <algorithm>
+#include <format>
+#include <set>
+#include <utility>
+
+namespace guardbit::harness {
+namespace {
+
+// In the units of Evaluator::work, each about a nanosecond.
+constexpr int64_t kWitnessBudget = 400'000'000;
+constexpr int kFewestWitnesses = reference::Witness::kRealRoundings + 2;
+constexpr int kMostWitnesses = 96;
+constexpr int64_t kFewestRows = 8;
+
+}  // namespace
+
+Oracle::Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract)
+    : op_(op),
+      inputs_(inputs),
+      options_(std::move(options)),
+      evaluator_(contract),
+      outputs_(run(evaluator_)) {}
+
+std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const {
+  try {
+    return op_.reference(Operands(op_, inputs_, options_, evaluator));
+  } catch (const std::logic_error& error) {
+    throw UsageError(std::format("{}: {}", op_.name, error.what()));
+  } catch (const Json::exception& error) {
+    throw UsageError(std::format("{}: bad option or setting: {}", op_.name, error.what()));
+  }
+}
+
+DType Oracle::dtype(size_t output) const {
+  return op_.outputs[output].dtype.value_or(op_.working_dtype(inputs_, options_));
+}
+
+bool Oracle::is_exact() const {
+  return std::ranges::all_of(outputs_, [](const reference::Array& output) {
+    return std::ranges::all_of(output.data, [](const auto& x) { return x.radius == 0; });
+  });
+}
+
+int Oracle::witness_count() const {
+  return std::clamp<int64_t>(kWitnessBudget / (evaluator_.work + 1), kFewestWitnesses, kMostWitnesses);
+}
+
+std::optional<reference::Indices> Oracle::sample_rows(const reference::Indices& wanted) const {
+  const int64_t rows = op_.row_count(inputs_);
+  const int64_t affordable =
+      std::max(kFewestRows, rows * kWitnessBudget / kFewestWitnesses / (evaluator_.work + 1));
+  if (affordable >= rows) return std::nullopt;
+  std::set<int64_t> sample(wanted.begin(), wanted.end());
+  for (int64_t i = 0; i < affordable; ++i) sample.insert(i * (rows - 1) / (affordable - 1));
+  return reference::Indices(sample.begin(), sample.end());
+}
+
+std::vector<reference::Array> Oracle::witness(int number,
+                                              const std::optional<reference::Indices>& rows) const {
+  reference::Evaluator evaluator(contract(), reference::Witness(number), rows);
+  std::vector<reference::Array> results = run(evaluator);
+  for (reference::Array& result : results) result.evaluator = nullptr;
+  return results;
+}
+
+}  // namespace guardbit::harness

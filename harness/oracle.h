@@ -1,0 +1,47 @@
+// The reference's view of one call: the tracked result, and witnesses on demand.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/ops/op.h"
+
+namespace guardbit::harness {
+
+class Oracle {
+ public:
+  /// Runs the tracked reference. `op` and `inputs` must outlive the oracle.
+  Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract);
+
+  const Op& op() const { return op_; }
+  const reference::Contract& contract() const { return evaluator_.contract(); }
+  /// The results before their last rounding.
+  const std::vector<reference::Array>& outputs() const { return outputs_; }
+  const std::vector<reference::Intermediate>& intermediates() const {
+    return evaluator_.intermediates();
+  }
+  DType dtype(size_t output) const;
+  const reference::Format& format(size_t output) const { return format_of(dtype(output)); }
+  /// Whether the contract leaves a single right answer for every element.
+  bool is_exact() const;
+
+  /// How many witnesses are affordable: many for a small call, where chance plays a large part.
+  int witness_count() const;
+  /// The rows for witnesses to compute, `wanted` among them; nothing if they can afford all.
+  std::optional<reference::Indices> sample_rows(const reference::Indices& wanted) const;
+  /// A witness's results on those rows, before their last rounding.
+  std::vector<reference::Array> witness(int number,
+                                        const std::optional<reference::Indices>& rows) const;
+
+ private:
+  std::vector<reference::Array> run(reference::Evaluator& evaluator) const;
+
+  const Op& op_;
+  const Inputs& inputs_;
+  Json options_;
+  reference::Evaluator evaluator_;
+  std::vector<reference::Array> outputs_;
+};
+
+}  // namespace guardbit::harness

@@ -1,0 +1,62 @@
+// A device that kernels run on, with the probes that only it can provide.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "harness/result.h"
+
+namespace guardbit::harness {
+
+/// What a device saw of one call.
+struct DeviceRecord {
+  std::optional<int64_t> peak_bytes;
+  int64_t overrun_allocations = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual c10::Device torch_device() const = 0;
+  virtual DeviceInfo info() const = 0;
+
+  /// Runs before each call's inputs are loaded.
+  virtual void prepare() {}
+  /// Until end_call, fills new allocations with `poison` and measures them.
+  virtual void begin_call(uint8_t poison);
+  virtual DeviceRecord end_call();
+
+  /// Whether a kernel can leave work on a stream other than its caller's.
+  virtual bool has_streams() const { return false; }
+  /// Waits for every stream.
+  virtual void synchronize() {}
+
+  /// Records `call` as a graph and returns what replays it; nothing if the device has no graphs.
+  virtual std::function<void()> capture(const std::function<void()>& /*call*/) { return {}; }
+};
+
+/// Opens "cpu", "sim", "cuda", "cuda:N" or "mps". An absent device is a UsageError that says why.
+std::unique_ptr<Device> open_device(const std::string& name);
+
+/// A device's name in its usual spelling; an unknown one is a UsageError.
+std::string canonical_device(const std::string& name);
+
+/// Sets PyTorch's global precision switches as a contract says.
+void set_precision_switches(bool tf32);
+
+/// The part of a fingerprint that all devices share: versions and precision switches.
+Json software_fingerprint();
+
+/// Loads a shared library, so that the ops it registers can be run.
+void* load_library(const std::filesystem::path& file);
+
+/// The running guardbit command, beside which its optional libraries lie.
+std::filesystem::path program_path();
+
+}  // namespace guardbit::harness

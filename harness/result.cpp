@@ -1,0 +1,60 @@
+#include "harness/result.h"
+
+#include <reproc++/run.hpp>
+
+#include <algorithm>
+#include <format>
+
+#include "harness/hash.h"
+
+namespace guardbit::harness {
+namespace {
+
+// Adding a key keeps the version. Any other change raises it, and read_run converts older files.
+constexpr int kFormatVersion = 1;
+
+Json read_from_archive(const std::filesystem::path& archive) {
+  std::string text;
+  std::string complaint;
+  const auto [status, error] =
+      reproc::run(Names{"tar", "-xzOf", std::filesystem::absolute(archive), "./results.json"}, {},
+                  reproc::sink::string(text), reproc::sink::string(complaint));
+  if (status != 0 || error) {
+    throw UsageError(std::format("{}: cannot read results.json from this archive {}", archive.string(), complaint));
+  }
+  return Json::parse(text);
+}
+
+}  // namespace
+
+std::string DeviceInfo::machine() const { return Hash().add(to_text(fingerprint)).hex().substr(0, 8); }
+
+void write_run(const Run& run, const std::filesystem::path& file) {
+  const Json document{{"format_version", kFormatVersion},
+                      {"seed", run.seed},
+                      {"devices", run.devices},
+                      {"results", run.results}};
+  write_atomically(file, to_text(document, 1) + "\n");
+}
+
+Run read_run(const std::filesystem::path& path) {
+  try {
+    const Json document = path.extension() == ".gz"
+                              ? read_from_archive(path)
+                              : read_json(is_directory(path) ? path / "results.json" : path);
+    require_format_version(document, kFormatVersion, path);
+    return {document.at("seed"), document.at("devices"), document.at("results")};
+  } catch (const Json::exception& error) {
+    throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
+  }
+}
+
+int exit_status(const std::vector<Result>& results, bool require_baseline) {
+  const auto skipped = [](const Result& result) { return result.status == Status::kSkipped; };
+  if (std::ranges::all_of(results, skipped)) return 2;
+  const Status worst = std::ranges::min_element(results, {}, &Result::status)->status;
+  if (worst == Status::kError) return 2;
+  return worst < Status::kNew || (worst == Status::kNew && require_baseline) ? 1 : 0;
+}
+
+}  // namespace guardbit::harness

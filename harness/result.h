@@ -1,0 +1,125 @@
+// The verdict on one case, and the file that holds a run's verdicts.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/json.h"
+#include "harness/names.h"
+
+namespace guardbit::harness {
+
+struct Finding {
+  std::string check;
+  std::string message;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, check, message)
+
+using Findings = std::vector<Finding>;
+
+/// Worst first.
+enum class Status {
+  kError,  ///< The case could not be run as asked.
+  kWrong,
+  kUnexpectedPass,
+  kLessAccurate,
+  kBehaviourChanged,
+  kBitsChanged,
+  kNew,
+  kSkipped,
+  kKnownFailure,
+  kPass
+};
+NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
+                                      {Status::kWrong, "wrong"},
+                                      {Status::kUnexpectedPass, "unexpected_pass"},
+                                      {Status::kLessAccurate, "less_accurate"},
+                                      {Status::kBehaviourChanged, "behaviour_changed"},
+                                      {Status::kBitsChanged, "bits_changed"},
+                                      {Status::kNew, "new"},
+                                      {Status::kSkipped, "skipped"},
+                                      {Status::kKnownFailure, "known_failure"},
+                                      {Status::kPass, "pass"}})
+
+/// What a kernel does on every machine of a device type.
+struct Behaviour {
+  std::optional<std::string> fails;  ///< The check that is known to fail.
+  Json options = Json::object();     ///< With the kernel's defaults filled in.
+  Names outputs;                     ///< Dtype, shape and kind of device.
+  Names paths;
+  int64_t warnings = 0;
+  int64_t notices = 0;
+  int64_t transfers = 0;
+  int64_t syncs = 0;
+
+  bool operator==(const Behaviour&) const = default;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Behaviour, fails, options, outputs, paths, warnings,
+                                                notices, transfers, syncs)
+
+/// What may differ from one machine to the next.
+struct Measurement {
+  std::optional<double> score;  ///< The RMS error, in predicted standard deviations.
+  std::optional<std::string> bits;
+  std::optional<int64_t> peak_bytes;
+
+  bool operator==(const Measurement&) const = default;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Measurement, score, bits, peak_bytes)
+
+struct Result {
+  std::string id;
+  std::string op;
+  std::string kernel;
+  std::string device;
+  Status status = Status::kPass;
+  Findings findings;
+  Names notes;
+  std::string input_hash;
+  std::optional<std::string> exact_hash;  ///< Of outputs that the contract fixes on every machine.
+  Behaviour behaviour;
+  Measurement measured;
+  bool bound_is_vacuous = false;
+  /// Whether enough unrelated errors make up the score for another machine's to be comparable.
+  bool score_is_portable = false;
+  Names not_compared;  ///< What the baseline could not speak for.
+  std::string rerun;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
+                                                notes, input_hash, exact_hash, behaviour, measured,
+                                                bound_is_vacuous, score_is_portable, not_compared, rerun)
+
+struct DeviceInfo {
+  std::string kind;  ///< "cpu", "sim", "cuda" or "mps".
+  std::string type;  ///< Names the baselines' folder: the kind, and for CUDA the GPU's model.
+  Json fingerprint;  ///< All that is known to move the bits.
+  bool has_bfloat16 = true;
+  std::optional<std::string> tensor_core;
+
+  /// A short name for the fingerprint.
+  std::string machine() const;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceInfo, kind, type, fingerprint, has_bfloat16,
+                                                tensor_core)
+
+/// Baselines hold the scores and bits of this seed.
+inline constexpr uint64_t kDefaultSeed = 0;
+
+struct Run {
+  uint64_t seed = kDefaultSeed;
+  std::map<std::string, DeviceInfo> devices;
+  std::vector<Result> results;
+};
+
+void write_run(const Run& run, const std::filesystem::path& file);
+/// Reads a results.json, a folder that holds one, or a .tar.gz of such a folder's contents.
+Run read_run(const std::filesystem::path& path);
+
+/// 0 if all held, 1 if a check failed or a baseline changed, 2 if the run was not as asked.
+int exit_status(const std::vector<Result>& results, bool require_baseline);
+
+}  // namespace guardbit::harness

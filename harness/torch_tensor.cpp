@@ -1,0 +1,43 @@
+#include "harness/torch_tensor.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <array>
+#include <format>
+
+#include "harness/names.h"
+
+namespace guardbit::harness {
+namespace {
+
+// In the order of DType.
+constexpr std::array kScalarTypes{at::kDouble, at::kFloat, at::kBFloat16, at::kHalf,
+                                  at::kLong,   at::kInt,   at::kByte};
+
+}  // namespace
+
+HostTensor to_host(const at::Tensor& tensor) {
+  const auto found = std::ranges::find(kScalarTypes, tensor.scalar_type());
+  if (found == kScalarTypes.end()) {
+    throw UsageError(std::format("no op takes or gives {} tensors", toString(tensor.scalar_type())));
+  }
+  const at::Tensor dense = tensor.detach().cpu().resolve_neg().contiguous();
+  const auto* bytes = static_cast<const std::byte*>(dense.const_data_ptr());
+  return {DType(found - kScalarTypes.begin()), dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
+}
+
+at::Tensor as_torch(const HostTensor& tensor) {
+  return at::from_blob(const_cast<std::byte*>(tensor.bytes.data()), tensor.shape,
+                       kScalarTypes[static_cast<size_t>(tensor.dtype)]);
+}
+
+const at::Tensor& find_tensor(const TensorFile& contents, const std::string& name,
+                              const std::filesystem::path& file) {
+  if (contents.tensors.contains(name)) return contents.tensors.at(name);
+  Names names;
+  for (const auto& [each, tensor] : contents.tensors) names.push_back(each);
+  return contents.tensors.at(pick("tensor in " + file.string(), name, names));
+}
+
+}  // namespace guardbit::harness

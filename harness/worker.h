@@ -1,0 +1,40 @@
+// Runs cases in a child process, so that a crash or a hang costs one case and not the run.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/case.h"
+#include "harness/result.h"
+
+namespace guardbit::harness {
+
+/// The parent's end. The process is reused until a kernel warns, gives a notice or crashes, so
+/// every case starts in a process in which nothing has yet been said "once".
+class Worker {
+ public:
+  /// Starts the process. An absent device or an unloadable library is a UsageError.
+  Worker(const std::filesystem::path& program, const std::string& device, const Names& libraries);
+  ~Worker();
+
+  const DeviceInfo& device() const { return device_; }
+
+  Result run(const Case& c, uint64_t seed);
+
+ private:
+  class Process;
+
+  void start();
+
+  Names command_;
+  DeviceInfo device_;
+  std::unique_ptr<Process> process_;
+};
+
+/// The child's end: answers requests on standard input until it closes.
+int serve(const std::string& device, const Names& libraries);
+
+}  // namespace guardbit::harness

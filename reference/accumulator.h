@@ -1,0 +1,57 @@
+// How hardware adds up products, and how much that can cost.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "reference/format.h"
+
+namespace guardbit::reference {
+
+/// A tensor core adds `block` products and the running sum at once. It aligns them to the largest,
+/// keeping `aligned_bits` fraction bits, and cuts the result to `sum_bits`. Both steps truncate.
+struct TensorCore {
+  std::string_view name;
+  int block;  ///< For 16-bit operands.
+  int aligned_bits;
+  int sum_bits;
+
+  /// The same unit on tf32 operands, of which it takes half as many.
+  constexpr TensorCore with_tf32() const { return {name, block / 2, aligned_bits, sum_bits}; }
+
+  /// The worst error of a sum of `terms` products, as a share of its largest partial sum.
+  double growth(int64_t terms) const;
+
+  /// The mean squared error of such a sum, as a share of Σ product² + sum².
+  double variance_factor(int64_t terms) const;
+
+  /// Carries out start + Σ a[k]·b[k] as the hardware does, for operands of the given format.
+  double dot(std::span<const double> a, std::span<const double> b, const Format& operands,
+             double start = 0) const;
+};
+
+inline constexpr TensorCore kVolta{"volta", 4, 23, 23};
+inline constexpr TensorCore kAmpere{"ampere", 8, 24, 23};   // Also Ada.
+inline constexpr TensorCore kHopper{"hopper", 16, 25, 23};  // Also Blackwell.
+inline constexpr TensorCore kHopperFp8{"hopper-fp8", 32, 13, 13};
+inline constexpr std::array kTensorCores{kVolta, kAmpere, kHopper, kHopperFp8};
+
+/// As TensorCore::growth, for float32 arithmetic that rounds to nearest, in any order.
+double scalar_growth(int64_t terms);
+
+/// As TensorCore::variance_factor, for float32 arithmetic that rounds to nearest, in any order.
+double scalar_variance_factor(int64_t terms);
+
+/// One of the orders in which kernels add: interleaved lanes, restarted after every `run` terms.
+struct SumOrder {
+  int lanes = 1;
+  int64_t run = INT64_MAX;
+  bool backwards = false;
+
+  /// Carries out Σ a[k]·b[k] in float32.
+  double dot(std::span<const double> a, std::span<const double> b) const;
+};
+
+}  // namespace guardbit::reference

@@ -1,0 +1,122 @@
+#include "reference/evaluator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace guardbit::reference {
+namespace {
+
+double largest_finite(std::span<const Tracked> elements) {
+  double largest = 0;
+  for (const Tracked& x : elements) {
+    if (std::isfinite(x.value)) largest = std::max(largest, std::abs(x.value) + x.likely());
+  }
+  return largest;
+}
+
+// Applies the optional rounding `name`, with each line's ulp floor at a share of its maximum.
+Array optional_rounding(std::string_view name, Array x, const Format& format, double floor_share) {
+  Evaluator& evaluator = *x.evaluator;
+  evaluator.record(name, x);
+  const std::optional<Witness>& witness = evaluator.witness();
+  if (format.precision >= kFloat32.precision || (witness && !witness->takes(name))) return x;
+
+  evaluator.work += 8 * x.size();
+  for (int64_t i = 0; i < x.lines(); ++i) {
+    const double floor = floor_share > 0 ? floor_share * largest_finite(x.line(i)) : 0;
+    for (Tracked& element : x.line(i)) {
+      if (witness) {
+        const double step = format.ulp(std::max(std::abs(element.value), floor));
+        element.value = witness->round(element.value, step);
+      } else {
+        element = with_rounding(element, format, floor);
+      }
+    }
+  }
+  return x;
+}
+
+}  // namespace
+
+Evaluator::Evaluator(Contract contract, std::optional<Witness> witness,
+                     std::optional<Indices> sample)
+    : contract_(contract), witness_(witness), sample_(std::move(sample)) {}
+
+Array Evaluator::input(Shape shape, std::span<const double> values) {
+  Array x(this, std::move(shape));
+  work += 4 * x.size();
+  std::ranges::transform(values, x.data.begin(), [this](double value) -> Tracked {
+    const bool flushable = !witness_ && std::abs(value) < kFloat32.min_normal();
+    return flushable ? Tracked{value, std::abs(value), value * value} : Tracked{value};
+  });
+  return x;
+}
+
+Array Evaluator::rows(Array x) const { return sample_ ? take(x, *sample_) : std::move(x); }
+
+Tracked Evaluator::arithmetic(Tracked x) const {
+  if (witness_) return {kFloat32.round_precision(x.value)};
+  return with_rounding(x, kFloat32);
+}
+
+void Evaluator::record(std::string_view name, const Array& x) {
+  if (witness_ || x.size() == 0) return;
+  Intermediate& entry = intermediates_.emplace_back(std::string(name));
+  const int64_t width = x.size() / x.dim(0);
+  for (int64_t row = 0; row < x.dim(0); ++row) {
+    entry.largest.push_back(largest_finite(std::span(x.data).subspan(row * width, width)));
+  }
+}
+
+Tracked settle(Tracked x) {
+  if (!std::isfinite(x.value)) return {x.value};
+  if (std::isnan(x.radius)) x.radius = kInfinity;
+  if (std::isnan(x.variance)) x.variance = kInfinity;
+  return x;
+}
+
+Tracked with_rounding(Tracked x, const Format& format, double floor) {
+  x = settle(x);
+  const double size = std::abs(x.value);
+  if (!std::isfinite(size) || (size == 0 && x.radius == 0)) return x;
+
+  const double flushed = format.may_flush ? kFloat32.min_normal() : 0;
+  const double step = format.ulp(std::max(size + x.likely(), floor));
+  const bool unchanged = x.radius == 0 && Format::round_to_multiple(size, step) == size;
+  if (unchanged && size >= flushed) return x;
+
+  if (size - x.radius < flushed) x.radius += flushed;
+  if (size < flushed) x.variance += size * size;
+  x.radius += format.ulp(std::max(size + x.radius, floor)) / 2;
+  x.variance += step * step / 12;
+  return x;
+}
+
+Array may_round(std::string_view name, Array x) {
+  const Format format = x.evaluator->contract().working;
+  return optional_rounding(name, std::move(x), format, 0);
+}
+
+Array may_round_scaled(std::string_view name, Array x, bool subnormals) {
+  Format format = x.evaluator->contract().working;
+  if (!subnormals) format.min_exponent = kFloat32.min_exponent;
+  return optional_rounding(name, std::move(x), format, 0x1p-10);
+}
+
+Array round_to(const Format& format, Array x) {
+  const bool tracked = !x.evaluator->witness();
+  for (Tracked& element : x.data) {
+    // Rounding keeps order, so the ends of the interval give the new ends.
+    const double value = format.round(element.value);
+    double radius = std::max(format.round(element.value + element.radius) - value,
+                             value - format.round(element.value - element.radius));
+    if (tracked && format.may_flush && std::abs(value) < format.min_normal()) {
+      radius = std::max(radius, std::abs(value));
+    }
+    element = settle({value, radius, radius * radius});
+  }
+  return x;
+}
+
+}  // namespace guardbit::reference

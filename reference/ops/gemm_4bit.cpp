@@ -1,0 +1,64 @@
+#include "reference/ops/gemm_4bit.h"
+
+#include <array>
+#include <bit>
+#include <format>
+#include <stdexcept>
+#include <utility>
+
+#include "reference/elementwise.h"
+#include "reference/evaluator.h"
+#include "reference/sums.h"
+
+namespace guardbit::reference {
+
+std::array<double, 16> code_values(std::string_view quant_type) {
+  constexpr std::array<uint32_t, 16> kNf4Bits{
+      0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0, 0xBE91A24D, 0xBE3D353F,
+      0xBDBA7871, 0x00000000, 0x3DA2FAFF, 0x3E24CAE3, 0x3E7C04DD, 0x3EAD033A,
+      0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000};
+  constexpr std::array<double, 8> kFp4Twelfths{0, 0.0625, 8, 12, 4, 6, 2, 3};
+  if (quant_type != "nf4" && quant_type != "fp4") {
+    throw std::invalid_argument(std::format("quant_type must be nf4 or fp4, not {}", quant_type));
+  }
+  std::array<double, 16> values{};
+  for (size_t code = 0; code < values.size(); ++code) {
+    values[code] = quant_type == "nf4"
+                       ? std::bit_cast<float>(kNf4Bits[code])
+                       : kFloat32.round(kFp4Twelfths[code % 8] / (code < 8 ? 12 : -12));
+  }
+  return values;
+}
+
+Array nested_scales(const Indices& absmax_8bit, const Array& code, const Array& absmax,
+                    const Array& offset) {
+  Indices groups(absmax_8bit.size());
+  for (int64_t j = 0; j < std::ssize(groups); ++j) groups[j] = j / kNestedBlock;
+  return take(code, absmax_8bit) * take(absmax, groups) + reshape(offset, {1});
+}
+
+Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const Array& scales,
+                      int64_t blocksize, std::string_view quant_type) {
+  const int64_t count = element_count(shape);
+  if (blocksize < 1 || std::ssize(packed) < (count + 1) / 2 ||
+      scales.size() != (count + blocksize - 1) / blocksize) {
+    throw std::invalid_argument(
+        std::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
+                    packed.size(), scales.size(), count, blocksize));
+  }
+  const std::array<double, 16> values = code_values(quant_type);
+  Array blocks(scales.evaluator, {scales.size(), blocksize});
+  for (int64_t i = 0; i < count; ++i) {
+    blocks.data[i].value = values[i % 2 == 0 ? packed[i / 2] >> 4 : packed[i / 2] & 15];
+  }
+  Array weight = std::move(blocks) * reshape(scales, {scales.size(), 1});
+  weight.data.resize(count);  // The last block may be short.
+  return reshape(std::move(weight), shape);
+}
+
+Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias) {
+  weight = may_round("decoded weight", std::move(weight));
+  return bias ? linear(a, weight, *bias) : linear(a, weight);
+}
+
+}  // namespace guardbit::reference

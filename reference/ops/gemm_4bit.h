@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "reference/array.h"
+
+namespace guardbit::reference {
+
+inline constexpr int64_t kNestedBlock = 256;
+
+/// What each code of "nf4" or "fp4" stands for.
+std::array<double, 16> code_values(std::string_view quant_type);
+
+/// Block scales that are themselves quantised: code[absmax_8bit[j]] × absmax[j / 256] + offset.
+Array nested_scales(const Indices& absmax_8bit, const Array& code, const Array& absmax,
+                    const Array& offset);
+
+/// Decodes "nf4" or "fp4" codes, two to a byte and the high nibble first, with a scale per block.
+Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const Array& scales,
+                      int64_t blocksize, std::string_view quant_type);
+
+/// a · weightᵀ + bias, for a decoded weight.
+Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias);
+
+}  // namespace guardbit::reference

@@ -1,0 +1,48 @@
+#include "reference/ops/moe.h"
+
+#include <map>
+
+#include "reference/elementwise.h"
+#include "reference/evaluator.h"
+#include "reference/sums.h"
+
+namespace guardbit::reference {
+namespace {
+
+// Multiplies each (token, slot) row of h with its own expert's matrix.
+Array routed_linear(const Array& h, const Array& w, const Indices& ids) {
+  std::map<int64_t, Indices> slots_of;
+  for (int64_t slot = 0; slot < std::ssize(ids); ++slot) {
+    if (ids[slot] != -1) slots_of[ids[slot]].push_back(slot);
+  }
+  const Array rows = reshape(h, {h.lines(), h.dim(-1)});
+  Array out(h.evaluator, {h.lines(), w.dim(1)});
+  for (const auto& [expert, slots] : slots_of) {
+    put(out, slots, linear(take(rows, slots), select(w, expert)));
+  }
+  return reshape(out, {h.dim(0), h.dim(1), w.dim(1)});
+}
+
+}  // namespace
+
+Array expert_matmul(const Array& h, const Array& w, const Indices& ids) {
+  return routed_linear(may_round_scaled("h", h, /*subnormals=*/false), w, ids);
+}
+
+Array moe_ffn(const Array& x, const Array& gate, const Array& up, const Array& down,
+              const Indices& ids, const Array& weights) {
+  const int64_t tokens = x.dim(0);
+  const int64_t slots = weights.dim(1);
+  const int64_t width = x.dim(1);
+  const Array inputs = expand(reshape(x, {tokens, 1, width}), {tokens, slots, width});
+
+  const Array gated = may_round("silu", silu(may_round("gate", routed_linear(inputs, gate, ids))));
+  const Array raised = may_round("up", routed_linear(inputs, up, ids));
+  const Array hidden = may_round_scaled("hidden", gated * raised, /*subnormals=*/true);
+  const Array results = may_round("expert result", routed_linear(hidden, down, ids));
+  const Array shares = may_round("routing weight", reshape(weights, {tokens, slots, 1}));
+  const Array weighted = may_round("weighted result", results * shares);
+  return reshape(narrow_sum("running sum", transpose(weighted, 1, 2)), {tokens, width});
+}
+
+}  // namespace guardbit::reference

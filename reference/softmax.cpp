@@ -1,0 +1,140 @@
+#include "reference/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "reference/elementwise.h"
+#include "reference/evaluator.h"
+#include "reference/sums.h"
+
+// Each function here first runs the usual float32 recipe on exact logits, which gives the value
+// and the cost of the arithmetic, and then adds what the logits' own errors do to the result.
+
+namespace guardbit::reference {
+namespace {
+
+using Line = std::span<const Tracked>;
+
+Array line_maximum(const Array& x) {
+  Shape shape = x.shape;
+  shape.back() = 1;
+  Array out(x.evaluator, shape);
+  for (int64_t i = 0; i < x.lines(); ++i) {
+    out.data[i] = {std::ranges::max(x.line(i), {}, &Tracked::value).value};
+  }
+  return out;
+}
+
+// Every element's log-probability when it alone moves by `direction` times its `distance`, and
+// all the others move the opposite way: the furthest that it can go.
+template <typename Distance>
+std::vector<double> extreme_logprobs(Line x, Distance distance, double direction) {
+  const auto moved = [&](size_t j, double sign) {
+    return x[j].value + sign * std::invoke(distance, x[j]);
+  };
+  std::vector<double> rivals(x.size());
+  for (size_t j = 0; j < x.size(); ++j) rivals[j] = moved(j, -direction);
+
+  // The leader's rivals are summed apart: taking it out of the total would cancel them away.
+  const size_t leader = std::ranges::max_element(rivals) - rivals.begin();
+  const double top = std::exchange(rivals[leader], -kInfinity);
+  const double second = std::ranges::max(rivals);
+  double rest = 0;
+  for (double& rival : rivals) {
+    rival = rival == -kInfinity ? 0 : std::exp(rival - second);
+    rest += rival;
+  }
+
+  const double to_top = std::exp(second - top);
+  std::vector<double> logprobs(x.size());
+  for (size_t j = 0; j < x.size(); ++j) {
+    const double others =
+        j == leader ? second + std::log(rest) : top + std::log1p((rest - rivals[j]) * to_top);
+    const double gap = others - moved(j, direction);
+    logprobs[j] = -(std::max(gap, 0.0) + std::log1p(std::exp(-std::abs(gap))));
+  }
+  return logprobs;
+}
+
+// The interval of each log-probability in a line.
+struct Spread {
+  std::vector<double> low;
+  std::vector<double> high;
+
+  template <typename Distance>
+  Spread(Line x, Distance distance)
+      : low(extreme_logprobs(x, distance, -1)), high(extreme_logprobs(x, distance, 1)) {}
+};
+
+// Slopes are taken a standard deviation uphill, since errors may be too large for exp to be linear.
+double deviation(const Tracked& x) { return x.likely() / 3; }
+
+// Adds to log-probabilities y what the errors of the logits x do to them.
+void add_logit_errors(Line x, std::span<Tracked> y) {
+  const Spread worst(x, &Tracked::radius);
+  const Spread typical(x, deviation);
+  // dy[i]/dx[j] is 1 - p[i] for j = i, and -p[j] otherwise.
+  std::vector<double> through_sum(x.size());
+  double all = 0;
+  for (size_t j = 0; j < x.size(); ++j) {
+    all += through_sum[j] = std::exp(2 * typical.high[j]) * x[j].variance;
+  }
+  for (size_t j = 0; j < x.size(); ++j) {
+    const double own = std::expm1(typical.low[j]);
+    const double reach = std::max(worst.high[j] - y[j].value, y[j].value - worst.low[j]);
+    y[j] = settle({y[j].value, y[j].radius + std::abs(reach),
+                   y[j].variance + own * own * x[j].variance + (all - through_sum[j])});
+  }
+}
+
+// Adds to the entropy h what the errors of the logits x do to it.
+void add_logit_errors(Line x, Tracked& h) {
+  const Spread none(x, [](const Tracked&) { return 0.0; });
+  const Spread worst(x, &Tracked::radius);
+  const Spread typical(x, deviation);
+  // The entropy is the sum of these terms, which peak at a log-probability of -1.
+  const auto term = [](double logprob) { return -logprob * std::exp(logprob); };
+  for (size_t j = 0; j < x.size(); ++j) {
+    if (x[j].value == -kInfinity) continue;
+    const double y = none.low[j];
+    const double peak = term(std::min(std::max(-1.0, worst.low[j]), worst.high[j]));
+    h.radius += std::max(peak - term(y), term(y) - std::min(term(worst.low[j]), term(worst.high[j])));
+    // dh/dx[j] = -p[j]·(y + h)
+    const double lever = std::abs(y + h.value) + (typical.high[j] - typical.low[j]);
+    const double slope = std::exp(typical.high[j]) * lever;
+    h.variance += slope * slope * x[j].variance;
+  }
+  h = settle(h);
+}
+
+}  // namespace
+
+Array log_softmax(const Array& logits) {
+  const Array x = exact(logits);
+  const Array top = line_maximum(x);
+  Array y = x - (top + log(sum(exp(x - top))));
+  if (logits.evaluator->witness()) return y;
+  for (int64_t i = 0; i < y.lines(); ++i) add_logit_errors(logits.line(i), y.line(i));
+  return y;
+}
+
+Array softmax(const Array& logits) { return exp(log_softmax(logits)); }
+
+Array entropy(const Array& logits) {
+  const Array x = exact(logits);
+  const Array top = line_maximum(x);
+  const Array weights = exp(x - top);
+  const Array total = sum(weights);
+  Array finite = x;  // A masked logit has weight 0 and adds nothing.
+  for (Tracked& element : finite.data) {
+    if (element.value == -kInfinity) element = {};
+  }
+  Array h = top + log(total) - sum(weights * finite) / total;
+  if (logits.evaluator->witness()) return h;
+  for (int64_t i = 0; i < h.size(); ++i) add_logit_errors(logits.line(i), h.data[i]);
+  return h;
+}
+
+}  // namespace guardbit::reference

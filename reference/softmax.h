@@ -1,0 +1,14 @@
+// Softmax and its relatives, along the last axis. They are primitives because a logit enters both
+// the numerator and the sum, and errors that cancel there must not be counted twice.
+#pragma once
+
+#include "reference/array.h"
+
+namespace guardbit::reference {
+
+Array log_softmax(const Array& logits);
+Array softmax(const Array& logits);
+/// The entropy of softmax(logits), in nats. The last axis stays, with size 1.
+Array entropy(const Array& logits);
+
+}  // namespace guardbit::reference

@@ -1,0 +1,38 @@
+// Results as a person reads them in a terminal or a CI log.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "harness/result.h"
+
+namespace guardbit::reports {
+
+/// Text with its control characters, other than line ends, made harmless to a terminal.
+std::string printable(std::string text);
+
+/// A headline, then a line for each finding and for the command that reruns the case.
+std::string describe(const harness::Result& result);
+
+/// Prints failures as they come and a summary at the end, with a progress line on a terminal.
+class Terminal {
+ public:
+  Terminal(size_t total, bool verbose);
+
+  void starting(const std::string& id, const std::string& device) const;
+  void finished(const harness::Result& result);
+  void summarise(const std::vector<harness::Result>& results, const std::filesystem::path& file,
+                 bool require_baseline) const;
+
+ private:
+  size_t total_;
+  bool verbose_;
+  bool interactive_;
+  size_t done_ = 0;
+  size_t unshown_ = 0;
+  std::map<std::string, int> shown_;  // How many failures of each kind have been printed.
+};
+
+}  // namespace guardbit::reports
