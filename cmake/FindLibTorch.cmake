@@ -27,14 +27,11 @@ if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)
   add_library(LibTorch::cpu INTERFACE IMPORTED)
   target_include_directories(LibTorch::cpu INTERFACE
     "${LibTorch_INCLUDE_DIR}" "${LibTorch_INCLUDE_DIR}/torch/csrc/api/include")
-  # A process must have one OpenMP runtime, so PyTorch's own comes before the compiler's.
-  cmake_path(GET LibTorch_torch_cpu PARENT_PATH torch_lib)
-  find_library(LibTorch_openmp NAMES libgomp.so.1 libomp.dylib ${OpenMP_CXX_LIB_NAMES}
-    HINTS "${torch_lib}" PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
-  target_compile_options(LibTorch::cpu INTERFACE
-    $<TARGET_PROPERTY:OpenMP::OpenMP_CXX,INTERFACE_COMPILE_OPTIONS>)
-  target_link_libraries(LibTorch::cpu INTERFACE
-    "${LibTorch_torch_cpu}" "${LibTorch_c10}" "${LibTorch_openmp}")
+  # By flag and not by file, so that the loader is free to pick the runtime that PyTorch ships.
+  separate_arguments(openmp NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+  target_compile_options(LibTorch::cpu INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${openmp}>")
+  target_link_options(LibTorch::cpu INTERFACE ${openmp})
+  target_link_libraries(LibTorch::cpu INTERFACE "${LibTorch_torch_cpu}" "${LibTorch_c10}")
 
   if(LibTorch_torch_cuda)
     add_library(LibTorch::cuda INTERFACE IMPORTED)

@@ -23,14 +23,15 @@ Json brief(const T& value) {
 
 std::string one_per_line(const Json& object) {
   Names lines;
-  for (const auto& [key, value] : object.items()) lines.push_back("  " + to_text(key) + ": " + to_text(value));
+  for (const auto& [key, value] : object.items())
+    lines.push_back("  " + to_text(key) + ": " + to_text(value));
   return "{\n" + join(lines, ",\n") + "\n }";
 }
 
 }  // namespace
 
-std::filesystem::path baseline_path(const std::filesystem::path& root, const std::string& device_type,
-                                    const std::string& op) {
+std::filesystem::path baseline_path(const std::filesystem::path& root,
+                                    const std::string& device_type, const std::string& op) {
   // Both names can come from a results file that someone else made.
   static const std::regex plain_name("[a-z0-9_-]+");
   for (const std::string& name : {device_type, op}) {
@@ -64,11 +65,14 @@ void write_baselines(const BaselineFile& baselines, const std::filesystem::path&
     entry["behaviour"] = brief(baseline.behaviour);
     for (const auto& [machine, measurement] : baseline.machines) {
       entry["machines"][machine] = brief(measurement);
-      if (baselines.fingerprints.contains(machine)) fingerprints[machine] = baselines.fingerprints.at(machine);
+      if (baselines.fingerprints.contains(machine))
+        fingerprints[machine] = baselines.fingerprints.at(machine);
     }
   }
-  write_atomically(file, std::format("{{\n \"format_version\": {},\n \"fingerprints\": {},\n \"cases\": {}\n}}\n",
-                                     kFormatVersion, one_per_line(fingerprints), one_per_line(cases)));
+  write_atomically(
+      file,
+      std::format("{{\n \"format_version\": {},\n \"fingerprints\": {},\n \"cases\": {}\n}}\n",
+                  kFormatVersion, one_per_line(fingerprints), one_per_line(cases)));
 }
 
 }  // namespace guardbit::harness

@@ -19,7 +19,8 @@ struct Baseline {
 
   bool operator==(const Baseline&) const = default;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Baseline, kernel, input_hash, exact_hash, behaviour, machines)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Baseline, kernel, input_hash, exact_hash, behaviour,
+                                                machines)
 
 struct BaselineFile {
   std::map<std::string, Json> fingerprints;  ///< By DeviceInfo::machine.
@@ -28,8 +29,8 @@ struct BaselineFile {
   bool operator==(const BaselineFile&) const = default;
 };
 
-std::filesystem::path baseline_path(const std::filesystem::path& root, const std::string& device_type,
-                                    const std::string& op);
+std::filesystem::path baseline_path(const std::filesystem::path& root,
+                                    const std::string& device_type, const std::string& op);
 
 /// An absent file reads as an empty one; a malformed one is a UsageError.
 BaselineFile read_baselines(const std::filesystem::path& file);

@@ -47,7 +47,8 @@ Expected read_expected(const Node& node) {
   Expected expect;
   if (const Node* n = find(m, "warnings")) expect.warnings = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "notices")) expect.notices = n->integer(0, kMaxCount);
-  if (const Node* n = find(m, "transfers")) expect.syncs = expect.transfers = n->integer(0, kMaxCount);
+  if (const Node* n = find(m, "transfers"))
+    expect.syncs = expect.transfers = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "syncs")) expect.syncs = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "path")) expect.path = n->text();
   if (const Node* n = find(m, "engaged")) expect.engaged = n->flag();
@@ -171,7 +172,8 @@ void vary_generated(Grid& grid, const Node& entry, const Members& m, const Op& o
   for (const Parameter& parameter : op.parameters) names.push_back(parameter.name);
   for (const auto& [name, values] : m.at("arguments").members(names)) {
     const Parameter& parameter = *std::ranges::find(op.parameters, name, &Parameter::name);
-    grid.vary(values, [&](Case& c, const Node& n) { c.arguments[name] = read_parameter(n, parameter); });
+    grid.vary(values,
+              [&](Case& c, const Node& n) { c.arguments[name] = read_parameter(n, parameter); });
   }
 }
 
@@ -195,7 +197,8 @@ std::string id_of(const Case& c, const std::string& name, const Op& op) {
   Names parts{op.name, name};
   if (c.inputs.empty()) {
     Names sizes;
-    for (const std::string& d : op.dimensions) sizes.push_back(std::format("{}={}", d, c.sizes.at(d)));
+    for (const std::string& d : op.dimensions)
+      sizes.push_back(std::format("{}={}", d, c.sizes.at(d)));
     parts.insert(parts.end(), {c.dtype, c.family, join(sizes, ",")});
   }
   if (c.layout != "contiguous") parts.push_back(c.layout);
@@ -208,9 +211,10 @@ std::string id_of(const Case& c, const std::string& name, const Op& op) {
 }
 
 std::vector<Case> expand(const Node& entry) {
-  const Members m = entry.members({"name", "about", "op", "kernel", "tier", "devices", "dtypes",
-                                   "families", "shapes", "layouts", "arguments", "options", "inputs",
-                                   "contract", "calls", "train", "timeout", "expect", "invariant"});
+  const Members m =
+      entry.members({"name", "about", "op", "kernel", "tier", "devices", "dtypes", "families",
+                     "shapes", "layouts", "arguments", "options", "inputs", "contract", "calls",
+                     "train", "timeout", "expect", "invariant"});
   const Op& op = find_op(require(entry, m, "op").choice("op", op_names()));
   Case base;
   base.file = entry.file();

@@ -36,7 +36,8 @@ struct Expected {
   bool engaged = false;
   std::optional<KnownFailure> fail;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, warnings, notices, transfers, syncs, path, engaged, fail)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, warnings, notices, transfers, syncs, path, engaged,
+                                   fail)
 
 /// A change that must leave the bits as they are.
 struct Invariance {

@@ -27,7 +27,8 @@ std::string arrow(std::string_view name, const Json& before, const Json& after) 
 }
 
 std::string peak_change(int64_t before, int64_t after) {
-  const std::string share = before == 0 ? "" : std::format(" ({:+.1f}%)", 100.0 * (after - before) / before);
+  const std::string share =
+      before == 0 ? "" : std::format(" ({:+.1f}%)", 100.0 * (after - before) / before);
   return std::format("peak memory: {} → {} bytes{}", before, after, share);
 }
 
@@ -49,7 +50,8 @@ class Comparison {
       if (!same_kernel_ && !(before.contains(name) && after.contains(name))) {
         skip("options");
       } else if (before.value(name, Json()) != after.value(name, Json())) {
-        report(Status::kBehaviourChanged, arrow(name, before.value(name, Json()), after.value(name, Json())) + peak_remark());
+        report(Status::kBehaviourChanged,
+               arrow(name, before.value(name, Json()), after.value(name, Json())) + peak_remark());
         changed = true;
       }
     }
@@ -87,7 +89,8 @@ class Comparison {
     if (!before || !now || (!steady && !result_.score_is_portable)) return skip("score");
     const Margin margin = steady ? kSameMachine : kOtherMachine;
     if (const double limit = *before * margin.factor + margin.slack; *now > limit) {
-      report(Status::kLessAccurate, std::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
+      report(Status::kLessAccurate,
+             std::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
     }
   }
 
@@ -95,8 +98,10 @@ class Comparison {
     const bool exact = baseline_.exact_hash && result_.exact_hash;
     const bool same_machine = here_ != nullptr && here_->bits && result_.measured.bits;
     if (!exact && !same_machine) return skip("bits");
-    if ((exact && baseline_.exact_hash != result_.exact_hash) || (same_machine && here_->bits != result_.measured.bits)) {
-      report(Status::kBitsChanged, "the outputs' bits differ from the baseline's, on the same inputs");
+    if ((exact && baseline_.exact_hash != result_.exact_hash) ||
+        (same_machine && here_->bits != result_.measured.bits)) {
+      report(Status::kBitsChanged,
+             "the outputs' bits differ from the baseline's, on the same inputs");
     }
   }
 

@@ -19,7 +19,8 @@ void add_metadata(const Op& op, const TensorFile& file, Inputs& inputs) {
   for (const auto& [key, text] : file.metadata) {
     const std::string name = lowercase(key);
     const auto argument = std::ranges::find(op.arguments, name, &Argument::name);
-    if (argument != op.arguments.end() ? !argument->is_tensor() : op.meaningful_options.contains(name)) {
+    if (argument != op.arguments.end() ? !argument->is_tensor()
+                                       : op.meaningful_options.contains(name)) {
       inputs.scalars[name] = parse_scalar(text);
     }
   }
@@ -90,7 +91,8 @@ std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& 
   }
   std::vector<HostTensor> outputs;
   outputs.reserve(op.outputs.size());
-  for (const OutputSpec& spec : op.outputs) outputs.push_back(to_host(find_tensor(contents, spec.name, file)));
+  for (const OutputSpec& spec : op.outputs)
+    outputs.push_back(to_host(find_tensor(contents, spec.name, file)));
   return outputs;
 }
 
@@ -98,7 +100,8 @@ Inputs make_inputs(const Case& c, uint64_t seed) {
   const Op& op = find_op(c.op);
   if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
   Json parameters = Json::object();
-  for (const Parameter& parameter : op.parameters) parameters[parameter.name] = parameter.default_value;
+  for (const Parameter& parameter : op.parameters)
+    parameters[parameter.name] = parameter.default_value;
   parameters.update(c.arguments);
   Inputs inputs = op.generate(
       {parse_dtype(c.dtype), c.family, c.sizes, parameters, reference::Random(seed).fork(c.id)});

@@ -73,7 +73,8 @@ Json read_json(const std::filesystem::path& path) {
 void require_format_version(const Json& document, int newest, const std::string& source) {
   const Json version = document.is_object() ? document.value("format_version", Json()) : Json();
   if (!version.is_number_integer() || version < 1) {
-    throw UsageError(std::format("{}: expected an object with \"format_version\": {}", source, newest));
+    throw UsageError(
+        std::format("{}: expected an object with \"format_version\": {}", source, newest));
   }
   if (version > newest) {
     throw UsageError(std::format("{}: format version {} is newer than this guardbit reads ({})",

@@ -36,7 +36,8 @@ std::string hash_of(const Tensors& outputs, bool merge_zeros) {
   return hash.hex();
 }
 
-void measure_values(const Observation& seen, const Oracle& oracle, bool deterministic, Result& result) {
+void measure_values(const Observation& seen, const Oracle& oracle, bool deterministic,
+                    Result& result) {
   if (!comparable(seen, oracle)) return;
   double worst = 0;
   result.score_is_portable = true;
@@ -58,7 +59,8 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   for (size_t i = 0; i < seen.outputs.size(); ++i) {
     const std::string& device = seen.output_devices[i];
     behaviour.outputs.push_back(std::format("{}{} on {}", name_of(seen.outputs[i].dtype),
-                                            to_string(seen.outputs[i].shape), device.substr(0, device.find(':'))));
+                                            to_string(seen.outputs[i].shape),
+                                            device.substr(0, device.find(':'))));
   }
   behaviour.warnings = std::ssize(collect(seen.calls, &CallRecord::warnings, c.calls));
   behaviour.notices = std::ssize(collect(seen.calls, &CallRecord::notices, c.calls));
@@ -70,8 +72,11 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
 }
 
 bool is_tainted(const Observation& seen) {
-  const auto spoke = [](const CallRecord& call) { return !call.warnings.empty() || !call.notices.empty(); };
-  return seen.crash || seen.memory.overrun_allocations > 0 || std::ranges::any_of(seen.calls, spoke) || std::ranges::any_of(seen.other_calls, spoke);
+  const auto spoke = [](const CallRecord& call) {
+    return !call.warnings.empty() || !call.notices.empty();
+  };
+  return seen.crash || seen.memory.overrun_allocations > 0 ||
+         std::ranges::any_of(seen.calls, spoke) || std::ranges::any_of(seen.other_calls, spoke);
 }
 
 // Spells the case's options as the kernel does. Returns one that a substitute kernel lacks.
@@ -101,14 +106,16 @@ Result skipped(const Case& c, std::string reason) {
   return result;
 }
 
-Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel, const ProgressHook& progress) {
+Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
+                       const ProgressHook& progress) {
   const Op& op = find_op(c.op);
   if (const auto missing = match_options(c, kernel)) {
     return skipped(c, std::format("{} has no option \"{}\"", c.kernel, *missing));
   }
   const Inputs inputs = make_inputs(c, seed);
   for (const auto& [name, value] : op.meaningful_options.items()) {
-    if (inputs.scalars.contains(name) && !c.options.contains(name)) c.options[name] = inputs.scalars[name];
+    if (inputs.scalars.contains(name) && !c.options.contains(name))
+      c.options[name] = inputs.scalars[name];
   }
   Json options = kernel.defaults;
   options.update(c.options);
@@ -116,7 +123,8 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   const DeviceInfo info = device.info();
   const DType working = op.working_dtype(inputs, options);
   const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
-  if (!info.has_bfloat16 && (working == DType::kBFloat16 || std::ranges::any_of(inputs.tensors, is_bfloat16))) {
+  if (!info.has_bfloat16 &&
+      (working == DType::kBFloat16 || std::ranges::any_of(inputs.tensors, is_bfloat16))) {
     return skipped(c, "this device has no bfloat16");
   }
 
@@ -134,7 +142,8 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   result.input_hash = hash_of(inputs);
   result.behaviour.options = options;
   record_behaviour(seen, c, result);
-  if (result.status != Status::kKnownFailure) measure_values(seen, oracle, c.contract.deterministic, result);
+  if (result.status != Status::kKnownFailure)
+    measure_values(seen, oracle, c.contract.deterministic, result);
   return result;
 }
 
@@ -150,8 +159,11 @@ Result conclude(const Case& c, Findings findings) {
     const auto related = [&](const Finding& f) { return related_checks(f.check, known->check); };
     if (findings.empty()) {
       result.status = Status::kUnexpectedPass;
-      findings.push_back({known->check, std::format("this check passes, but the case expects it to fail ({})", known->reason)});
-    } else if (std::ranges::count(findings, known->check, &Finding::check) > 0 && std::ranges::all_of(findings, related)) {
+      findings.push_back(
+          {known->check,
+           std::format("this check passes, but the case expects it to fail ({})", known->reason)});
+    } else if (std::ranges::count(findings, known->check, &Finding::check) > 0 &&
+               std::ranges::all_of(findings, related)) {
       result.status = Status::kKnownFailure;
       result.behaviour.fails = known->check;
       result.notes.push_back(known->reason);
@@ -161,9 +173,12 @@ Result conclude(const Case& c, Findings findings) {
   return result;
 }
 
-Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel, const ProgressHook& progress) {
+Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel,
+              const ProgressHook& progress) {
   try {
-    return verify_or_throw(c, device, seed, kernel != nullptr ? *kernel : find_kernel(c.kernel, find_op(c.op)), progress);
+    return verify_or_throw(c, device, seed,
+                           kernel != nullptr ? *kernel : find_kernel(c.kernel, find_op(c.op)),
+                           progress);
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
@@ -174,7 +189,8 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
 
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
                      const ContractChanges& changes, Tensors outputs) {
-  const Oracle oracle(op, inputs, options, contract_for(op.working_dtype(inputs, options), changes, std::nullopt));
+  const Oracle oracle(op, inputs, options,
+                      contract_for(op.working_dtype(inputs, options), changes, std::nullopt));
   Observation seen;
   seen.outputs = std::move(outputs);
   Case c;

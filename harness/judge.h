@@ -22,8 +22,9 @@ using ProgressHook = std::function<void(Progress)>;
 
 /// Runs a case with the kernel that it names, or with `kernel` if one is given, and judges it.
 /// Baselines play no part. A signal in the kernel ends the process; Worker survives that.
-Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel = nullptr,
-              const ProgressHook& progress = [](Progress) {});
+Result verify(
+    const Case& c, Device& device, uint64_t seed, const Kernel* kernel = nullptr,
+    const ProgressHook& progress = [](Progress) {});
 
 /// Judges outputs that were made elsewhere.
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,

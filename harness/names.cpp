@@ -50,8 +50,10 @@ std::string pick(std::string_view kind, std::string_view name, const Names& vali
   const auto nearest = std::ranges::min_element(
       valid, {}, [&](const std::string& other) { return edit_distance(wanted, lowercase(other)); });
   if (lowercase(*nearest) == wanted) return *nearest;
-  const std::string list = valid.size() > kLongestList ? "" : std::format(" (valid: {})", join(valid));
-  throw UsageError(std::format("unknown {} \"{}\"; did you mean \"{}\"?{}", kind, name, *nearest, list));
+  const std::string list =
+      valid.size() > kLongestList ? "" : std::format(" (valid: {})", join(valid));
+  throw UsageError(
+      std::format("unknown {} \"{}\"; did you mean \"{}\"?{}", kind, name, *nearest, list));
 }
 
 bool matches_glob(const std::string& pattern, const std::string& text) {

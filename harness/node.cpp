@@ -16,7 +16,8 @@ void Node::fail_type(std::string_view wanted) const {
   fail(std::format("expected {}, got {:.60}", wanted, to_text(*value_)));
 }
 
-std::string Node::pick_here(std::string_view kind, std::string_view name, const Names& valid) const {
+std::string Node::pick_here(std::string_view kind, std::string_view name,
+                            const Names& valid) const {
   try {
     return pick(kind, name, valid);
   } catch (const UsageError& error) {

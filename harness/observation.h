@@ -29,7 +29,8 @@ struct CallRecord {
 };
 
 /// The messages of one kind from the first `count` calls.
-inline Names collect(const std::vector<CallRecord>& calls, Names CallRecord::* kind, int64_t count) {
+inline Names collect(const std::vector<CallRecord>& calls, Names CallRecord::* kind,
+                     int64_t count) {
   Names all;
   for (int64_t i = 0; i < count && i < std::ssize(calls); ++i) {
     all.insert(all.end(), (calls[i].*kind).begin(), (calls[i].*kind).end());
@@ -56,7 +57,7 @@ struct MemoryFaults {
 struct Observation {
   std::optional<std::string> crash;
   Tensors outputs;
-  Names output_devices;   ///< Empty for tensors that were not seen being made.
+  Names output_devices;    ///< Empty for tensors that were not seen being made.
   Tensors repeat_outputs;  ///< Of the same call, with the other poison.
   /// The first two calls have different inputs, and the later ones repeat them in turn.
   std::vector<CallRecord> calls;

@@ -16,7 +16,8 @@ constexpr int64_t kFewestRows = 8;
 
 }  // namespace
 
-Oracle::Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract)
+Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
+               const reference::Contract& contract)
     : op_(op),
       inputs_(inputs),
       options_(std::move(options)),
@@ -44,7 +45,8 @@ bool Oracle::is_exact() const {
 }
 
 int Oracle::witness_count() const {
-  return std::clamp<int64_t>(kWitnessBudget / (evaluator_.work + 1), kFewestWitnesses, kMostWitnesses);
+  return std::clamp<int64_t>(kWitnessBudget / (evaluator_.work + 1), kFewestWitnesses,
+                             kMostWitnesses);
 }
 
 std::optional<reference::Indices> Oracle::sample_rows(const reference::Indices& wanted) const {

@@ -20,14 +20,17 @@ Json read_from_archive(const std::filesystem::path& archive) {
       reproc::run(Names{"tar", "-xzOf", std::filesystem::absolute(archive), "./results.json"}, {},
                   reproc::sink::string(text), reproc::sink::string(complaint));
   if (status != 0 || error) {
-    throw UsageError(std::format("{}: cannot read results.json from this archive {}", archive.string(), complaint));
+    throw UsageError(std::format("{}: cannot read results.json from this archive {}",
+                                 archive.string(), complaint));
   }
   return Json::parse(text);
 }
 
 }  // namespace
 
-std::string DeviceInfo::machine() const { return Hash().add(to_text(fingerprint)).hex().substr(0, 8); }
+std::string DeviceInfo::machine() const {
+  return Hash().add(to_text(fingerprint)).hex().substr(0, 8);
+}
 
 void write_run(const Run& run, const std::filesystem::path& file) {
   const Json document{{"format_version", kFormatVersion},

@@ -91,7 +91,8 @@ struct Result {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
                                                 notes, input_hash, exact_hash, behaviour, measured,
-                                                bound_is_vacuous, score_is_portable, not_compared, rerun)
+                                                bound_is_vacuous, score_is_portable, not_compared,
+                                                rerun)
 
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "sim", "cuda" or "mps".

@@ -20,11 +20,13 @@ constexpr std::array kScalarTypes{at::kDouble, at::kFloat, at::kBFloat16, at::kH
 HostTensor to_host(const at::Tensor& tensor) {
   const auto found = std::ranges::find(kScalarTypes, tensor.scalar_type());
   if (found == kScalarTypes.end()) {
-    throw UsageError(std::format("no op takes or gives {} tensors", toString(tensor.scalar_type())));
+    throw UsageError(
+        std::format("no op takes or gives {} tensors", toString(tensor.scalar_type())));
   }
   const at::Tensor dense = tensor.detach().cpu().resolve_neg().contiguous();
   const auto* bytes = static_cast<const std::byte*>(dense.const_data_ptr());
-  return {DType(found - kScalarTypes.begin()), dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
+  return {
+      DType(found - kScalarTypes.begin()), dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
 }
 
 at::Tensor as_torch(const HostTensor& tensor) {

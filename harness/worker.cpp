@@ -28,7 +28,8 @@ constexpr size_t kKeptOutput = 2000;
 constexpr std::chrono::minutes kStartTime(5);
 
 Deadline in_seconds(double seconds) {
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+  return Clock::now() +
+         std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
 
 // A hung kernel never reads the end of its input, so the parent's death is watched for apart.
@@ -48,7 +49,9 @@ class Worker::Process {
     reproc::options options;
     options.redirect.err.type = reproc::redirect::pipe;
     // The first step lets a tool that wraps the child, such as a sanitizer, write its report.
-    options.stop = {{reproc::stop::wait, reproc::milliseconds(10'000)}, {reproc::stop::kill, reproc::infinite}, {}};
+    options.stop = {{reproc::stop::wait, reproc::milliseconds(10'000)},
+                    {reproc::stop::kill, reproc::infinite},
+                    {}};
     if (const std::error_code error = child_.start(command, options)) {
       throw UsageError(std::format("cannot start {}: {}", command[0], error.message()));
     }
@@ -59,7 +62,8 @@ class Worker::Process {
     output_.clear();
     const std::string line = to_text(message) + "\n";
     for (size_t sent = 0; sent < line.size();) {
-      const auto [count, error] = child_.write(reinterpret_cast<const uint8_t*>(&line[sent]), line.size() - sent);
+      const auto [count, error] =
+          child_.write(reinterpret_cast<const uint8_t*>(&line[sent]), line.size() - sent);
       if (error) return;
       sent += count;
     }
@@ -69,14 +73,16 @@ class Worker::Process {
   std::optional<Json> receive(Deadline deadline) {
     while (pending_.find('\n') == std::string::npos) {
       const reproc::milliseconds wait =
-          deadline ? std::chrono::duration_cast<reproc::milliseconds>(*deadline - Clock::now()) : reproc::infinite;
+          deadline ? std::chrono::duration_cast<reproc::milliseconds>(*deadline - Clock::now())
+                   : reproc::infinite;
       timed_out_ = deadline && wait.count() <= 0;
       if (timed_out_) return std::nullopt;
       const auto [events, error] = child_.poll(reproc::event::out | reproc::event::err, wait);
       if (error) return std::nullopt;
       if (events & reproc::event::err) read(reproc::stream::err, output_);
       if (output_.size() > kKeptOutput) output_.erase(0, output_.size() - kKeptOutput);
-      if ((events & reproc::event::out) && !read(reproc::stream::out, pending_)) return std::nullopt;
+      if ((events & reproc::event::out) && !read(reproc::stream::out, pending_))
+        return std::nullopt;
     }
     const size_t end = pending_.find('\n');
     const Json message = Json::parse(pending_.substr(0, end), nullptr, /*allow_exceptions=*/false);
@@ -87,9 +93,12 @@ class Worker::Process {
   // Ends a child that has stopped answering, and says what became of it.
   std::string obituary(double timeout) {
     const reproc::milliseconds grace(timed_out_ ? 0 : 2000);
-    const int status = child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}}).first;
+    const int status =
+        child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
+            .first;
     std::string text = timed_out_     ? std::format("timed out: no answer within {} s", timeout)
-                       : status > 128 ? std::format("the process died of signal {} ({})", status - 128, strsignal(status - 128))
+                       : status > 128 ? std::format("the process died of signal {} ({})",
+                                                    status - 128, strsignal(status - 128))
                                       : std::format("the process exited with status {}", status);
     while (output_.ends_with('\n')) output_.pop_back();
     return output_.empty() ? text : text + "; its last output was:\n" + output_;
@@ -109,7 +118,8 @@ class Worker::Process {
   bool timed_out_ = false;
 };
 
-Worker::Worker(const std::filesystem::path& program, const std::string& device, const Names& libraries)
+Worker::Worker(const std::filesystem::path& program, const std::string& device,
+               const Names& libraries)
     : command_{program, "worker", "--device", device} {
   for (const std::string& library : libraries) command_.push_back("--load=" + library);
   start();
@@ -121,7 +131,8 @@ void Worker::start() {
   process_ = std::make_unique<Process>(command_);
   const std::optional<Json> hello = process_->receive(Clock::now() + kStartTime);
   if (!hello) {
-    throw UsageError("the worker did not start: " + process_->obituary(std::chrono::seconds(kStartTime).count()));
+    throw UsageError("the worker did not start: " +
+                     process_->obituary(std::chrono::seconds(kStartTime).count()));
   }
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("device");

@@ -21,7 +21,8 @@ Array zip(Array a, const Array& b, Combine combine) {
   // Keep b's last axis as it is, so that one value per line is not spread out in memory.
   Shape lines = shape;
   if (b.dim(-1) == 1) lines.back() = 1;
-  const std::optional<Array> spread = b.shape == lines ? std::nullopt : std::optional(expand(b, lines));
+  const std::optional<Array> spread =
+      b.shape == lines ? std::nullopt : std::optional(expand(b, lines));
   const Array& right = spread ? *spread : b;
 
   a.evaluator->work += 8 * a.size();
@@ -38,9 +39,8 @@ Array zip(Array a, const Array& b, Combine combine) {
 // As zip, for an operation whose result is rounded to float32.
 template <typename Combine>
 Array rounded_zip(Array a, const Array& b, Combine combine) {
-  return zip(std::move(a), b, [&](Tracked x, Tracked y) {
-    return b.evaluator->arithmetic(combine(x, y));
-  });
+  return zip(std::move(a), b,
+             [&](Tracked x, Tracked y) { return b.evaluator->arithmetic(combine(x, y)); });
 }
 
 Tracked plus(Tracked a, Tracked b) {
@@ -108,8 +108,8 @@ Array operator-(Array a, const Array& b) { return rounded_zip(std::move(a), b, m
 Array operator*(Array a, const Array& b) { return rounded_zip(std::move(a), b, times); }
 
 Array operator/(Array a, const Array& b) {
-  Array reciprocal = apply(b, [](double x) { return 1 / x; },
-                           [](double, double y) { return 2 * kUlp * std::abs(y); });
+  Array reciprocal = apply(
+      b, [](double x) { return 1 / x; }, [](double, double y) { return 2 * kUlp * std::abs(y); });
   for (int64_t i = 0; i < b.size(); ++i) {
     const bool may_be_zero = b.data[i].radius > 0 && b.data[i].radius >= std::abs(b.data[i].value);
     if (may_be_zero) reciprocal.data[i].radius = kInfinity;
@@ -139,8 +139,9 @@ Array exp(Array x) {
 
 Array log(Array x) {
   // Near 1 a fast logarithm has an absolute error, not a relative one.
-  return apply(std::move(x), [](double v) { return std::log(v); },
-               [](double v, double y) { return few_ulps(v, y) + 0x1p-21; });
+  return apply(
+      std::move(x), [](double v) { return std::log(v); },
+      [](double v, double y) { return few_ulps(v, y) + 0x1p-21; });
 }
 
 Array rsqrt(Array x) {
@@ -148,8 +149,9 @@ Array rsqrt(Array x) {
 }
 
 Array silu(Array x) {
-  return apply(std::move(x), [](double v) { return v / (1 + std::exp(-v)); }, gated_cost,
-               -1.278464542761074);
+  return apply(
+      std::move(x), [](double v) { return v / (1 + std::exp(-v)); }, gated_cost,
+      -1.278464542761074);
 }
 
 Array gelu_tanh(Array x) {

@@ -100,7 +100,8 @@ void add_logit_errors(Line x, Tracked& h) {
     if (x[j].value == -kInfinity) continue;
     const double y = none.low[j];
     const double peak = term(std::min(std::max(-1.0, worst.low[j]), worst.high[j]));
-    h.radius += std::max(peak - term(y), term(y) - std::min(term(worst.low[j]), term(worst.high[j])));
+    h.radius +=
+        std::max(peak - term(y), term(y) - std::min(term(worst.low[j]), term(worst.high[j])));
     // dh/dx[j] = -p[j]·(y + h)
     const double lever = std::abs(y + h.value) + (typical.high[j] - typical.low[j]);
     const double slope = std::exp(typical.high[j]) * lever;

@@ -70,40 +70,49 @@ std::string measurements(const Result& result) {
     parts.push_back(std::format("error {:.2f} of predicted", *result.measured.score));
   }
   if (result.bound_is_vacuous) parts.emplace_back("worst-case bound vacuous");
-  if (!result.behaviour.paths.empty()) parts.push_back("path " + harness::join(result.behaviour.paths));
-  if (!result.behaviour.outputs.empty()) parts.push_back(counted(result.behaviour.warnings, "warning"));
+  if (!result.behaviour.paths.empty())
+    parts.push_back("path " + harness::join(result.behaviour.paths));
+  if (!result.behaviour.outputs.empty())
+    parts.push_back(counted(result.behaviour.warnings, "warning"));
   return parts.empty() ? "" : "  (" + harness::join(parts, "; ") + ")";
 }
 
 // What two failures share when one example tells the story of both.
 std::string kind_of(const Result& result) {
   if (result.status == Status::kError) return result.findings.at(0).message;
-  std::string kind = std::format("{} {} {}", result.id.substr(0, result.id.find('/', result.op.size() + 1)),
-                                 result.device, words(result.status).total);
+  std::string kind =
+      std::format("{} {} {}", result.id.substr(0, result.id.find('/', result.op.size() + 1)),
+                  result.device, words(result.status).total);
   for (const harness::Finding& finding : result.findings) kind += " " + finding.check;
   return kind;
 }
 
 void print_totals(std::string_view heading, const std::map<std::string, int>& totals) {
   Names parts;
-  for (const auto& [what, count] : totals) parts.push_back(std::format("{} ({})", what, counted(count, "case")));
-  if (!parts.empty()) std::cout << printable(std::format("{}: {}\n", heading, harness::join(parts)));
+  for (const auto& [what, count] : totals)
+    parts.push_back(std::format("{} ({})", what, counted(count, "case")));
+  if (!parts.empty())
+    std::cout << printable(std::format("{}: {}\n", heading, harness::join(parts)));
 }
 
 }  // namespace
 
 std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c != '\n' && (c < ' ' || c == 0x7F); }, ' ');
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c != '\n' && (c < ' ' || c == 0x7F); }, ' ');
   return text;
 }
 
 std::string describe(const Result& result) {
   const bool failed = result.status < Status::kNew;
   std::string text = std::format("{}  {}  {}{}\n", words(result.status).headline, result.id,
-                                 result.device.empty() ? result.kernel : result.device, failed ? "" : measurements(result));
-  for (const harness::Finding& finding : result.findings) text += paragraph(finding.check, finding.message);
+                                 result.device.empty() ? result.kernel : result.device,
+                                 failed ? "" : measurements(result));
+  for (const harness::Finding& finding : result.findings)
+    text += paragraph(finding.check, finding.message);
   for (const std::string& note : result.notes) text += paragraph("note", note);
-  if (failed && !result.rerun.empty()) text += std::format("  {:{}}{}\n", "rerun", kIndent - 2, result.rerun);
+  if (failed && !result.rerun.empty())
+    text += std::format("  {:{}}{}\n", "rerun", kIndent - 2, result.rerun);
   return printable(text);
 }
 
@@ -112,7 +121,9 @@ Terminal::Terminal(size_t total, bool verbose)
 
 void Terminal::starting(const std::string& id, const std::string& device) const {
   if (!interactive_) return;
-  std::cerr << kClearLine << printable(std::format("{:.79}", std::format("[{}/{}] {} {}", done_ + 1, total_, device, id)));
+  std::cerr << kClearLine
+            << printable(std::format("{:.79}",
+                                     std::format("[{}/{}] {} {}", done_ + 1, total_, device, id)));
 }
 
 void Terminal::finished(const Result& result) {
@@ -137,16 +148,20 @@ void Terminal::summarise(const std::vector<Result>& results, const std::filesyst
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
   }
-  if (unshown_ > 0) std::cout << std::format("{} more like those above; --verbose shows all.\n", unshown_);
+  if (unshown_ > 0)
+    std::cout << std::format("{} more like those above; --verbose shows all.\n", unshown_);
   print_totals("Skipped", skipped);
   print_totals("Not compared with a baseline", not_compared);
   if (statuses.contains(Status::kNew)) {
-    std::cout << std::format("New cases passed their checks but have no baseline{}; `guardbit accept` stores one.\n",
-                             require_baseline ? ", which --require-baseline fails" : "");
+    std::cout << std::format(
+        "New cases passed their checks but have no baseline{}; `guardbit accept` stores one.\n",
+        require_baseline ? ", which --require-baseline fails" : "");
   }
   Names parts;
-  for (const auto& [status, count] : statuses) parts.push_back(std::format("{} {}", count, words(status).total));
-  std::cout << std::format("{}: {}. Results are in {}\n", counted(std::ssize(results), "case"), harness::join(parts), file.string());
+  for (const auto& [status, count] : statuses)
+    parts.push_back(std::format("{} {}", count, words(status).total));
+  std::cout << std::format("{}: {}. Results are in {}\n", counted(std::ssize(results), "case"),
+                           harness::join(parts), file.string());
 }
 
 }  // namespace guardbit::reports

@@ -26,17 +26,18 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
     if (!outside.empty()) {
       const int64_t i = outside.worst();
       const Interval allowed(right[i], right[i].radius, format);
-      findings.push_back(
-          {"bound", std::format("{}; {} is {:.8g}, not within [{:.8g}, {:.8g}]",
-                                outside.summary("outside the worst-case bound"),
-                                element_name(oracle, output, i), got[i], allowed.low, allowed.high)});
+      findings.push_back({"bound", std::format("{}; {} is {:.8g}, not within [{:.8g}, {:.8g}]",
+                                               outside.summary("outside the worst-case bound"),
+                                               element_name(oracle, output, i), got[i], allowed.low,
+                                               allowed.high)});
     }
     if (!inexact.empty()) {
       const int64_t i = inexact.worst();
       findings.push_back(
-          {"exact", std::format("{}; {} is {:.9g}, not {:.9g}",
-                                inexact.summary("not the one result that the contract allows"),
-                                element_name(oracle, output, i), got[i], format.round(right[i].value))});
+          {"exact",
+           std::format("{}; {} is {:.9g}, not {:.9g}",
+                       inexact.summary("not the one result that the contract allows"),
+                       element_name(oracle, output, i), got[i], format.round(right[i].value))});
     }
   }
 }

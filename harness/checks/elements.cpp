@@ -34,10 +34,10 @@ void Offenders::add(int64_t index, double severity) {
 std::string Offenders::summary(std::string_view state) const {
   const Op& op = oracle_.op();
   const reference::Array& array = oracle_.outputs()[output_];
-  std::string text = std::format(
-      "{} of {} {} {} {}", count_, array.size(),
-      op.outputs.size() == 1 ? "outputs" : "elements of " + op.outputs[output_].name,
-      count_ == 1 ? "is" : "are", state);
+  std::string text =
+      std::format("{} of {} {} {} {}", count_, array.size(),
+                  op.outputs.size() == 1 ? "outputs" : "elements of " + op.outputs[output_].name,
+                  count_ == 1 ? "is" : "are", state);
   if (count_ == 1 || array.shape.size() == 1 || std::ssize(rows_) == array.dim(0)) return text;
   if (rows_.size() == 1) return text + std::format(", all in {} {}", op.row_noun, *rows_.begin());
   return text + std::format(", in {} of {}", rows_.size(), counted(array.dim(0), op.row_noun));

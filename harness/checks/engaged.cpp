@@ -17,9 +17,10 @@ void check_engaged(const Observation& seen, const Expectation& expectation, Find
   const Scores lowered = witness_scores(oracle, 0, 0, oracle.sample_rows({}));
   if (scores.rms >= kLeastShare * lowered.rms) return;
   findings.push_back(
-      {"engaged", std::format("the case requires lowering to {}, but the error is only {:.2g} of what "
-                              "that gives; is autocast on for the device that runs the kernel?",
-                              oracle.contract().working.name, scores.rms / lowered.rms)});
+      {"engaged",
+       std::format("the case requires lowering to {}, but the error is only {:.2g} of what "
+                   "that gives; is autocast on for the device that runs the kernel?",
+                   oracle.contract().working.name, scores.rms / lowered.rms)});
 }
 
 const bool kRegistered = register_check({"engaged"}, Stage::kValues, check_engaged);

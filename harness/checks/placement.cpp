@@ -10,16 +10,20 @@ namespace {
 
 void check_outputs(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
-  const auto require = [&](std::string_view what, const std::string& got, const std::string& wanted) {
-    if (got != wanted) findings.push_back({"placement", std::format("{} {}, expected {}", what, got, wanted)});
+  const auto require = [&](std::string_view what, const std::string& got,
+                           const std::string& wanted) {
+    if (got != wanted)
+      findings.push_back({"placement", std::format("{} {}, expected {}", what, got, wanted)});
   };
   require("the number of outputs is", std::to_string(seen.outputs.size()),
           std::to_string(oracle.outputs().size()));
   for (size_t i = 0; i < std::min(seen.outputs.size(), oracle.outputs().size()); ++i) {
     const std::string& name = oracle.op().outputs[i].name;
-    require(name + " has the shape", to_string(seen.outputs[i].shape), to_string(oracle.outputs()[i].shape));
+    require(name + " has the shape", to_string(seen.outputs[i].shape),
+            to_string(oracle.outputs()[i].shape));
     require(name + " is", name_of(seen.outputs[i].dtype), name_of(oracle.dtype(i)));
-    if (!seen.output_devices.empty()) require(name + " is on", seen.output_devices[i], expectation.output_device);
+    if (!seen.output_devices.empty())
+      require(name + " is on", seen.output_devices[i], expectation.output_device);
   }
 }
 
@@ -30,11 +34,15 @@ void check_placement(const Observation& seen, const Expectation& expectation, Fi
   const CallRecord& call = seen.calls.back();
   const Expected& expected = expectation.expected;
   if (call.transfers > expected.transfers) {
-    findings.push_back({"placement", std::format("each call makes {} between the host and the device; the case allows {}",
-                                                 counted(call.transfers, "transfer"), expected.transfers)});
+    findings.push_back(
+        {"placement",
+         std::format("each call makes {} between the host and the device; the case allows {}",
+                     counted(call.transfers, "transfer"), expected.transfers)});
   } else if (call.syncs > expected.syncs) {
-    findings.push_back({"placement", std::format("each call makes the host wait for the device {}; the case allows {}",
-                                                 counted(call.syncs, "time"), expected.syncs)});
+    findings.push_back(
+        {"placement",
+         std::format("each call makes the host wait for the device {}; the case allows {}",
+                     counted(call.syncs, "time"), expected.syncs)});
   }
   // A kernel that announces no path cannot be held to one.
   if (expected.path && !call.paths.empty() && std::ranges::count(call.paths, *expected.path) == 0) {

@@ -23,7 +23,8 @@ std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int
   const double limit = reference::kFloat16.max();
   for (const reference::Intermediate& step : oracle.intermediates()) {
     if (std::ssize(step.largest) != rows) continue;
-    const int64_t row = std::ranges::max(offenders.rows(), {}, [&](int64_t i) { return step.largest[i]; });
+    const int64_t row =
+        std::ranges::max(offenders.rows(), {}, [&](int64_t i) { return step.largest[i]; });
     if (step.largest[row] > limit) {
       return std::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
                          step.largest[row], oracle.op().row_noun, row, limit);
@@ -44,15 +45,16 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
       (std::isfinite(got[i]) ? missing : spurious).add(i);
     }
     const auto example = [&](int64_t i) {
-      return std::format("; {} is {:.6g} where the reference is {:.6g}", element_name(oracle, output, i),
-                         got[i], right.data[i].value);
+      return std::format("; {} is {:.6g} where the reference is {:.6g}",
+                         element_name(oracle, output, i), got[i], right.data[i].value);
     };
     if (!spurious.empty()) {
       findings.push_back({"range", spurious.summary("NaN or infinite") + example(spurious.worst()) +
                                        overflow_cause(oracle, spurious, right.dim(0))});
     }
     if (!missing.empty()) {
-      findings.push_back({"range", missing.summary("finite but should not be") + example(missing.worst())});
+      findings.push_back(
+          {"range", missing.summary("finite but should not be") + example(missing.worst())});
     }
   }
 }

@@ -46,7 +46,8 @@ Scores witness_scores(const Oracle& oracle, int number, size_t output,
   const reference::Format& format = oracle.format(output);
   const reference::Array result = std::move(oracle.witness(number, rows)[output]);
   std::vector<double> got(result.size());
-  std::ranges::transform(result.data, got.begin(), [&](const auto& x) { return format.round(x.value); });
+  std::ranges::transform(result.data, got.begin(),
+                         [&](const auto& x) { return format.round(x.value); });
   const reference::Array& right = oracle.outputs()[output];
   return rows ? score(got, take(right, *rows).data, format) : score(got, right.data, format);
 }

@@ -14,7 +14,9 @@ bool too_noisy(const Scores& scores, const Scores& limits) {
   return scores.rms > limits.rms || scores.max > limits.max;
 }
 
-bool biased(const Scores& scores, const Scores& limits) { return std::abs(scores.bias) > limits.bias; }
+bool biased(const Scores& scores, const Scores& limits) {
+  return std::abs(scores.bias) > limits.bias;
+}
 
 // The fixed limits assume unrelated errors. On some inputs sound kernels break them too, so each
 // limit rises to twice what the worst witness shows (for the RMS, twice its excess over 1).
@@ -45,15 +47,17 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
         seen.outputs.size() == 1 ? "errors" : "errors of " + oracle.op().outputs[output].name;
     if (too_noisy(scores, limits)) {
       findings.push_back(
-          {"noise", std::format("{} are {:.3g} times their predicted size (limit {:.3g}); {} is {:.8g} "
-                                "where the reference is {:.8g}, off by {:.3g} sigma (limit {:.3g})",
-                                errors, scores.rms, limits.rms, element_name(oracle, output, scores.worst),
-                                got[scores.worst], right[scores.worst].value, scores.max, limits.max)});
+          {"noise",
+           std::format("{} are {:.3g} times their predicted size (limit {:.3g}); {} is {:.8g} "
+                       "where the reference is {:.8g}, off by {:.3g} sigma (limit {:.3g})",
+                       errors, scores.rms, limits.rms, element_name(oracle, output, scores.worst),
+                       got[scores.worst], right[scores.worst].value, scores.max, limits.max)});
     }
     if (biased(scores, limits)) {
       findings.push_back(
           {"bias", std::format("{} lean {} zero by {:.3g} sigma on average (limit {:.3g})", errors,
-                               scores.bias < 0 ? "toward" : "away from", std::abs(scores.bias), limits.bias)});
+                               scores.bias < 0 ? "toward" : "away from", std::abs(scores.bias),
+                               limits.bias)});
     }
   }
 }

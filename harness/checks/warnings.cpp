@@ -23,8 +23,9 @@ void check_warnings(const Observation& seen, const Expectation& expectation, Fin
 
   for (size_t call = 2; call < seen.calls.size(); ++call) {
     if (seen.calls[call].warnings.empty()) continue;
-    findings.push_back({"warnings", std::format("a repeat of the same call warns again: \"{:.300}\"",
-                                                seen.calls[call].warnings[0])});
+    findings.push_back(
+        {"warnings", std::format("a repeat of the same call warns again: \"{:.300}\"",
+                                 seen.calls[call].warnings[0])});
     return;
   }
 }

@@ -20,7 +20,11 @@ class Draft {
   void accept(Result result, const DeviceInfo& device) {
     BaselineFile& file = open(baseline_path(root_, device.type, result.op));
     const std::string machine = device.machine();
-    Baseline fresh{result.kernel, result.input_hash, result.exact_hash, result.behaviour, {{machine, result.measured}}};
+    Baseline fresh{result.kernel,
+                   result.input_hash,
+                   result.exact_hash,
+                   result.behaviour,
+                   {{machine, result.measured}}};
     file.fingerprints[machine] = device.fingerprint;
     const auto old = file.cases.find(result.id);
     if (old == file.cases.end()) {
@@ -36,7 +40,8 @@ class Draft {
     compare_with_baseline(result, file, device, kDefaultSeed);
     Names changes = result.notes;
     for (const Finding& finding : result.findings) changes.push_back(finding.message);
-    if (old->second.kernel != fresh.kernel) changes.push_back(std::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
+    if (old->second.kernel != fresh.kernel)
+      changes.push_back(std::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
 
     if (changes.empty()) {
       // What held within its margin stays as reviewed, so that small drifts cannot add up.
@@ -44,7 +49,9 @@ class Draft {
       return;
     }
     const size_t others = old->second.machines.size() - old->second.machines.count(machine);
-    if (others > 0) changes.push_back(std::format("drops the outdated records of {}", counted(others, "other machine")));
+    if (others > 0)
+      changes.push_back(
+          std::format("drops the outdated records of {}", counted(others, "other machine")));
     list("change", device.type, result.id, changes);
     old->second = fresh;
   }
@@ -57,7 +64,8 @@ class Draft {
     for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(root_), {})) {
       if (path.extension() != ".json") continue;
       std::erase_if(open(path).cases, [&](const auto& entry) {
-        const bool orphan = !ids.contains(entry.first) && selection.matches(path.stem(), entry.first);
+        const bool orphan =
+            !ids.contains(entry.first) && selection.matches(path.stem(), entry.first);
         if (orphan) list("remove", path.parent_path().filename(), entry.first, {});
         return orphan;
       });
@@ -68,9 +76,10 @@ class Draft {
     for (const auto& [path, file] : files_) {
       if (!dry_run && file.cases != read_baselines(path).cases) write_baselines(file, path);
     }
-    std::cout << std::format("{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
-                             dry_run ? "Would update" : "Updated", root_.string(), counts_["add"], counts_["change"],
-                             counts_["remove"], new_machines_);
+    std::cout << std::format(
+        "{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
+        dry_run ? "Would update" : "Updated", root_.string(), counts_["add"], counts_["change"],
+        counts_["remove"], new_machines_);
   }
 
  private:
@@ -79,10 +88,12 @@ class Draft {
     return files_[path];
   }
 
-  void list(const std::string& action, const std::string& device_type, const std::string& id, const Names& details) {
+  void list(const std::string& action, const std::string& device_type, const std::string& id,
+            const Names& details) {
     ++counts_[action];
     std::cout << reports::printable(std::format("{:7} {}  {}\n", action, id, device_type));
-    for (const std::string& detail : details) std::cout << "          " << reports::printable(detail) << '\n';
+    for (const std::string& detail : details)
+      std::cout << "          " << reports::printable(detail) << '\n';
   }
 
   fs::path root_;
@@ -96,14 +107,17 @@ class Draft {
 int accept_command(const AcceptOptions& options) {
   const Run run = read_run(options.results);
   if (run.seed != kDefaultSeed) {
-    throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}", run.seed, kDefaultSeed));
+    throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}",
+                                 run.seed, kDefaultSeed));
   }
   Draft draft(options.baselines.value_or(options.selection.default_baselines()));
   int selected = 0;
   int refused = 0;
   for (const Result& result : run.results) {
-    if (result.status == Status::kSkipped || !options.selection.matches(result.op, result.id)) continue;
-    if (!run.devices.contains(result.device)) throw UsageError("these results do not come from `guardbit run`");
+    if (result.status == Status::kSkipped || !options.selection.matches(result.op, result.id))
+      continue;
+    if (!run.devices.contains(result.device))
+      throw UsageError("these results do not come from `guardbit run`");
     ++selected;
     if (result.status > Status::kUnexpectedPass) {
       draft.accept(result, run.devices.at(result.device));
@@ -116,7 +130,8 @@ int accept_command(const AcceptOptions& options) {
   if (options.prune) draft.prune(options.selection);
   draft.finish(options.dry_run);
   if (refused == 0) return 0;
-  std::cout << std::format("Refused {} that failed: a wrong result is never a baseline\n", counted(refused, "case"));
+  std::cout << std::format("Refused {} that failed: a wrong result is never a baseline\n",
+                           counted(refused, "case"));
   return 1;
 }
 

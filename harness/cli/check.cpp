@@ -18,8 +18,10 @@ Json parse_settings(const Op& op, const Names& settings) {
   Json scalars = Json::object();
   for (const std::string& setting : settings) {
     const size_t equals = setting.find('=');
-    if (equals == std::string::npos) throw UsageError(std::format("--set takes NAME=VALUE, not \"{}\"", setting));
-    scalars[pick("setting of " + op.name, setting.substr(0, equals), valid)] = parse_scalar(setting.substr(equals + 1));
+    if (equals == std::string::npos)
+      throw UsageError(std::format("--set takes NAME=VALUE, not \"{}\"", setting));
+    scalars[pick("setting of " + op.name, setting.substr(0, equals), valid)] =
+        parse_scalar(setting.substr(equals + 1));
   }
   return scalars;
 }
@@ -29,11 +31,14 @@ Json parse_settings(const Op& op, const Names& settings) {
 int check_command(const CheckOptions& options) {
   const Op& op = find_op(options.op);
   ContractChanges contract = options.contract;
-  if (contract.accumulator) contract.accumulator = pick("accumulator", *contract.accumulator, accumulator_names());
-  const Inputs inputs = read_inputs(op, {{"*", {options.inputs, ""}}}, parse_settings(op, options.settings));
+  if (contract.accumulator)
+    contract.accumulator = pick("accumulator", *contract.accumulator, accumulator_names());
+  const Inputs inputs =
+      read_inputs(op, {{"*", {options.inputs, ""}}}, parse_settings(op, options.settings));
 
   Run run;
-  Result& result = run.results.emplace_back(judge_outputs(op, inputs, inputs.scalars, contract, read_outputs(op, options.outputs)));
+  Result& result = run.results.emplace_back(
+      judge_outputs(op, inputs, inputs.scalars, contract, read_outputs(op, options.outputs)));
   result.kernel = options.outputs;
   if (options.out) write_run(run, *options.out / "results.json");
   std::cout << reports::describe(result);

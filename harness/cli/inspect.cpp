@@ -19,11 +19,14 @@ void show_op(const Op& op) {
   }
   Names outputs;
   for (const OutputSpec& output : op.outputs) outputs.push_back(output.name);
-  std::cout << std::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n", op.name, join(arguments),
-                           join(outputs), op.kernel, join(op.dimensions), join(op.families));
+  std::cout << std::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n",
+                           op.name, join(arguments), join(outputs), op.kernel, join(op.dimensions),
+                           join(op.families));
   for (const Parameter& parameter : op.parameters) {
-    const std::string choices = parameter.choices.empty() ? "" : " (" + join(parameter.choices) + ")";
-    std::cout << std::format("  argument   {} = {}{}\n", parameter.name, plain(parameter.default_value), choices);
+    const std::string choices =
+        parameter.choices.empty() ? "" : " (" + join(parameter.choices) + ")";
+    std::cout << std::format("  argument   {} = {}{}\n", parameter.name,
+                             plain(parameter.default_value), choices);
   }
 }
 
@@ -41,7 +44,8 @@ void show_settings(const Json& settings) {
 
 int list_command(const Selection& selection, bool ops) {
   if (ops) {
-    for (const std::string& name : selection.op ? Names{*selection.op} : op_names()) show_op(find_op(name));
+    for (const std::string& name : selection.op ? Names{*selection.op} : op_names())
+      show_op(find_op(name));
   } else {
     for (const Case& c : selection.cases()) std::cout << reports::printable(c.id) << '\n';
   }
@@ -53,8 +57,10 @@ int doctor_command() {
   for (const std::string& kind : kDeviceKinds) {
     try {
       const DeviceInfo info = Worker(program_path(), kind, {}).device();
-      std::cout << std::format("\n{}: available; baselines in {}/, as machine {}\n", kind, info.type, info.machine());
-      show_settings({{"accumulator", info.tensor_core.value_or("float32")}, {"bfloat16", info.has_bfloat16}});
+      std::cout << std::format("\n{}: available; baselines in {}/, as machine {}\n", kind,
+                               info.type, info.machine());
+      show_settings(
+          {{"accumulator", info.tensor_core.value_or("float32")}, {"bfloat16", info.has_bfloat16}});
       show_settings(info.fingerprint);
     } catch (const UsageError& error) {
       std::cout << std::format("\n{}: {}\n", kind, error.what());

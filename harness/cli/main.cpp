@@ -12,7 +12,8 @@ namespace {
 constexpr int kUsageStatus = 2;
 
 // Each use of the flag takes one value, so that a case file may follow it.
-void add_repeatable(CLI::App& app, const std::string& flag, Names& values, const std::string& help) {
+void add_repeatable(CLI::App& app, const std::string& flag, Names& values,
+                    const std::string& help) {
   app.add_option(flag, values, help)->allow_extra_args(false);
 }
 
@@ -31,10 +32,13 @@ void add_selection(CLI::App& app, Selection& selection) {
 CLI::App* add_run(CLI::App& parent, RunOptions& options) {
   CLI::App& app = *parent.add_subcommand("run", "Verify kernels, and compare them with baselines");
   add_selection(app, options.selection);
-  add_repeatable(app, "--device", options.devices, "cpu (default), sim, cuda[:N] or mps; repeatable");
+  add_repeatable(app, "--device", options.devices,
+                 "cpu (default), sim, cuda[:N] or mps; repeatable");
   app.add_option("--kernel", options.kernel, "Run this dispatcher op in place of each case's own");
-  app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")->check(CLI::NonNegativeNumber);
-  add_repeatable(app, "--load", options.libraries, "A shared library that registers ops; repeatable");
+  app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")
+      ->check(CLI::NonNegativeNumber);
+  add_repeatable(app, "--load", options.libraries,
+                 "A shared library that registers ops; repeatable");
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
   app.add_option("--out", options.out, "Folder for results.json (default: reports/latest)");
@@ -44,11 +48,13 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
 
 CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
   CLI::App& app = *parent.add_subcommand("accept", "Make a run's results the baselines");
-  app.add_option("results,--out", options.results, "A run's folder, results.json or archive (default: reports/latest)");
+  app.add_option("results,--out", options.results,
+                 "A run's folder, results.json or archive (default: reports/latest)");
   add_filters(app, options.selection);
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--prune", options.prune, "Also remove baselines whose case no longer exists");
-  app.add_option("--cases", options.selection.paths, "All the cases that exist, for --prune (default: cases/)");
+  app.add_option("--cases", options.selection.paths,
+                 "All the cases that exist, for --prune (default: cases/)");
   app.add_flag("--dry-run", options.dry_run, "Show what would change, and write nothing");
   return &app;
 }
@@ -58,8 +64,10 @@ CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
   app.add_option("op", options.op, "The op; `guardbit list --ops` shows them")->required();
   app.add_option("--inputs", options.inputs, "The arguments, as safetensors")->required();
   app.add_option("--outputs", options.outputs, "The results, as safetensors")->required();
-  add_repeatable(app, "--set", options.settings, "NAME=VALUE: a scalar argument or option; repeatable");
-  app.add_option("--accumulator", options.contract.accumulator, "The tensor cores that made the results: volta, ampere or hopper");
+  add_repeatable(app, "--set", options.settings,
+                 "NAME=VALUE: a scalar argument or option; repeatable");
+  app.add_option("--accumulator", options.contract.accumulator,
+                 "The tensor cores that made the results: volta, ampere or hopper");
   app.add_flag("--tf32", options.contract.tf32, "Allow float32 products to run as tf32");
   app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
   return &app;
@@ -68,7 +76,8 @@ CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
 int dispatch(int argc, char** argv) {
   CLI::App app("Verifies ML kernels against float64, with derived error bounds.", "guardbit");
   app.set_version_flag("--version", "guardbit " GUARDBIT_VERSION);
-  app.footer("Exit status: 0 all held; 1 a check failed or a baseline changed; 2 could not run as asked.");
+  app.footer(
+      "Exit status: 0 all held; 1 a check failed or a baseline changed; 2 could not run as asked.");
   app.require_subcommand(0, 1);
 
   RunOptions run;
@@ -84,7 +93,8 @@ int dispatch(int argc, char** argv) {
   add_selection(*listing, listed);
   listing->add_flag("--ops", list_ops, "Show the ops, and what a case may set for each");
 
-  const CLI::App* const doctor = app.add_subcommand("doctor", "Show devices, versions and precision switches");
+  const CLI::App* const doctor =
+      app.add_subcommand("doctor", "Show devices, versions and precision switches");
 
   std::string device;
   Names libraries;

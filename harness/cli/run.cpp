@@ -13,7 +13,9 @@ namespace guardbit::harness {
 namespace {
 
 std::string shell_word(const std::string& word) {
-  const auto safe = [](unsigned char c) { return std::isalnum(c) != 0 || std::string_view("/._-:=,+").find(c) != std::string::npos; };
+  const auto safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-:=,+").find(c) != std::string::npos;
+  };
   if (!word.empty() && std::ranges::all_of(word, safe)) return word;
   std::string quoted = "'";
   for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
@@ -23,7 +25,9 @@ std::string shell_word(const std::string& word) {
 std::string rerun_line(const RunOptions& options, const Case& c, const std::string& device) {
   Names words{"guardbit", "run"};
   if (!options.selection.paths.empty()) words.push_back(c.file);
-  const auto add = [&](const char* flag, const std::string& value) { words.insert(words.end(), {flag, value}); };
+  const auto add = [&](const char* flag, const std::string& value) {
+    words.insert(words.end(), {flag, value});
+  };
   add("--filter", c.id);
   if (device != "cpu") add("--device", device);
   if (c.tier != "quick") add("--tier", c.tier);
@@ -45,7 +49,8 @@ struct Job {
 
 // Everything that can be wrong with the request is found here, before any case runs.
 std::vector<Job> plan(const RunOptions& options, const std::vector<Case>& cases) {
-  const std::filesystem::path root = options.baselines.value_or(options.selection.default_baselines());
+  const std::filesystem::path root =
+      options.baselines.value_or(options.selection.default_baselines());
   std::vector<Job> jobs;
   for (const std::string& name : options.devices.empty() ? Names{"cpu"} : options.devices) {
     const std::string device = canonical_device(name);
@@ -57,7 +62,8 @@ std::vector<Job> plan(const RunOptions& options, const std::vector<Case>& cases)
     for (const Case& c : cases) {
       if (!c.devices.empty() && std::ranges::count(c.devices, info.kind) == 0) continue;
       job.cases.push_back(&c);
-      if (!job.baselines.contains(c.op)) job.baselines[c.op] = read_baselines(baseline_path(root, info.type, c.op));
+      if (!job.baselines.contains(c.op))
+        job.baselines[c.op] = read_baselines(baseline_path(root, info.type, c.op));
     }
   }
   return jobs;

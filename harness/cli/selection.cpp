@@ -11,8 +11,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folder that holds cases/ and baselines/: the current one, or else the one above the command's.
-fs::path project_root() { return fs::is_directory("cases") ? fs::path() : program_path().parent_path().parent_path(); }
+// The folder that holds cases/ and baselines/: the current one, or else the one above the
+// command's.
+fs::path project_root() {
+  return fs::is_directory("cases") ? fs::path() : program_path().parent_path().parent_path();
+}
 
 struct Shard {
   uint64_t index = 1;
@@ -53,11 +56,14 @@ std::vector<Case> Selection::cases() const {
     return !matches(c.op, c.id) || (c.tier == "nightly" && !nightly) || !part.holds(c.id);
   });
   if (cases.empty()) {
-    throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids", counted(total, "case")));
+    throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids",
+                                 counted(total, "case")));
   }
   return cases;
 }
 
-fs::path Selection::default_baselines() const { return (paths.empty() ? project_root() : fs::path()) / "baselines"; }
+fs::path Selection::default_baselines() const {
+  return (paths.empty() ? project_root() : fs::path()) / "baselines";
+}
 
 }  // namespace guardbit::harness

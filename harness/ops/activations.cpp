@@ -12,7 +12,8 @@ namespace {
 Inputs generate(const Recipe& r) {
   const int64_t width = r["heads"] * r["d_head"];
   Inputs inputs;
-  const auto add = [&](const std::string& name, const Shape& shape, double deviation, double mean = 0) {
+  const auto add = [&](const std::string& name, const Shape& shape, double deviation,
+                       double mean = 0) {
     // Trained models have a few channels that are far larger than the rest.
     const bool has_outlier = r.family == "outliers" && name == "wte.weight";
     inputs.tensors["model." + name] = HostTensor::generate(
@@ -46,7 +47,8 @@ Inputs generate(const Recipe& r) {
       DType::kInt64, {r["B"], r["S"]}, [&, random = r.random.fork("tokens")](int64_t i, int64_t k) {
         return random.integer(position(i, k), 0, r["V"] - 1);
       });
-  inputs.scalars["model"] = {{"layers", r["layers"]}, {"heads", r["heads"]}, {"layer_norm_eps", 1e-5}};
+  inputs.scalars["model"] = {
+      {"layers", r["layers"]}, {"heads", r["heads"]}, {"layer_norm_eps", 1e-5}};
   inputs.scalars["hook"] = r.parameters["hook"];
   return inputs;
 }
@@ -57,8 +59,9 @@ std::vector<reference::Array> evaluate(const Operands& in) {
                               [&](const std::string& name) { return in["model." + name]; }};
   if (model.heads < 1) throw UsageError("activations: the model must have at least one head");
   using Index = std::optional<int64_t>;
-  const reference::Selection selection{in.option("start").get<Index>(), in.option("stop").get<Index>(),
-                                       in.option("step"), in.option("head").get<Index>()};
+  const reference::Selection selection{in.option("start").get<Index>(),
+                                       in.option("stop").get<Index>(), in.option("step"),
+                                       in.option("head").get<Index>()};
   return {activations(model, in["tokens"], in.scalar("hook").get<std::string>(), selection)};
 }
 

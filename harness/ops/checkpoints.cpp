@@ -13,11 +13,13 @@ namespace guardbit::harness {
 Inputs load_gpt2(const std::filesystem::path& folder, const std::string& /*tensor*/) {
   const Gpt2Checkpoint checkpoint = read_gpt2(folder);
   Inputs inputs;
-  for (const auto& [name, weight] : checkpoint.weights) inputs.tensors["model." + name] = to_host(weight);
+  for (const auto& [name, weight] : checkpoint.weights)
+    inputs.tensors["model." + name] = to_host(weight);
   int64_t layers = 0;
   while (checkpoint.weights.contains(std::format("h.{}.ln_1.weight", layers))) ++layers;
-  inputs.scalars["model"] = {
-      {"layers", layers}, {"heads", checkpoint.heads}, {"layer_norm_eps", checkpoint.layer_norm_eps}};
+  inputs.scalars["model"] = {{"layers", layers},
+                             {"heads", checkpoint.heads},
+                             {"layer_norm_eps", checkpoint.layer_norm_eps}};
   return inputs;
 }
 
@@ -31,10 +33,12 @@ Inputs load_weight_4bit(const std::filesystem::path& file, const std::string& te
   if (!tensor.ends_with(kSuffix)) {
     return {{{"packed", to_host(find_tensor(contents, tensor, file))}}};
   }
-  const Weight4bit weight = read_weight_4bit(contents, tensor.substr(0, tensor.size() - kSuffix.size()));
-  Inputs inputs{
-      {{"packed", to_host(weight.packed)}, {"absmax", to_host(weight.absmax)}},
-      {{"shape", weight.shape}, {"blocksize", weight.blocksize}, {"quant_type", weight.quant_type}}};
+  const Weight4bit weight =
+      read_weight_4bit(contents, tensor.substr(0, tensor.size() - kSuffix.size()));
+  Inputs inputs{{{"packed", to_host(weight.packed)}, {"absmax", to_host(weight.absmax)}},
+                {{"shape", weight.shape},
+                 {"blocksize", weight.blocksize},
+                 {"quant_type", weight.quant_type}}};
   if (weight.absmax_8bit) {
     inputs.tensors["absmax_8bit"] = to_host(*weight.absmax_8bit);
     inputs.tensors["absmax_code"] = to_host(weight.absmax_code.value());

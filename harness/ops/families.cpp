@@ -17,8 +17,8 @@ bool is_outlier(int64_t k, int64_t width) { return width > 1 && (k == 0 || k == 
 // Integers that use as many of the working dtype's bits as an exact float32 sum leaves room for.
 int64_t largest_integer(const Recipe& recipe, int64_t width) {
   const reference::Format& format = format_of(recipe.dtype);
-  const double limit = std::min({pow2(std::min(format.precision, 12)), 0x1p22 / width,
-                                 format.max() / 8 / std::sqrt(width)});
+  const double limit = std::min(
+      {pow2(std::min(format.precision, 12)), 0x1p22 / width, format.max() / 8 / std::sqrt(width)});
   return std::max<int64_t>(1, static_cast<int64_t>(limit));
 }
 
@@ -69,7 +69,8 @@ Values activations(const Recipe& recipe, std::string_view name, int64_t width, i
     };
   }
   if (family == "zeros") {
-    return [=](int64_t i, int64_t k) { return i % 4 == 1 || (i + k / 32) % 3 == 2 ? 0 : bell(i, k); };
+    return
+        [=](int64_t i, int64_t k) { return i % 4 == 1 || (i + k / 32) % 3 == 2 ? 0 : bell(i, k); };
   }
   return bell;
 }
@@ -91,7 +92,8 @@ Values weights(const Recipe& recipe, std::string_view name, int64_t width) {
   }
   if (family == "tiny") return [=](int64_t i, int64_t k) { return 64 * bell(i, k); };
   if (family == "zeros") {
-    return [=](int64_t i, int64_t k) { return i % 5 == 2 || (i + k / 64) % 4 == 3 ? 0 : bell(i, k); };
+    return
+        [=](int64_t i, int64_t k) { return i % 5 == 2 || (i + k / 64) % 4 == 3 ? 0 : bell(i, k); };
   }
   return bell;
 }

@@ -17,7 +17,8 @@ using Values = std::function<double(int64_t i, int64_t k)>;
 Values normal(const Recipe& recipe, std::string_view name, double deviation = 1);
 
 /// The left operand, with lines of `width` elements. Its "uneven" lines reach 2^top_exponent.
-Values activations(const Recipe& recipe, std::string_view name, int64_t width, int top_exponent = 10);
+Values activations(const Recipe& recipe, std::string_view name, int64_t width,
+                   int top_exponent = 10);
 
 /// The right operand, with lines of `width` elements, scaled so that results fit float16.
 Values weights(const Recipe& recipe, std::string_view name, int64_t width);

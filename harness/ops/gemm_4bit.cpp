@@ -48,10 +48,9 @@ void add_nested_scales(std::vector<double> scales, Inputs& inputs) {
   inputs.tensors["absmax_code"] = vector_of(code);
   inputs.tensors["absmax_offset"] =
       HostTensor::generate(DType::kFloat32, {}, [&](int64_t, int64_t) { return mean; });
-  inputs.tensors["absmax_8bit"] =
-      HostTensor::generate(DType::kUInt8, {std::ssize(scales)}, [&](int64_t, int64_t j) {
-        return encode(code, scales, j, maxima[j / kNestedBlock]);
-      });
+  inputs.tensors["absmax_8bit"] = HostTensor::generate(
+      DType::kUInt8, {std::ssize(scales)},
+      [&](int64_t, int64_t j) { return encode(code, scales, j, maxima[j / kNestedBlock]); });
 }
 
 // Quantises the family's weights, so that the decoded ones keep its character.
@@ -94,8 +93,8 @@ Inputs generate(const Recipe& r) {
   inputs.tensors["a"] = HostTensor::generate(r.dtype, shape, activations(r, "a", r["K"]));
   if (r.parameters["bias"]) {
     const bool whole = r.family == "integers" || r.family == "ties";
-    inputs.tensors["bias"] =
-        HostTensor::generate(r.dtype, {r["N"]}, [&, bell = normal(r, "bias")](int64_t i, int64_t k) {
+    inputs.tensors["bias"] = HostTensor::generate(
+        r.dtype, {r["N"]}, [&, bell = normal(r, "bias")](int64_t i, int64_t k) {
           return whole ? std::round(4 * bell(i, k)) : bell(i, k);
         });
   }
@@ -109,14 +108,14 @@ std::vector<reference::Array> evaluate(const Operands& in) {
   const Shape shape = in.scalar("shape");
   if (shape.size() != 2) throw UsageError("gemm_4bit: shape must be [N, K]");
   const reference::Array scales =
-      in.optional("absmax_8bit")
-          ? nested_scales(in.indices("absmax_8bit"), flat("absmax_code"), flat("absmax"),
-                          flat("absmax_offset"))
-          : flat("absmax");
+      in.optional("absmax_8bit") ? nested_scales(in.indices("absmax_8bit"), flat("absmax_code"),
+                                                 flat("absmax"), flat("absmax_offset"))
+                                 : flat("absmax");
   const std::vector<std::byte>& bytes = in.tensor("packed").bytes;
   const std::span packed(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
   const std::string quant_type = lowercase(in.scalar("quant_type").get<std::string>());
-  return {gemm_4bit(in["a"], dequantize_4bit(packed, shape, scales, in.scalar("blocksize"), quant_type),
+  return {gemm_4bit(in["a"],
+                    dequantize_4bit(packed, shape, scales, in.scalar("blocksize"), quant_type),
                     in.optional("bias"))};
 }
 

@@ -47,8 +47,12 @@ Inputs generate(const Recipe& r, double mask) {
   const std::optional<Channel> channel = first_channel(r, mask);
   const Values h = channel ? normal(r, "hidden") : activations(r, "hidden", width, 3);
   const Values w = normal(r, "weight", (r.family == "peaked" ? 16 : 2) / std::sqrt(width));
-  const auto hidden = [&](int64_t i, int64_t k) { return channel && k == 0 ? channel->hidden(i) : h(i, k); };
-  const auto weight = [&](int64_t i, int64_t k) { return channel && k == 0 ? channel->weight(i) : w(i, k); };
+  const auto hidden = [&](int64_t i, int64_t k) {
+    return channel && k == 0 ? channel->hidden(i) : h(i, k);
+  };
+  const auto weight = [&](int64_t i, int64_t k) {
+    return channel && k == 0 ? channel->weight(i) : w(i, k);
+  };
   const auto temperature = [random = r.random.fork("temperature")](int64_t, int64_t token) {
     return token % 3 == 1 ? 1 : 0.5 + 1.5 * random.uniform(token);
   };
@@ -69,7 +73,8 @@ Inputs generate_backward(const Recipe& r) {
 }
 
 Names families() {
-  return {"normal", "peaked", "negative", "offset", "masked", "outliers", "tiny", "uneven", "zeros"};
+  return {"normal",   "peaked", "negative", "offset", "masked",
+          "outliers", "tiny",   "uneven",   "zeros"};
 }
 
 // The weight's gradient sums over tokens, so only the forward's rows are independent.

@@ -18,7 +18,8 @@ HostTensor expert_ids(const Recipe& r) {
   return HostTensor::generate(parse_dtype(r.parameters["ids"].get<std::string>()), {r["t"], r["U"]},
                               [&](int64_t token, int64_t slot) -> int64_t {
                                 if (token % 5 == 4 && slot == token % r["U"]) return -1;
-                                const int64_t id = random.integer(position(token, slot), 0, experts - 1);
+                                const int64_t id =
+                                    random.integer(position(token, slot), 0, experts - 1);
                                 return id == 1 && experts > 2 ? 0 : id;
                               });
 }

@@ -41,7 +41,8 @@ bool fits(Kind kind, const Json& value) {
   };
   if (kind == Kind::kInteger) return value.is_number_integer();
   if (kind == Kind::kText) return value.is_string();
-  if (kind == Kind::kSizes) return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
+  if (kind == Kind::kSizes)
+    return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
   return value.is_object();
 }
 
@@ -60,7 +61,8 @@ void Op::validate(const Inputs& inputs) const {
     const auto fail = [&](const std::string& problem) {
       throw UsageError(std::format("{}: the argument \"{}\" {}", name, each.name, problem));
     };
-    if (!(each.is_tensor() ? inputs.tensors.contains(each.name) : inputs.scalars.contains(each.name))) {
+    if (!(each.is_tensor() ? inputs.tensors.contains(each.name)
+                           : inputs.scalars.contains(each.name))) {
       if (!each.optional) fail("is missing");
       continue;
     }
@@ -75,8 +77,8 @@ void Op::validate(const Inputs& inputs) const {
       fail(std::format("must hold {}, not {}", *wanted, name_of(tensor.dtype)));
     }
     if (!bind_axes(each.axes, tensor.shape, sizes)) {
-      fail(std::format("must have the shape [{}], with {}, not {}", join(each.axes),
-                       to_text(sizes), to_string(tensor.shape)));
+      fail(std::format("must have the shape [{}], with {}, not {}", join(each.axes), to_text(sizes),
+                       to_string(tensor.shape)));
     }
   }
   for (const auto& [axis, size] : sizes) {

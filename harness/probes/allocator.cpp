@@ -28,7 +28,9 @@ struct Ledger {
   int64_t overruns = 0;
 
   void inspect_guards(const uint8_t* data, size_t size) {
-    const auto intact = [](const uint8_t* band) { return std::count(band, band + kGuardBytes, kGuard) == kGuardBytes; };
+    const auto intact = [](const uint8_t* band) {
+      return std::count(band, band + kGuardBytes, kGuard) == kGuardBytes;
+    };
     if (!intact(data - kGuardBytes) || !intact(data + size)) ++overruns;
   }
 };
@@ -72,7 +74,9 @@ class GuardedAllocator final : public c10::Allocator {
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* to, const void* from, size_t count) const override { default_copy_data(to, from, count); }
+  void copy_data(void* to, const void* from, size_t count) const override {
+    default_copy_data(to, from, count);
+  }
 
  private:
   c10::Device device_;

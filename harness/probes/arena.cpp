@@ -53,7 +53,8 @@ HostTensor rolled(HostTensor tensor) {
 }
 
 bool same_bytes(const at::Tensor& a, const at::Tensor& b) {
-  return a.nbytes() == 0 || std::memcmp(a.contiguous().const_data_ptr(), b.contiguous().const_data_ptr(), a.nbytes()) == 0;
+  return a.nbytes() == 0 || std::memcmp(a.contiguous().const_data_ptr(),
+                                        b.contiguous().const_data_ptr(), a.nbytes()) == 0;
 }
 
 }  // namespace
@@ -62,7 +63,8 @@ Arena::Arena(const Inputs& inputs, const std::string& layout, c10::Device device
   for (const auto& [name, tensor] : inputs.tensors) {
     const Geometry geometry(tensor.shape, layout);
     Slab& slab = slabs_[name];
-    slab.images = {image_of(rolled(tensor), geometry).to(device), image_of(tensor, geometry).to(device)};
+    slab.images = {image_of(rolled(tensor), geometry).to(device),
+                   image_of(tensor, geometry).to(device)};
     slab.memory = slab.images[1].clone();
     views_[name] = geometry.view(slab.memory);
   }
@@ -85,7 +87,8 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
     const auto elements = [&view = views_.at(name)](const at::Tensor& memory) {
       return memory.as_strided(view.sizes(), view.strides(), view.storage_offset());
     };
-    if (name != written && !same_bytes(elements(before), elements(after))) report(faults.changed_inputs);
+    if (name != written && !same_bytes(elements(before), elements(after)))
+      report(faults.changed_inputs);
     after = after.clone();
     elements(after).copy_(elements(before));
     if (!same_bytes(before, after)) report(faults.trampled_inputs);
@@ -99,7 +102,8 @@ Names Arena::aliased_by(const at::Tensor& output) const {
   for (const auto& [name, slab] : slabs_) {
     // MPS "pointers" are handles, so there only a shared storage shows an alias.
     const auto start = reinterpret_cast<uintptr_t>(slab.memory.const_data_ptr());
-    const bool inside = !output.is_mps() && address >= start && address < start + slab.memory.nbytes();
+    const bool inside =
+        !output.is_mps() && address >= start && address < start + slab.memory.nbytes();
     if (inside || output.is_alias_of(slab.memory)) names.push_back(name);
   }
   return names;

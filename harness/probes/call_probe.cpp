@@ -20,9 +20,15 @@ namespace {
 constexpr std::string_view kCudaSyncWarning = "called a synchronizing CUDA operation";
 
 // Ops whose result, or its size, the host must read from the device.
-constexpr std::array<std::string_view, 9> kSyncingOps{
-    "aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select", "aten::equal", "aten::bincount",
-    "aten::_unique", "aten::_unique2", "aten::unique_dim", "aten::unique_consecutive"};
+constexpr std::array<std::string_view, 9> kSyncingOps{"aten::_local_scalar_dense",
+                                                      "aten::nonzero",
+                                                      "aten::masked_select",
+                                                      "aten::equal",
+                                                      "aten::bincount",
+                                                      "aten::_unique",
+                                                      "aten::_unique2",
+                                                      "aten::unique_dim",
+                                                      "aten::unique_consecutive"};
 
 class Listener final : public Observer, public c10::WarningHandler {
  public:
@@ -50,7 +56,8 @@ class Listener final : public Observer, public c10::WarningHandler {
 
 // Warning handlers are per thread, and a kernel may warn from inside parallel_for.
 void set_warning_handlers(c10::WarningHandler* handler) {
-  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { c10::WarningUtils::set_warning_handler(handler); });
+  at::parallel_for(0, at::get_num_threads(), 1,
+                   [&](int64_t, int64_t) { c10::WarningUtils::set_warning_handler(handler); });
 }
 
 // PyTorch's op callbacks are plain function pointers, so their counts cannot be members.
@@ -61,7 +68,8 @@ std::unique_ptr<at::ObserverContext> count_host_trips(const at::RecordFunction& 
   const std::string_view name = op.name();
   const auto inputs = op.inputs();
   const auto on_device = [&](size_t i) {
-    return i < inputs.size() && inputs[i].isTensor() && inputs[i].toTensor().defined() && !inputs[i].toTensor().is_cpu();
+    return i < inputs.size() && inputs[i].isTensor() && inputs[i].toTensor().defined() &&
+           !inputs[i].toTensor().is_cpu();
   };
   if (name == "aten::copy_" && on_device(0) != on_device(1) && inputs[0].toTensor().numel() > 0) {
     ++transfers;
@@ -81,8 +89,10 @@ void probe_call(Device& device, uint8_t poison, const std::function<void()>& cal
   c10::WarningHandler* const previous = c10::WarningUtils::get_warning_handler();
   set_warning_handlers(&listener);
   transfers = syncs = 0;
-  const at::CallbackHandle callback = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(count_host_trips).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  const at::CallbackHandle callback =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(count_host_trips)
+                                     .needsInputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
   device.begin_call(poison);
 
   const auto finish = c10::make_scope_exit([&] {

@@ -47,7 +47,8 @@ class AllocationWatch {
 
  private:
   AllocationWatch() {
-    c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker([this](const TraceEntry& entry) { see(entry); });
+    c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker(
+        [this](const TraceEntry& entry) { see(entry); });
   }
 
   void see(const TraceEntry& entry) {
@@ -89,8 +90,10 @@ class CudaDevice final : public Device {
                         {"instruction_set", std::format("sm_{}{}", gpu.major, gpu.minor)},
                         {"multiprocessors", gpu.multiProcessorCount},
                         {"cuda", runtime}});
-    const std::string model = std::regex_replace(lowercase(gpu.name), std::regex("[^a-z0-9]+"), "-");
-    return {"cuda", "cuda-" + model, fingerprint, gpu.major >= 8, std::string(tensor_core_of(gpu.major).name)};
+    const std::string model =
+        std::regex_replace(lowercase(gpu.name), std::regex("[^a-z0-9]+"), "-");
+    return {"cuda", "cuda-" + model, fingerprint, gpu.major >= 8,
+            std::string(tensor_core_of(gpu.major).name)};
   }
 
   // Calls run on a stream of their own that does not wait for the default one, and their inputs
@@ -139,7 +142,8 @@ class CudaDevice final : public Device {
 extern "C" Device* guardbit_open_cuda(int index) {
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
-    throw UsageError(std::format("no NVIDIA GPU with a working driver was found ({})", cudaGetErrorString(error)));
+    throw UsageError(std::format("no NVIDIA GPU with a working driver was found ({})",
+                                 cudaGetErrorString(error)));
   }
   if (index >= count) throw UsageError("this machine has " + counted(count, "GPU"));
   load_library(program_path().parent_path() / "libguardbit_kernels_cuda.so");

@@ -22,9 +22,13 @@ namespace guardbit::harness {
 namespace {
 
 // Variables with which a user steers the maths libraries to other code.
-constexpr std::array kSteeringVariables{"MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA",
-                                        "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE",
-                                        "NVIDIA_TF32_OVERRIDE", "CUBLAS_WORKSPACE_CONFIG"};
+constexpr std::array kSteeringVariables{"MKL_CBWR",
+                                        "MKL_ENABLE_INSTRUCTIONS",
+                                        "ONEDNN_MAX_CPU_ISA",
+                                        "DNNL_MAX_CPU_ISA",
+                                        "ONEDNN_DEFAULT_FPMATH_MODE",
+                                        "NVIDIA_TF32_OVERRIDE",
+                                        "CUBLAS_WORKSPACE_CONFIG"};
 
 Json cpu_fingerprint() {
   // Virtual machines hide the model, so the feature flags and cache sizes count too.
@@ -59,8 +63,11 @@ class PlainDevice : public Device {
 
 // The CUDA probes are a library of their own, since loading CUDA takes a second or more.
 std::unique_ptr<Device> open_cuda(int index) {
-  const std::filesystem::path library = program_path().parent_path() / "libguardbit_harness_cuda.so";
-  if (!exists(library)) throw UsageError("this guardbit was built without CUDA (nvcc was not found, or GUARDBIT_CUDA is off)");
+  const std::filesystem::path library =
+      program_path().parent_path() / "libguardbit_harness_cuda.so";
+  if (!exists(library))
+    throw UsageError(
+        "this guardbit was built without CUDA (nvcc was not found, or GUARDBIT_CUDA is off)");
   using Open = Device* (*)(int);
   const auto open = reinterpret_cast<Open>(dlsym(load_library(library), "guardbit_open_cuda"));
   return std::unique_ptr<Device>(open(index));
@@ -84,7 +91,8 @@ std::string canonical_device(const std::string& name) {
   const std::string kind = pick("device", name.substr(0, name.find(':')), kDeviceKinds);
   const std::optional<int> index = device_index(name);
   if (!index || (*index > 0 && kind != "cuda")) {
-    throw UsageError(std::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
+    throw UsageError(
+        std::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
   }
   return *index == 0 ? kind : std::format("{}:{}", kind, *index);
 }
@@ -96,7 +104,8 @@ std::unique_ptr<Device> open_device(const std::string& name) {
   if (device == "sim") return std::make_unique<PlainDevice>(device, enable_sim());
   try {
     if (device != "mps") return open_cuda(*device_index(device));
-    if (!at::hasMPS()) throw UsageError("it needs macOS, Apple silicon and a LibTorch built for them");
+    if (!at::hasMPS())
+      throw UsageError("it needs macOS, Apple silicon and a LibTorch built for them");
     return std::make_unique<PlainDevice>(device, c10::Device(c10::kMPS, 0));
   } catch (const UsageError& error) {
     throw UsageError(std::format("the device {} is not available: {}", device, error.what()));
@@ -128,7 +137,8 @@ Json software_fingerprint() {
 
 void* load_library(const std::filesystem::path& file) {
   void* handle = dlopen(absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw UsageError(std::format("cannot load {}: {}", file.string(), dlerror()));
+  if (handle == nullptr)
+    throw UsageError(std::format("cannot load {}: {}", file.string(), dlerror()));
   return handle;
 }
 

@@ -13,7 +13,8 @@ c10::OperatorHandle find_operator(std::string name, const Op& op) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   const auto find = [&](const std::string& full) {
     const size_t dot = full.find('.');
-    return dispatcher.findSchema({full.substr(0, dot), dot == std::string::npos ? "" : full.substr(dot + 1)});
+    return dispatcher.findSchema(
+        {full.substr(0, dot), dot == std::string::npos ? "" : full.substr(dot + 1)});
   };
   if (const auto handle = find(name + "." + op.name)) return *handle;
   if (const auto handle = find(name)) return *handle;
@@ -43,7 +44,8 @@ c10::IValue to_ivalue(const Json& value, const c10::Argument& parameter) {
   if (value.is_number_integer() && takes(c10::IntType::get())) return value.get<int64_t>();
   if (value.is_number() && takes(c10::FloatType::get())) return value.get<double>();
   if (value.is_string() && takes(c10::StringType::get())) return value.get<std::string>();
-  if (value.is_string() && takes(c10::DeviceObjType::get())) return c10::Device(lowercase(plain(value)));
+  if (value.is_string() && takes(c10::DeviceObjType::get()))
+    return c10::Device(lowercase(plain(value)));
   throw UsageError(std::format("the option {} takes {}, not {}", parameter.name(),
                                parameter.type()->annotation_str(), to_text(value)));
 }
@@ -56,14 +58,14 @@ Kernel find_kernel(const std::string& name, const Op& op) {
   const auto mismatch = [&] {
     Names wanted;
     for (const Argument& argument : op.arguments) wanted.push_back(argument.name);
-    return UsageError(std::format("{} does not take the arguments of {} ({})", c10::str(handle.schema()), op.name, join(wanted)));
+    return UsageError(std::format("{} does not take the arguments of {} ({})",
+                                  c10::str(handle.schema()), op.name, join(wanted)));
   };
   if (parameters.size() < op.arguments.size()) throw mismatch();
 
   Kernel kernel;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    const bool is_tensor = c10::TensorType::get()->isSubtypeOf(*parameters[i].type()) &&
-                           parameters[i].type()->kind() != c10::TypeKind::AnyType;
+    const bool is_tensor = parameters[i].type()->isSubtypeOf(*c10::OptionalType::ofTensor());
     if (i < op.arguments.size()) {
       if (is_tensor != op.arguments[i].is_tensor()) throw mismatch();
     } else if (!parameters[i].default_value()) {
@@ -81,7 +83,8 @@ Kernel find_kernel(const std::string& name, const Op& op) {
     handle.callBoxed(stack);
     std::vector<at::Tensor> outputs;
     for (const c10::IValue& result : stack) {
-      const auto tensors = result.isTensorList() ? result.toTensorVector() : std::vector{result.toTensor()};
+      const auto tensors =
+          result.isTensorList() ? result.toTensorVector() : std::vector{result.toTensor()};
       outputs.insert(outputs.end(), tensors.begin(), tensors.end());
     }
     return outputs;

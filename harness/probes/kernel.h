@@ -15,7 +15,8 @@ struct Kernel {
   /// Its options, with their defaults.
   Json defaults = Json::object();
   /// Takes the op's arguments in order, and the options that a case sets.
-  std::function<std::vector<at::Tensor>(std::vector<c10::IValue> arguments, const Json& options)> call;
+  std::function<std::vector<at::Tensor>(std::vector<c10::IValue> arguments, const Json& options)>
+      call;
 };
 
 /// A PyTorch dispatcher op, as "namespace::name" or "namespace::name.overload". Of several

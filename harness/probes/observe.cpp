@@ -32,7 +32,8 @@ bool same_bytes(const Tensors& a, const Tensors& b) {
   return std::ranges::equal(a, b, {}, &HostTensor::bytes, &HostTensor::bytes);
 }
 
-c10::IValue argument_value(const Argument& argument, const Inputs& inputs, const DeviceTensors& tensors) {
+c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
+                           const DeviceTensors& tensors) {
   if (argument.is_tensor()) {
     return tensors.contains(argument.name) ? c10::IValue(tensors.at(argument.name)) : c10::IValue();
   }
@@ -42,7 +43,8 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs, const
   if (argument.kind == Kind::kSizes) return value.get<Shape>();
   DeviceTensors parts;
   for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(argument.name + ".")) parts[name.substr(argument.name.size() + 1)] = tensor;
+    if (name.starts_with(argument.name + "."))
+      parts[name.substr(argument.name.size() + 1)] = tensor;
   }
   return argument.build(value, parts);
 }
@@ -51,7 +53,10 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs, const
 class Stage {
  public:
   Stage(const Case& c, const Inputs& inputs, const std::string& layout, Device& device)
-      : case_(c), op_(find_op(c.op)), device_(device), arena_(inputs, layout, device.torch_device()) {
+      : case_(c),
+        op_(find_op(c.op)),
+        device_(device),
+        arena_(inputs, layout, device.torch_device()) {
     for (const Argument& argument : op_.arguments) {
       arguments_.push_back(argument_value(argument, inputs, arena_.tensors()));
     }
@@ -82,7 +87,8 @@ class Stage {
     }
     arena_.inspect(op_.written, faults);
     for (const at::Tensor& result : results) {
-      if (!op_.written && faults.aliased_inputs.empty()) faults.aliased_inputs = arena_.aliased_by(result);
+      if (!op_.written && faults.aliased_inputs.empty())
+        faults.aliased_inputs = arena_.aliased_by(result);
     }
     return results;
   }
@@ -108,15 +114,22 @@ class Stage {
 
 class Observer {
  public:
-  Observer(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device, Observation& seen)
-      : case_(c), inputs_(inputs), kernel_(kernel), device_(device), seen_(seen), stage_(c, inputs, c.layout, device) {}
+  Observer(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device,
+           Observation& seen)
+      : case_(c),
+        inputs_(inputs),
+        kernel_(kernel),
+        device_(device),
+        seen_(seen),
+        stage_(c, inputs, c.layout, device) {}
 
   void repeat_calls() {
     std::vector<Tensors> outputs;
     Results previous;
     for (int64_t i = 0; i < std::max(case_.calls, kLeastCalls); ++i) {
-      const Results results = stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
-                                           seen_.calls.emplace_back(), seen_.memory);
+      const Results results =
+          stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
+                       seen_.calls.emplace_back(), seen_.memory);
       if (i >= kLeastCalls) continue;
       if (i > 0 && !find_op(case_.op).written && seen_.memory.aliased_inputs.empty()) {
         seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
@@ -124,7 +137,8 @@ class Observer {
       outputs.push_back(on_host(results));
       previous = results;
       if (i != 1) continue;
-      for (const at::Tensor& result : results) seen_.output_devices.push_back(result.device().str());
+      for (const at::Tensor& result : results)
+        seen_.output_devices.push_back(result.device().str());
     }
     seen_.outputs = outputs[1];
     seen_.repeat_outputs = outputs[3];
@@ -142,7 +156,8 @@ class Observer {
     if (kind == "graph") return replay_graph();
     if (kind == "kernel") {
       const std::string name = invariance.value;
-      return compare("with the kernel " + name, rerun(stage_, find_kernel(name, find_op(case_.op)), case_.options));
+      return compare("with the kernel " + name,
+                     rerun(stage_, find_kernel(name, find_op(case_.op)), case_.options));
     }
     Json options = case_.options;
     options.update(invariance.value);
@@ -151,7 +166,8 @@ class Observer {
 
  private:
   Tensors rerun(Stage& stage, const Kernel& kernel, const Json& options) {
-    return on_host(stage.probe(kernel, options, Contents::kReal, kPoison[0], seen_.other_calls.emplace_back(), seen_.memory));
+    return on_host(stage.probe(kernel, options, Contents::kReal, kPoison[0],
+                               seen_.other_calls.emplace_back(), seen_.memory));
   }
 
   void compare(std::string change, Tensors after) {
@@ -190,7 +206,8 @@ class Observer {
       if (!output.shape.empty() && output.shape[0] == rows) output = output.rows_from(first);
     }
     Stage stage(case_, fewer, case_.layout, device_);
-    seen_.reruns.push_back({"without the first " + counted(first, op.row_noun), before, rerun(stage, kernel_, case_.options)});
+    seen_.reruns.push_back({"without the first " + counted(first, op.row_noun), before,
+                            rerun(stage, kernel_, case_.options)});
   }
 
   // The graph is recorded over the decoy, so anything that it baked in from the host shows.

@@ -29,7 +29,9 @@ std::atomic<int64_t> float64_tensors = 0;
 struct Guard final : c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   c10::Device exchangeDevice(c10::Device) const override { return kSim; }
   c10::Device getDevice() const override { return kSim; }
-  c10::Stream getStream(c10::Device) const noexcept override { return c10::Stream(c10::Stream::DEFAULT, kSim); }
+  c10::Stream getStream(c10::Device) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, kSim);
+  }
   c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(kSim); }
   void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
   void block(void*, const c10::Stream&) const override {}
@@ -46,17 +48,22 @@ at::ScalarType counted_dtype(std::optional<at::ScalarType> dtype) {
   return c10::dtype_or_default(dtype);
 }
 
-at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
-                 std::optional<at::Device>, std::optional<bool>, std::optional<at::MemoryFormat> format) {
-  return at::detail::empty_generic(size, guarded_allocator(kSim.type()), kKeys, counted_dtype(dtype), format);
+at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
+                 std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>,
+                 std::optional<at::MemoryFormat> format) {
+  return at::detail::empty_generic(size, guarded_allocator(kSim.type()), kKeys,
+                                   counted_dtype(dtype), format);
 }
 
-at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride, std::optional<at::ScalarType> dtype,
-                         std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>) {
-  return at::detail::empty_strided_generic(size, stride, guarded_allocator(kSim.type()), kKeys, counted_dtype(dtype));
+at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
+                         std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
+                         std::optional<at::Device>, std::optional<bool>) {
+  return at::detail::empty_strided_generic(size, stride, guarded_allocator(kSim.type()), kKeys,
+                                           counted_dtype(dtype));
 }
 
-const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef size, std::optional<at::MemoryFormat>) {
+const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef size,
+                         std::optional<at::MemoryFormat>) {
   if (self.sizes() == size) return self;
   self.unsafeGetTensorImpl()->set_sizes_contiguous(size);
   const size_t needed = (self.storage_offset() + self.numel()) * self.element_size();
@@ -103,8 +110,10 @@ void fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 struct Registration {
   Guard guard;
   Hooks hooks;
-  torch::Library ops{torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__};
-  torch::Library others{torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__};
+  torch::Library ops{torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__,
+                     __LINE__};
+  torch::Library others{torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1, __FILE__,
+                        __LINE__};
 
   Registration() {
     c10::register_privateuse1_backend("sim");

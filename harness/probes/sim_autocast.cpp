@@ -17,12 +17,15 @@ enum class Policy { kLower, kFloat32 };
 template <Policy policy>
 void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(kKey);
-  const at::ScalarType dtype = policy == Policy::kLower ? at::autocast::get_autocast_dtype(kDevice) : at::kFloat;
-  for (auto argument = stack->end() - op.schema().arguments().size(); argument != stack->end(); ++argument) {
+  const at::ScalarType dtype =
+      policy == Policy::kLower ? at::autocast::get_autocast_dtype(kDevice) : at::kFloat;
+  for (auto argument = stack->end() - op.schema().arguments().size(); argument != stack->end();
+       ++argument) {
     if (argument->isTensor()) {
       *argument = at::autocast::cached_cast(dtype, argument->toTensor(), kDevice);
     } else if (argument->isTensorList()) {
-      *argument = at::autocast::cached_cast(dtype, at::TensorList(argument->toTensorVector()), kDevice);
+      *argument =
+          at::autocast::cached_cast(dtype, at::TensorList(argument->toTensorVector()), kDevice);
     }
   }
   op.callBoxed(stack);

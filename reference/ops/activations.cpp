@@ -47,7 +47,8 @@ Array causal_attention(const std::string& name, const Array& q, const Array& k, 
 
   const Array products = may_round(name + ".qk", linear(transpose(q, 1, 2), transpose(k, 1, 2)));
   const Array scores = may_round(name + ".scores", products * constant(q, 1 / std::sqrt(q.dim(3))));
-  const Array pattern = may_round(name + ".pattern", softmax(masked_fill(scores, future, -kInfinity)));
+  const Array pattern =
+      may_round(name + ".pattern", softmax(masked_fill(scores, future, -kInfinity)));
   const Array mixed = linear(pattern, transpose(transpose(v, 1, 2), 2, 3));
   return may_round(name + ".z", transpose(mixed, 1, 2));
 }
@@ -71,7 +72,8 @@ Hooks block(const Gpt2& model, int64_t layer, const Array& residual) {
           {"attn.hook_v", third(2)}};
   h["attn.hook_z"] =
       causal_attention(name + "attn", h["attn.hook_q"], h["attn.hook_k"], h["attn.hook_v"]);
-  h["hook_attn_out"] = project(model, name + "attn.c_proj", reshape(h["attn.hook_z"], residual.shape));
+  h["hook_attn_out"] =
+      project(model, name + "attn.c_proj", reshape(h["attn.hook_z"], residual.shape));
   h["hook_resid_mid"] = residual + h["hook_attn_out"];
   h["mlp.hook_pre"] = project(model, name + "mlp.c_fc", normalised("ln_2", h["hook_resid_mid"]));
   h["mlp.hook_post"] = may_round(name + "mlp.gelu", gelu_tanh(h["mlp.hook_pre"]));

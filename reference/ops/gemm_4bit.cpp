@@ -13,10 +13,10 @@
 namespace guardbit::reference {
 
 std::array<double, 16> code_values(std::string_view quant_type) {
-  constexpr std::array<uint32_t, 16> kNf4Bits{
-      0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0, 0xBE91A24D, 0xBE3D353F,
-      0xBDBA7871, 0x00000000, 0x3DA2FAFF, 0x3E24CAE3, 0x3E7C04DD, 0x3EAD033A,
-      0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000};
+  constexpr std::array<uint32_t, 16> kNf4Bits{0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0,
+                                              0xBE91A24D, 0xBE3D353F, 0xBDBA7871, 0x00000000,
+                                              0x3DA2FAFF, 0x3E24CAE3, 0x3E7C04DD, 0x3EAD033A,
+                                              0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000};
   constexpr std::array<double, 8> kFp4Twelfths{0, 0.0625, 8, 12, 4, 6, 2, 3};
   if (quant_type != "nf4" && quant_type != "fp4") {
     throw std::invalid_argument(std::format("quant_type must be nf4 or fp4, not {}", quant_type));

@@ -1,0 +1,144 @@
+"""Tensors that come from files."""
+
+import pytest
+import torch
+from conftest import checks
+from safetensors.torch import save_file
+
+
+@pytest.fixture
+def dump(project):
+    torch.manual_seed(0)
+
+    def write(name, metadata=None, **tensors):
+        save_file(tensors, project.folder / name, metadata)
+        return name
+
+    return write
+
+
+@pytest.fixture
+def check(project, dump):
+    def run(op, inputs, outputs, *arguments, metadata=None):
+        files = [
+            "--inputs",
+            dump("in.st", metadata, **inputs),
+            "--outputs",
+            dump("out.st", **outputs),
+        ]
+        return project("check", op, *files, "--out", "reports/latest", *arguments)
+
+    return run
+
+
+def operands():
+    return {"x": torch.randn(32, 512).bfloat16(), "w": torch.randn(48, 512).bfloat16()}
+
+
+def test_a_right_dump_passes_and_a_truncated_result_does_not(check):
+    inputs = operands()
+    wide = inputs["x"].float() @ inputs["w"].float().T
+    assert check("linear", inputs, {"out": wide.bfloat16()}).code == 0
+    cut = (wide.view(torch.int32) & -65536).view(torch.float32).bfloat16()
+    outcome = check("linear", inputs, {"out": cut})
+    assert outcome.code == 1
+    assert "bias" in checks(outcome.results)
+
+
+def test_a_true_overflow_must_be_infinite(check):
+    inputs = {"x": torch.full((1, 1), 300.0).half(), "w": torch.full((1, 1), 300.0).half()}
+    assert check("linear", inputs, {"out": torch.full((1, 1), torch.inf).half()}).code == 0
+    outcome = check("linear", inputs, {"out": torch.full((1, 1), 65504.0).half()})
+    assert "range" in checks(outcome.results)
+
+
+def test_inputs_on_which_zeros_would_pass_fail_as_vacuous(check):
+    inputs = {"x": torch.randn(8, 64), "w": torch.randn(8, 64)}
+    inputs["x"][:, :2] = 1e6
+    inputs["w"][:, :2] = torch.tensor([1e6, -1e6])
+    outcome = check("linear", inputs, {"out": torch.zeros(8, 8)})
+    assert (outcome.code, checks(outcome.results)) == (1, {"vacuous"})
+
+
+def test_scalars_come_from_the_metadata_or_the_command_line(check):
+    inputs = {
+        "a": torch.ones(1, 64),
+        "packed": torch.full((64, 1), 0xF7, dtype=torch.uint8),
+        "absmax": torch.tensor([2.0, 3.0]),
+    }
+    outputs = {"out": torch.tensor([[64.0, 96.0]])}
+    metadata = {
+        "shape": "torch.Size([2, 64])",
+        "blocksize": "64",
+        "quant_type": "NF4",
+        "format": "pt",
+    }
+    assert check("gemm_4bit", inputs, outputs, metadata=metadata).code == 0
+    assert (
+        check("gemm_4bit", inputs, outputs, "--set", "quant_type=fp4", metadata=metadata).code == 1
+    )
+    assert '"shape" is missing' in check("gemm_4bit", inputs, outputs).text
+
+
+def test_a_kernel_that_takes_every_allowed_rounding_passes(check):
+    """A plain bfloat16 MoE and LM head, as PyTorch code would compute them."""
+    x, weights = torch.randn(64, 96).bfloat16(), torch.rand(64, 4)
+    gate, up = ((torch.randn(4, 128, 96) / 10).bfloat16() for _ in range(2))
+    down = (torch.randn(4, 96, 128) / 10).bfloat16()
+    out = torch.zeros_like(x)
+    for e in range(4):
+        hidden = torch.nn.functional.silu(x @ gate[e].T) * (x @ up[e].T)
+        out += (hidden @ down[e].T) * weights[:, e, None].bfloat16()
+    inputs = {"x": x, "gate": gate, "up": up, "down": down, "weights": weights}
+    outcome = check("moe_ffn", inputs | {"ids": torch.arange(4).repeat(64, 1)}, {"out": out})
+    assert outcome.code == 0, outcome.text
+
+    head = {"hidden": x.clone(), "weight": (torch.randn(900, 96) / 3).bfloat16()}
+    rest = {"labels": torch.randint(900, (64,)), "temperature": torch.rand(64) + 0.5}
+    hidden, weight = (tensor.clone().requires_grad_() for tensor in head.values())
+    logprobs = ((hidden @ weight.T) / rest["temperature"][:, None]).log_softmax(-1)
+    picked = logprobs.gather(1, rest["labels"][:, None])[:, 0]
+    entropy = -(logprobs.exp() * logprobs).sum(-1)
+    outcome = check(
+        "lm_head", head | rest, {"logprobs": picked.detach(), "entropy": entropy.detach()}
+    )
+    assert outcome.code == 0, outcome.text
+
+    grad = torch.randn(64)
+    picked.backward(grad)
+    gradients = {"grad_hidden": hidden.grad, "grad_weight": weight.grad}
+    outcome = check("lm_head_backward", head | rest | {"grad": grad}, gradients)
+    assert outcome.code == 0, outcome.text
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"w": torch.zeros(48, 7).bfloat16()}, '"w" must have the shape [N, K]'),
+        ({"w": torch.zeros(48, 512)}, '"w" must hold bfloat16, not float32'),
+        ({"ww": torch.zeros(1)}, 'did you mean "w"?'),
+    ],
+)
+def test_inputs_that_do_not_fit_the_op_exit_2(check, change, words):
+    outcome = check("linear", operands() | change, {"out": torch.zeros(32, 48).bfloat16()})
+    assert outcome.code == 2
+    assert words in outcome.text
+
+
+def test_a_case_reads_its_inputs_from_files_beside_it(project, dump):
+    inputs = operands()
+    dump("whole.safetensors", **inputs)
+    dump("model.safetensors", **{"layers.0.weight": inputs["w"]})
+    named = {
+        "x": "../whole.safetensors",
+        "w": {"file": "../model.safetensors", "tensor": "layers.0.weight"},
+    }
+    project.write(
+        {"name": "dump", "op": "linear", "inputs": "../whole.safetensors"},
+        {"name": "named", "op": "linear", "inputs": named},
+        {"name": "absent", "op": "linear", "inputs": "absent.safetensors"},
+    )
+    outcome = project("run")
+    assert (outcome.code, outcome.statuses) == (2, ["new", "new", "error"])
+    assert outcome.results[0]["input_hash"] == outcome.results[1]["input_hash"]
+    assert "absent.safetensors" in outcome.text
