@@ -32,7 +32,9 @@ at::Tensor gemm_4bit_warns_always(const at::Tensor& a, const at::Tensor& packed,
   const Gemm4bitSizes sizes = check_gemm_4bit(a, packed, shape, absmax, blocksize, quant_type, bias,
                                               absmax_8bit, absmax_code, absmax_offset);
   const std::string warning = unaligned_warning(sizes.k, blocksize);
-  if (sizes.k % blocksize != 0) TORCH_WARN(warning);
+  if (sizes.k % blocksize != 0) {
+    TORCH_WARN(warning);
+  }
 
   WarningFilter filter(warning);
   const c10::WarningUtils::WarningHandlerGuard filtered(&filter);

@@ -164,7 +164,9 @@ QuantSizes check_dequantize_4bit(const at::Tensor& packed, at::IntArrayRef shape
 bool may_fuse(bool wanted, const Gemm4bitSizes& sizes) {
   const int64_t blocksize = sizes.weight.blocksize;
   if (!wanted || sizes.k % blocksize == 0) return wanted;
-  if (first_fallback(sizes.k, blocksize)) TORCH_WARN(unaligned_warning(sizes.k, blocksize));
+  if (first_fallback(sizes.k, blocksize)) {
+    TORCH_WARN(unaligned_warning(sizes.k, blocksize));
+  }
   return false;
 }
 
