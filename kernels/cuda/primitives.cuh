@@ -24,15 +24,6 @@ GUARDBIT_DEVICE int64_t block_id() { return blockIdx.x; }
 GUARDBIT_DEVICE int64_t block_count() { return gridDim.x; }
 GUARDBIT_DEVICE void sync_block() { __syncthreads(); }
 
-/// In a kernel that may start early, comes before the first access to global memory. It also lets
-/// the next such kernel start, up to its own wait.
-GUARDBIT_DEVICE void wait_for_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
 /// The block's shared memory, as many bytes as the launch asked for.
 template <class T>
 GUARDBIT_DEVICE T* shared_memory() {
@@ -197,20 +188,10 @@ void launch(const char* name, void (*kernel)(Args), Grid grid, const Queue& queu
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                queue.shared_bytes));
   }
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  if (grid.may_start_early) {
-    // Code that was compiled for an older GPU has no wait, whichever GPU it runs on.
-    cudaFuncAttributes compiled{};
-    check(cudaFuncGetAttributes(&compiled, kernel));
-    early.val.programmaticStreamSerializationAllowed = compiled.ptxVersion >= 90;
-  }
-  const cudaLaunchConfig_t config{
-      .gridDim = dim3(grid.blocks),
-      .blockDim = dim3(grid.threads),
-      .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
-      .stream = static_cast<cudaStream_t>(queue.stream),
-      .attrs = &early,
-      .numAttrs = early.val.programmaticStreamSerializationAllowed != 0 ? 1U : 0U};
+  const cudaLaunchConfig_t config{.gridDim = dim3(grid.blocks),
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(queue.stream)};
   check(cudaLaunchKernelEx(&config, kernel, args));
 }
 

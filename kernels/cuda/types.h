@@ -36,8 +36,6 @@ struct Grid {
   int64_t blocks;
   int threads;
   int shared_bytes = 0;
-  /// Whether the kernel calls wait_for_earlier_kernels(), and so may start before they end.
-  bool may_start_early = false;
 };
 
 inline constexpr int kWarpSize = 32;

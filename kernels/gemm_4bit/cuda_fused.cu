@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kRunShift = 5;
 constexpr int kRun = 1 << kRunShift;
+constexpr int kTilesAhead = 2;
 
 // One look-up decodes both codes of a byte. Each lane of a half-warp has its own copy of the table,
 // in its own two banks, so no look-up waits for another.
@@ -33,18 +34,9 @@ struct Shape {
   static constexpr int kSumBytes = kWarps * kRows * kBatch * sizeof(float);
 };
 
-#ifndef GV
-#define GV 16, 1, 1, 2, 1
-#endif
-#ifndef GM
-#define GM 8, 2, 2, 1, 2
-#endif
-#ifndef GL
-#define GL 8, 2, 4, 1, 1
-#endif
-using UpTo8 = Shape<GV>;
-using UpTo16 = Shape<GM>;
-using UpTo32 = Shape<GL>;
+using UpTo8 = Shape<16, 1, 1, 2, 1>;
+using UpTo16 = Shape<8, 2, 2, 1, 2>;
+using UpTo32 = Shape<8, 2, 4, 1, 1>;
 using ForF32 = Shape<8, 1, 1, 1, 2>;
 
 // Places are counted in runs, which keeps them within 32 bits.
@@ -257,15 +249,6 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   float* of_warps = reinterpret_cast<float*>(shared + kTableBytes);
   const char* a = static_cast<const char*>(args.a);
 
-#ifndef GPDL
-#define GPDL 1
-#endif
-  if (GPDL) {
-    // A prefetch cannot see stale data, so it need not wait.
-    prefetch_tile<S>(args, block_id() * S::kRows);
-    fill_table<S>(w, shared);
-    wait_for_earlier_kernels();
-  }
   if (args.staged) {
     char* copy = shared + kTableBytes + S::kSumBytes;
     const int row_bytes = w.depth * sizeof(T);
@@ -281,19 +264,16 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   const uint32_t row_step = block_count() * S::kRows;
   uint32_t first_row = block_id() * S::kRows;
   Slice<S> next = load_slice<S>(args, first_row, 0);
-#ifndef GP
-#define GP 2
-#endif
-  for (int ahead = !GPDL && args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < GP; ++ahead) {
+  for (int ahead = args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < kTilesAhead; ++ahead) {
     prefetch_tile<S>(args, first_row + ahead * row_step);
   }
-  if (!GPDL) fill_table<S>(w, shared);
+  fill_table<S>(w, shared);
   wait_copies<0>();
   sync_block();  // The table is complete.
 
   const uint32_t table = shared_address(shared) + lane_id() % kTableCopies * sizeof(Float2);
   for (; first_row < args.rows; first_row += row_step) {
-    if (GP) prefetch_tile<S>(args, first_row + GP * row_step);
+    prefetch_tile<S>(args, first_row + kTilesAhead * row_step);
     Sums<T, S> sums;
     for (uint32_t step = 0; step < args.row_runs; step += S::kRunsAtOnce) {
       Runs<2 * S::kRowTiles> runs[S::kRuns];
@@ -324,13 +304,11 @@ void launch_shape(const Queue& queue, const FusedGemm& gemm) {
   const int64_t padded_bytes = row_bytes + 16;  // Shifts each row to other banks.
   const int fixed_bytes = kTableBytes + S::kSumBytes;
   const int64_t with_a = fixed_bytes + gemm.batch * padded_bytes;
-#ifndef GSTAGE
-#define GSTAGE 1
-#endif
-  const bool staged = GSTAGE && with_a <= queue.shared_bytes * 3 / 4 / S::kBlocksPerSm;
+  // A quarter is left to the L1 cache, through which the codes stream.
+  const bool staged = with_a <= queue.shared_bytes * 3 / 4 / S::kBlocksPerSm;
   const Grid grid{
       smaller(ceil_div(gemm.weight.rows, S::kRows), queue.multiprocessors * S::kBlocksPerSm),
-      S::kThreads, staged ? static_cast<int>(with_a) : fixed_bytes, GPDL};
+      S::kThreads, staged ? static_cast<int>(with_a) : fixed_bytes};
   launch("gemm_4bit", fused_gemm<T, S>, grid, queue,
          Args{gemm, static_cast<uint32_t>(gemm.weight.rows),
               static_cast<uint32_t>(gemm.weight.depth / kRun), staged,

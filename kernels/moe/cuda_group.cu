@@ -91,11 +91,8 @@ __global__ void __launch_bounds__(kThreads) group(const Args args) {
 }  // namespace
 
 Groups plan_groups(const Queue& queue, DType dtype, int pairs, int experts) {
-#ifndef TALLFROM
-#define TALLFROM 48
-#endif
   // From about this many pairs an expert, many need a second short tile.
-  constexpr int kTallFrom = TALLFROM;
+  constexpr int kTallFrom = 48;
   const bool tall =
       dtype != DType::kF32 && queue.shared_bytes >= kTallTileBytes && pairs / experts >= kTallFrom;
   const int tile_rows = tall ? kTallTile : kShortTile;

@@ -28,18 +28,10 @@ struct Shape {
   static constexpr int kLinesAtOnce = kThreads / 8;
 };
 
-#ifndef MS
-#define MS 64, 4, 0
-#endif
-using Small = Shape<kShortTile, MS>;
-#ifndef MM
-#define MM 128, 3, 0
-#endif
-#ifndef ML
-#define ML 256, 4, 1
-#endif
-using Medium = Shape<kTallTile, MM>;
-using Large = Shape<kTallTile, ML>;
+using Small = Shape<kShortTile, 64, 4, 0>;
+using Medium = Shape<kTallTile, 128, 3, 0>;
+using Large = Shape<kTallTile, 256, 4, 1>;
+static_assert(Medium::kBytes == kTallTileBytes);
 
 /// Where the `chunk`-th 16 bytes of a line lie: PTX's 128-byte swizzle, free of bank conflicts.
 GUARDBIT_DEVICE int swizzled(int line, int chunk) {
@@ -158,7 +150,6 @@ GUARDBIT_DEVICE void write_sums(const ExpertProduct& p, const Tile& tile,
 
 template <class T, class S>
 __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduct p) {
-  wait_for_earlier_kernels();
   const Tile tile = find_tile(p, S::kColumns);
   if (tile.rows == 0) return;
   if (tile.expert < 0) return fill_tile<S::kThreads, S::kColumns>(p, tile);
@@ -185,10 +176,7 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
     publish_to_wgmma();
     sync_block();  // This step's stage is full, and the one that is filled next is free.
     if (has_wgmma()) {
-#ifndef NOSKIP
-      if (S::kRows == 64 || 64 * group < tile.rows)
-#endif
-        multiply_by_wgmma<T, S>(stage(step), group, sums);
+      if (64 * group < tile.rows) multiply_by_wgmma<T, S>(stage(step), group, sums);
       fetch(step + kAhead);
       wait_wgmma<S::kOverlap>(sums);
     } else {
@@ -203,7 +191,7 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
 template <class S>
 void launch_shape(const Queue& queue, DType dtype, const ExpertProduct& product) {
   const Grid grid{product.groups.tiles * ceil_div(product.columns, S::kColumns), S::kThreads,
-                  S::kBytes, true};
+                  S::kBytes};
   launch("expert product", dtype == DType::kF16 ? tensor_product<F16, S> : tensor_product<Bf16, S>,
          grid, queue, product);
 }
@@ -212,10 +200,8 @@ void launch_shape(const Queue& queue, DType dtype, const ExpertProduct& product)
 
 void launch_tensor_product(const Queue& queue, DType dtype, const ExpertProduct& product) {
   if (product.groups.tile_rows == kShortTile) return launch_shape<Small>(queue, dtype, product);
-#ifndef NOLARGE
   const bool wide = queue.shared_bytes >= Large::kBytes && product.columns > Medium::kColumns;
   if (wide) return launch_shape<Large>(queue, dtype, product);
-#endif
   launch_shape<Medium>(queue, dtype, product);
 }
 

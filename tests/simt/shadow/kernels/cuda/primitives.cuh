@@ -30,7 +30,6 @@ inline int thread_id() { return simt::thread_index(); }
 inline int64_t block_id() { return simt::block_index(); }
 inline int64_t block_count() { return simt::grid_blocks(); }
 inline void sync_block() { simt::block_barrier(); }
-inline void wait_for_earlier_kernels() {}
 
 template <class T>
 T* shared_memory() {
