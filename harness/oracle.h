@@ -22,7 +22,10 @@ class Oracle {
     return evaluator_.intermediates();
   }
   DType dtype(size_t output) const;
-  const reference::Format& format(size_t output) const { return format_of(dtype(output)); }
+  /// Integer outputs are judged as float32, which holds every id and byte exactly.
+  const reference::Format& format(size_t output) const {
+    return dtype(output) >= DType::kInt64 ? reference::kFloat32 : format_of(dtype(output));
+  }
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;
 

@@ -29,9 +29,11 @@ HostTensor to_host(const at::Tensor& tensor) {
       DType(found - kScalarTypes.begin()), dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
 }
 
+at::ScalarType to_torch(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }
+
 at::Tensor as_torch(const HostTensor& tensor) {
   return at::from_blob(const_cast<std::byte*>(tensor.bytes.data()), tensor.shape,
-                       kScalarTypes[static_cast<size_t>(tensor.dtype)]);
+                       to_torch(tensor.dtype));
 }
 
 const at::Tensor& find_tensor(const TensorFile& contents, const std::string& name,

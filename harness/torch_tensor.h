@@ -11,6 +11,8 @@ namespace guardbit::harness {
 /// A dense copy, from any device. The dtype is kept, so no device has to hold float64.
 HostTensor to_host(const at::Tensor& tensor);
 
+at::ScalarType to_torch(DType dtype);
+
 /// A view of the same memory.
 at::Tensor as_torch(const HostTensor& tensor);
 

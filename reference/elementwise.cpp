@@ -148,6 +148,10 @@ Array rsqrt(Array x) {
   return apply(std::move(x), [](double v) { return 1 / std::sqrt(v); }, few_ulps);
 }
 
+Array sigmoid(Array x) {
+  return apply(std::move(x), [](double v) { return 1 / (1 + std::exp(-v)); }, exp_cost);
+}
+
 Array silu(Array x) {
   return apply(
       std::move(x), [](double v) { return v / (1 + std::exp(-v)); }, gated_cost,

@@ -23,6 +23,7 @@ Array masked_fill(Array x, const Array& mask, double value);
 Array exp(Array x);
 Array log(Array x);
 Array rsqrt(Array x);
+Array sigmoid(Array x);
 Array silu(Array x);
 /// GELU in its tanh form.
 Array gelu_tanh(Array x);

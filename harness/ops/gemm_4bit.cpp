@@ -101,47 +101,101 @@ Inputs generate(const Recipe& r) {
   return inputs;
 }
 
-std::vector<reference::Array> evaluate(const Operands& in) {
+std::string quant_type(const Operands& in) { return lowercase(plain(in.scalar("quant_type"))); }
+
+reference::Array decoded_weight(const Operands& in) {
   const auto flat = [&](const std::string& name) {
     return reshape(in[name], {in.tensor(name).size()});
   };
   const Shape shape = in.scalar("shape");
-  if (shape.size() != 2) throw UsageError("gemm_4bit: shape must be [N, K]");
+  if (shape.size() != 2) throw UsageError("the shape of a 4-bit weight must be [N, K]");
   const reference::Array scales =
       in.optional("absmax_8bit") ? nested_scales(in.indices("absmax_8bit"), flat("absmax_code"),
                                                  flat("absmax"), flat("absmax_offset"))
                                  : flat("absmax");
   const std::vector<std::byte>& bytes = in.tensor("packed").bytes;
   const std::span packed(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-  const std::string quant_type = lowercase(in.scalar("quant_type").get<std::string>());
-  return {gemm_4bit(in["a"],
-                    dequantize_4bit(packed, shape, scales, in.scalar("blocksize"), quant_type),
-                    in.optional("bias"))};
+  return dequantize_4bit(packed, shape, scales, in.scalar("blocksize"), quant_type(in));
 }
 
-const bool kRegistered = register_op({
+const Parameter kQuantType{"quant_type", "nf4", {"nf4", "fp4"}};
+const Parameter kBlocksize{"blocksize", 64};
+const Parameter kNested{"nested", false};
+const Parameter kStorage{"storage", "uint8", {"uint8", "float16", "bfloat16", "float32"}};
+
+// The arguments that describe a weight, with one of the op's own in their midst.
+std::vector<Argument> weight_arguments(std::vector<Argument> first, const Argument& middle) {
+  first.insert(first.end(), {{.name = "packed", .kind = Kind::kBytes, .load = load_weight_4bit},
+                             {.name = "shape", .kind = Kind::kSizes},
+                             {.name = "absmax", .kind = Kind::kFloat32},
+                             {.name = "blocksize", .kind = Kind::kInteger},
+                             {.name = "quant_type", .kind = Kind::kText},
+                             middle,
+                             {.name = "absmax_8bit", .kind = Kind::kIndices, .optional = true},
+                             {.name = "absmax_code", .kind = Kind::kFloat32, .optional = true},
+                             {.name = "absmax_offset", .kind = Kind::kFloating, .optional = true}});
+  return first;
+}
+
+const bool kGemm = register_op({
     .name = "gemm_4bit",
     .kernel = "guardbit::gemm_4bit",
     .dimensions = {"M", "N", "K"},
     .families = product_families(),
-    .parameters = {{"quant_type", "nf4", {"nf4", "fp4"}},
-                   {"blocksize", 64},
-                   {"nested", false},
-                   {"bias", false},
-                   {"storage", "uint8", {"uint8", "float16", "bfloat16", "float32"}},
-                   {"batch", 0}},
-    .arguments = {{.name = "a", .kind = Kind::kWorking, .axes = {"...", "K"}, .per_row = true},
-                  {.name = "packed", .kind = Kind::kBytes, .load = load_weight_4bit},
-                  {.name = "shape", .kind = Kind::kSizes},
-                  {.name = "absmax", .kind = Kind::kFloat32},
-                  {.name = "blocksize", .kind = Kind::kInteger},
-                  {.name = "quant_type", .kind = Kind::kText},
-                  {.name = "bias", .kind = Kind::kWorking, .axes = {"N"}, .optional = true},
-                  {.name = "absmax_8bit", .kind = Kind::kIndices, .optional = true},
-                  {.name = "absmax_code", .kind = Kind::kFloat32, .optional = true},
-                  {.name = "absmax_offset", .kind = Kind::kFloating, .optional = true}},
+    .parameters = {kQuantType, kBlocksize, kNested, kStorage, {"bias", false}, {"batch", 0}},
+    .arguments = weight_arguments(
+        {{.name = "a", .kind = Kind::kWorking, .axes = {"...", "K"}, .per_row = true}},
+        {.name = "bias", .kind = Kind::kWorking, .axes = {"N"}, .optional = true}),
     .generate = generate,
-    .reference = evaluate,
+    .reference =
+        [](const Operands& in) {
+          return std::vector{gemm_4bit(in["a"], decoded_weight(in), in.optional("bias"))};
+        },
+});
+
+const bool kDequantize = register_op({
+    .name = "dequantize_4bit",
+    .kernel = "guardbit::dequantize_4bit",
+    .dimensions = {"N", "K"},
+    .families = {"normal", "outliers", "zeros"},
+    .parameters = {kQuantType, kBlocksize, kNested, kStorage},
+    .arguments = weight_arguments({}, {.name = "dtype", .kind = Kind::kDType}),
+    .generate =
+        [](const Recipe& r) {
+          Inputs inputs;
+          add_weight(r, inputs);
+          inputs.scalars["dtype"] = name_of(r.dtype);
+          return inputs;
+        },
+    // A plain value is one float32 product. A nested scale may or may not come from an FMA.
+    .reference =
+        [](const Operands& in) {
+          const reference::Array weight = decoded_weight(in);
+          return std::vector{
+              in.optional("absmax_8bit") ? weight : round_to(reference::kFloat32, exact(weight))};
+        },
+});
+
+const bool kQuantize = register_op({
+    .name = "quantize_4bit",
+    .kernel = "guardbit::quantize_4bit",
+    .dimensions = {"N", "K"},
+    .families = {"normal", "integers", "positive", "outliers", "tiny", "uneven", "zeros"},
+    .parameters = {kQuantType, kBlocksize},
+    .arguments = {{.name = "w", .kind = Kind::kWorking},
+                  {.name = "blocksize", .kind = Kind::kInteger},
+                  {.name = "quant_type", .kind = Kind::kText}},
+    .outputs = {{"packed", DType::kUInt8}, {"absmax", DType::kFloat32}},
+    .generate =
+        [](const Recipe& r) {
+          return Inputs{
+              {{"w", HostTensor::generate(r.dtype, {r["N"], r["K"]}, activations(r, "w", r["K"]))}},
+              r.parameters};
+        },
+    .reference =
+        [](const Operands& in) {
+          return quantize_4bit(in["w"], in.scalar("blocksize"), quant_type(in));
+        },
 });
 
 }  // namespace

@@ -82,6 +82,36 @@ Inputs generate_moe_ffn(const Recipe& r) {
            {"weights", HostTensor::generate(DType::kFloat32, {r["t"], slots}, shares)}}};
 }
 
+Inputs generate_route(const Recipe& r) {
+  const Values bell = normal(r, "logits", r.family == "peaked" ? 8 : 1);
+  const auto logits = [&](int64_t token, int64_t expert) {
+    const double x = bell(token, expert);
+    if (r.family == "ties") return std::round(x);
+    if (r.family == "masked" && expert >= r["U"] && expert % 2 == token % 2)
+      return -reference::kInfinity;
+    return x + (r.family == "offset" ? 96 : r.family == "negative" ? -16 : 0);
+  };
+  return {{{"logits", HostTensor::generate(r.dtype, {r["t"], r["E"]}, logits)}}, {{"k", r["U"]}}};
+}
+
+const bool kRoute = register_op({
+    .name = "route",
+    .kernel = "guardbit::route",
+    .dimensions = {"t", "U", "E"},
+    .row_noun = "token",
+    .families = {"normal", "ties", "peaked", "negative", "offset", "masked"},
+    .arguments = {{.name = "logits", .kind = Kind::kWorking, .axes = {"t", "E"}, .per_row = true},
+                  {.name = "k", .kind = Kind::kInteger}},
+    .outputs = {{"ids", DType::kInt64}, {"weights", DType::kFloat32}},
+    .meaningful_options = {{"scoring", "softmax"}, {"renormalize", false}},
+    .generate = generate_route,
+    .reference =
+        [](const Operands& in) {
+          return route(in["logits"], in.scalar("k"), lowercase(plain(in.option("scoring"))),
+                       in.option("renormalize"));
+        },
+});
+
 const Argument kIds{.name = "ids", .kind = Kind::kIndices, .axes = {"t", "U"}, .per_row = true};
 const Parameter kIdType{"ids", "int64", {"int64", "int32"}};
 

@@ -40,7 +40,7 @@ bool fits(Kind kind, const Json& value) {
     return size.is_number_integer() && size > 0 && size <= HostTensor::kMaxElements;
   };
   if (kind == Kind::kInteger) return value.is_number_integer();
-  if (kind == Kind::kText) return value.is_string();
+  if (kind == Kind::kText || kind == Kind::kDType) return value.is_string();
   if (kind == Kind::kSizes)
     return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
   return value.is_object();
@@ -92,6 +92,8 @@ DType Op::working_dtype(const Inputs& inputs, const Json& options) const {
   for (const Argument& each : arguments) {
     const auto found = inputs.tensors.find(each.name);
     if (each.kind == Kind::kWorking && found != inputs.tensors.end()) return found->second.dtype;
+    if (each.kind == Kind::kDType && inputs.scalars.contains(each.name))
+      return parse_dtype(plain(inputs.scalars[each.name]));
   }
   const bool lowered = autocast_option && options.value(*autocast_option, Json()) == true;
   return lowered ? DType::kBFloat16 : DType::kFloat32;

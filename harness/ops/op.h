@@ -48,6 +48,7 @@ enum class Kind {
   kInteger,
   kText,
   kSizes,  ///< A list of integers.
+  kDType,  ///< The name of the working dtype.
   kObject
 };
 

@@ -40,6 +40,7 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
   const Json& value = inputs.scalars.at(argument.name);
   if (argument.kind == Kind::kInteger) return value.get<int64_t>();
   if (argument.kind == Kind::kText) return value.get<std::string>();
+  if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
   if (argument.kind == Kind::kSizes) return value.get<Shape>();
   DeviceTensors parts;
   for (const auto& [name, tensor] : tensors) {

@@ -1,5 +1,6 @@
 #include "reference/ops/gemm_4bit.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <format>
@@ -54,6 +55,35 @@ Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const
   Array weight = std::move(blocks) * reshape(scales, {scales.size(), 1});
   weight.data.resize(count);  // The last block may be short.
   return reshape(std::move(weight), shape);
+}
+
+std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_view quant_type) {
+  if (blocksize < 1) throw std::invalid_argument("blocksize must be at least 1");
+  Array absmax(w.evaluator, {(w.size() + blocksize - 1) / blocksize});
+  for (int64_t i = 0; i < w.size(); ++i) {
+    double& largest = absmax.data[i / blocksize].value;
+    largest = std::max(largest, std::abs(w.data[i].value));
+  }
+
+  // What a float32 quotient and a float32 midpoint, both at most 1, can be off by together.
+  constexpr double kNearTie = 8 * kUnitRoundoff;
+  const std::array<double, 16> values = code_values(quant_type);
+  Array packed(w.evaluator, {(w.size() + 1) / 2, 1});
+  for (int64_t i = 0; i < 2 * packed.size(); ++i) {
+    const double x = i < w.size() ? w.data[i].value : 0;
+    const double share = x == 0 ? 0 : x / absmax.data[i / blocksize].value;
+    const auto distance = [share](double value) { return std::abs(value - share); };
+    const auto nearest = std::ranges::min_element(values, {}, distance);
+    int64_t reach = 0;
+    for (auto rival = values.begin(); rival != values.end(); ++rival) {
+      if (distance(*rival) - distance(*nearest) <= kNearTie)
+        reach = std::max<int64_t>(reach, std::abs(rival - nearest));
+    }
+    const int place = i % 2 == 0 ? 16 : 1;
+    Tracked& byte = packed.data[i / 2];
+    byte = undecided(byte.value + place * (nearest - values.begin()), byte.radius + place * reach);
+  }
+  return {packed, absmax};
 }
 
 Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias) {

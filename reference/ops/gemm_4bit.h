@@ -22,6 +22,10 @@ Array nested_scales(const Indices& absmax_8bit, const Array& code, const Array& 
 Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const Array& scales,
                       int64_t blocksize, std::string_view quant_type);
 
+/// The packed codes nearest to w, as a column of bytes, and each block's largest magnitude. A byte
+/// is left open where a value nearly ties between two codes.
+std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_view quant_type);
+
 /// a · weightᵀ + bias, for a decoded weight.
 Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias);
 

@@ -1,9 +1,15 @@
 #include "reference/ops/moe.h"
 
+#include <algorithm>
+#include <cmath>
+#include <format>
 #include <map>
+#include <numeric>
+#include <stdexcept>
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/softmax.h"
 #include "reference/sums.h"
 
 namespace guardbit::reference {
@@ -24,6 +30,39 @@ Array routed_linear(const Array& h, const Array& w, const Indices& ids) {
 }
 
 }  // namespace
+
+std::vector<Array> route(const Array& logits, int64_t k, std::string_view scoring,
+                         bool renormalize) {
+  if (k < 1 || k > logits.dim(1) || (scoring != "softmax" && scoring != "sigmoid")) {
+    throw std::invalid_argument(
+        std::format("cannot choose {} of {} experts by \"{}\"", k, logits.dim(1), scoring));
+  }
+  const Array scores = scoring == "softmax" ? softmax(logits) : sigmoid(logits);
+  Array ids(logits.evaluator, {logits.dim(0), k});
+  Array weights = ids;
+  Indices ranking(logits.dim(1));
+  for (int64_t t = 0; t < logits.dim(0); ++t) {
+    const auto logit = [&](int64_t expert) { return logits.line(t)[expert].value; };
+    const std::span<const Tracked> score = scores.line(t);
+    std::iota(ranking.begin(), ranking.end(), 0);
+    std::ranges::stable_sort(ranking, std::greater(), logit);
+    for (int64_t slot = 0; slot < k; ++slot) {
+      const int64_t chosen = ranking[slot];
+      int64_t reach = 0;
+      bool near_tie = false;
+      for (const int64_t rival : ranking) {
+        if (std::abs(score[rival].value - score[chosen].value) >
+            score[rival].radius + score[chosen].radius)
+          continue;
+        reach = std::max(reach, std::abs(rival - chosen));
+        near_tie |= logit(rival) != logit(chosen);
+      }
+      ids.line(t)[slot] = undecided(chosen, near_tie ? reach : 0);
+      weights.line(t)[slot] = score[chosen];
+    }
+  }
+  return {ids, renormalize ? weights / sum(weights) : weights};
+}
 
 Array expert_matmul(const Array& h, const Array& w, const Indices& ids) {
   return routed_linear(may_round_scaled("h", h, /*subnormals=*/false), w, ids);

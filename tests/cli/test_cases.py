@@ -46,7 +46,7 @@ def test_bom_crlf_letter_case_and_dtype_spellings_change_nothing(project):
         ({"expect": {"fail": {"check": "rnage", "reason": ""}}}, 'did you mean "range"?'),
         ({"shapes": {"M": 1, "N": 1}}, 'cases[0].shapes: the key "K" is missing'),
         ({"shapes": {"M": 1, "N": 0, "K": 1}}, "cases[0].shapes.N: expected a whole number from 1"),
-        ({"shapes": dict.fromkeys("MNK", list(range(1, 100)))}, "more than 100000 cases"),
+        ({"shapes": {d: list(range(1, 100)) for d in "MNK"}}, "more than 100000 cases"),
         ({"shapes": dict.fromkeys("MNK", 10**7)}, "past the limit"),
         ({"families": []}, "the list is empty"),
         ({"families": ["normal", "Normal"]}, "is also made by"),

@@ -80,6 +80,28 @@ def test_scalars_come_from_the_metadata_or_the_command_line(check):
     assert '"shape" is missing' in check("gemm_4bit", inputs, outputs).text
 
 
+def test_ids_are_exact_except_at_a_near_tie(check):
+    def code(logits, ids):
+        logits, ids = torch.tensor([logits]), torch.tensor([ids])
+        outputs = {"ids": ids, "weights": logits.softmax(1).gather(1, ids)}
+        return check("route", {"logits": logits}, outputs, "--set", "k=1").code
+
+    assert code([1.0, 0.0, 1.0], [0]) == 0
+    assert code([1.0, 0.0, 1.0], [2]) == 1
+    assert code([1.0, 0.0, 1.0 - 2**-24], [2]) == 0
+
+
+def test_codes_are_exact_and_the_even_one_is_the_high_nibble(check):
+    def code(byte):
+        outputs = {"packed": torch.tensor([[byte]], dtype=torch.uint8), "absmax": torch.ones(1)}
+        metadata = {"blocksize": "64", "quant_type": "nf4"}
+        return check(
+            "quantize_4bit", {"w": torch.tensor([[1.0, -0.7]])}, outputs, metadata=metadata
+        ).code
+
+    assert [code(0xF1), code(0x1F), code(0xF2)] == [0, 1, 1]
+
+
 def test_a_kernel_that_takes_every_allowed_rounding_passes(check):
     """A plain bfloat16 MoE and LM head, as PyTorch code would compute them."""
     x, weights = torch.randn(64, 96).bfloat16(), torch.rand(64, 4)
