@@ -30,22 +30,20 @@ add_library(guardbit_simt SHARED)
 target_link_libraries(guardbit_simt PRIVATE guardbit_cuda_glue simt_emulator ${kernels})
 
 # Adds a test in which `guardbit run` must exit with `want`.
-function(simt_test name library filter gpu order want)
-  if(NOT TARGET guardbit)
-    return()
-  endif()
+function(simt_test name library tier filter gpu order want)
   add_test(NAME simt/${name} COMMAND "${CMAKE_COMMAND}"
     "-DGUARDBIT=$<TARGET_FILE:guardbit>" "-DLIBRARY=$<TARGET_FILE:${library}>" "-DFILTER=${filter}"
-    "-DOUT=${CMAKE_CURRENT_BINARY_DIR}/out/${name}" -DWANT=${want}
+    "-DOUT=${CMAKE_CURRENT_BINARY_DIR}/out/${name}" -DTIER=${tier} -DWANT=${want}
     -P "${CMAKE_CURRENT_SOURCE_DIR}/run_cases.cmake")
   set_tests_properties(simt/${name} PROPERTIES LABELS simt
     ENVIRONMENT "GUARDBIT_SIMT_GPU=${gpu};GUARDBIT_SIMT_ORDER=${order}")
 endfunction()
 
-simt_test(hopper-forward guardbit_simt "*" hopper forward 0)
-simt_test(hopper-reverse guardbit_simt "*" hopper reverse 0)
-simt_test(turing-shuffled guardbit_simt "*" turing shuffled 0)
-simt_test(ampere-reverse guardbit_simt "expert_matmul/*" ampere reverse 0)
+# The nightly cases are slow, and test host code that no order affects, so they run once.
+simt_test(hopper-forward guardbit_simt nightly "*" hopper forward 0)
+simt_test(hopper-reverse guardbit_simt quick "*" hopper reverse 0)
+simt_test(turing-shuffled guardbit_simt quick "*" turing shuffled 0)
+simt_test(ampere-reverse guardbit_simt quick "expert_matmul/*" ampere reverse 0)
 
 # Breaks one place in the real source of a kernel. Cases that pass above must then fail.
 function(simt_mutant name file from to filter order)
@@ -61,7 +59,7 @@ function(simt_mutant name file from to filter order)
   target_link_libraries(simt_${name} PRIVATE guardbit_cuda_glue simt_emulator ${kernels})
   set_target_properties(simt_${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/mutants")
-  simt_test(${name} simt_${name} "${filter}" hopper ${order} 1)
+  simt_test(${name} simt_${name} quick "${filter}" hopper ${order} 1)
 endfunction()
 
 simt_mutant(removed-barrier moe/cuda_tensor_product.cu

@@ -4,7 +4,8 @@ file(REMOVE_RECURSE "${OUT}")
 file(MAKE_DIRECTORY "${OUT}/no-baselines")
 execute_process(
   COMMAND "${GUARDBIT}" run "${CMAKE_CURRENT_LIST_DIR}/cases" --device cpu --load "${LIBRARY}"
-          --filter "${FILTER}" --baselines "${OUT}/no-baselines" --out "${OUT}"
+          --tier "${TIER}" --filter "${FILTER}"
+          --baselines "${OUT}/no-baselines" --out "${OUT}"
   RESULT_VARIABLE status)
 if(NOT status STREQUAL WANT)
   message(FATAL_ERROR "guardbit run should exit with ${WANT}, but gave ${status}")
