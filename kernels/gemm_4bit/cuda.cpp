@@ -1,6 +1,8 @@
 // gemm_4bit and dequantize_4bit on CUDA.
 #include "kernels/gemm_4bit/cuda.h"
 
+#include <ATen/ops/add.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -75,10 +77,11 @@ at::Tensor gemm_4bit(const at::Tensor& a, const at::Tensor& packed, at::IntArray
   }
   const at::Tensor decoded = a.new_empty({sizes.n, sizes.k});
   launch_dequantize(scope.queue(), dtype, weight, decoded.data_ptr());
-  // The product is added to the bias in f32, so the output is still rounded once.
-  if (bias) out.copy_(*bias);
-  matmul(matrix(out, sizes.m, sizes.n), matrix(rows, sizes.m, sizes.k), decoded.t(),
-         bias.has_value());
+  // With a bias the product stays in f32, so that the output is still rounded once.
+  const at::Tensor product =
+      bias && out.scalar_type() != at::kFloat ? scratch(a, out.sizes(), at::kFloat) : out;
+  matmul(matrix(product, sizes.m, sizes.n), matrix(rows, sizes.m, sizes.k), decoded.t(), false);
+  if (bias) at::add_out(out, product, *bias);
   return out;
 }
 

@@ -21,6 +21,8 @@ void matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, boo
   TORCH_CHECK(out.stride(1) == 1 && suits_cublas(a) && suits_cublas(b) && a.numel() > 0 &&
                   b.numel() > 0 && a.dtype() == b.dtype(),
               "matmul: cuBLAS would not take these operands");
+  TORCH_CHECK(!accumulate || out.scalar_type() == at::kFloat,
+              "matmul: cuBLAS would round twice when adding to a 16-bit result");
   const at::Tensor product = a.to(at::kFloat).mm(b.to(at::kFloat));
   out.copy_(accumulate ? product.add_(out) : product);
 }
