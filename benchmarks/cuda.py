@@ -41,6 +41,17 @@ class Row:
         return f"{self.name:<54}{self.ours_us:>9.1f}  {self.ratio:>5.2f} {self.peer:<36}{verdict}"
 
 
+def second_run_us(call: Call) -> float:
+    """The device time of a call. A first run keeps the GPU busy while the timed one is queued."""
+    start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    call()
+    start.record()
+    call()
+    stop.record()
+    stop.synchronize()
+    return float(1000 * start.elapsed_time(stop))
+
+
 def times_us(*contenders: Sequence[Call]) -> list[float]:
     """The time of one call of each contender. They take turns, so all meet the same clocks."""
     graphs = []
@@ -54,13 +65,7 @@ def times_us(*contenders: Sequence[Call]) -> list[float]:
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(9):
         for graph, calls, times in zip(graphs, contenders, samples, strict=True):
-            start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-            graph.replay()  # Keeps the GPU busy while the timed replay is queued.
-            start.record()
-            graph.replay()
-            stop.record()
-            stop.synchronize()
-            times.append(1000 * start.elapsed_time(stop) / len(calls))
+            times.append(second_run_us(graph.replay) / len(calls))
     return [statistics.median(times) for times in samples]
 
 
@@ -72,8 +77,10 @@ def normal(*shape: int, dtype: torch.dtype = BF16) -> torch.Tensor:
 def copy_bandwidth() -> float:
     """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""
     source = normal(1 << 29)
-    (us,) = times_us([partial(torch.empty_like(source).copy_, source)] * 4)
-    return 2 * source.nbytes / us
+    target = torch.empty_like(source)
+    # Not in a graph, where a copy becomes a memcpy node that runs a third slower.
+    us = statistics.median(second_run_us(partial(target.copy_, source)) for _ in range(9))
+    return float(2 * source.nbytes / us)
 
 
 def capture_copy(bandwidth: float) -> Iterator[Row]:
@@ -180,7 +187,7 @@ def main() -> None:
     for name in ("libguardbit_kernels.so", "libguardbit_kernels_cuda.so"):
         if not (libdir / name).is_file():
             parser.error(f"{libdir} has no {name}")
-        torch.ops.load_library(str(libdir / name))  # type: ignore[no-untyped-call]
+        torch.ops.load_library(str(libdir / name))
 
     torch.manual_seed(0)
     bandwidth = copy_bandwidth()

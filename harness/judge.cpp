@@ -79,23 +79,25 @@ bool is_tainted(const Observation& seen) {
          std::ranges::any_of(seen.calls, spoke) || std::ranges::any_of(seen.other_calls, spoke);
 }
 
-// Spells the case's options as the kernel does. Returns one that a substitute kernel lacks.
-std::optional<std::string> match_options(Case& c, const Kernel& kernel) {
+// Spells options as the kernel does. Those that a substitute lacks move to `lacking`.
+Json match_options(const Json& options, const Case& c, const Kernel& kernel, Json& lacking) {
   Names known;
   for (const auto& [name, value] : kernel.defaults.items()) known.push_back(name);
-  std::vector<Json*> sets{&c.options};
-  for (Invariance& invariance : c.invariant) {
-    if (invariance.kind == "options") sets.push_back(&invariance.value);
-  }
-  for (Json* options : sets) {
-    Json matched = Json::object();
-    for (const auto& [name, value] : options->items()) {
-      if (c.substituted && !kernel.defaults.contains(lowercase(name))) return name;
+  Json matched = Json::object();
+  for (const auto& [name, value] : options.items()) {
+    if (c.substituted && !kernel.defaults.contains(lowercase(name))) {
+      lacking[lowercase(name)] = value;
+    } else {
       matched[pick("option of " + c.kernel, name, known)] = value;
     }
-    *options = matched;
   }
-  return std::nullopt;
+  return matched;
+}
+
+// Whether the case still holds without an option, as it does without a mere chunk size.
+bool can_do_without(const Case& c, const Op& op, const std::string& option, const Json& value) {
+  if (c.expect.fail || option == op.device_option) return false;
+  return op.meaningful_options.value(option, value) == value;
 }
 
 Result skipped(const Case& c, std::string reason) {
@@ -109,8 +111,16 @@ Result skipped(const Case& c, std::string reason) {
 Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
                        const ProgressHook& progress) {
   const Op& op = find_op(c.op);
-  if (const auto missing = match_options(c, kernel)) {
-    return skipped(c, std::format("{} has no option \"{}\"", c.kernel, *missing));
+  Json lacking = Json::object();
+  c.options = match_options(c.options, c, kernel, lacking);
+  for (Invariance& invariance : c.invariant) {
+    if (invariance.kind == "options")
+      invariance.value = match_options(invariance.value, c, kernel, lacking);
+  }
+  Names notes;
+  for (const auto& [name, value] : lacking.items()) {
+    notes.push_back(std::format("{} has no option \"{}\"", c.kernel, name));
+    if (!can_do_without(c, op, name, value)) return skipped(c, notes.back());
   }
   const Inputs inputs = make_inputs(c, seed);
   for (const auto& [name, value] : op.meaningful_options.items()) {
@@ -140,6 +150,7 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   const std::string output_device = on_host ? "cpu" : device.torch_device().str();
   Result result = conclude(c, run_checks(seen, {oracle, c.expect, c.calls, output_device}));
   result.input_hash = hash_of(inputs);
+  result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
   record_behaviour(seen, c, result);
   if (result.status != Status::kKnownFailure)

@@ -35,6 +35,7 @@ std::string DeviceInfo::machine() const {
 void write_run(const Run& run, const std::filesystem::path& file) {
   const Json document{{"format_version", kFormatVersion},
                       {"seed", run.seed},
+                      {"baselines", run.baselines},
                       {"devices", run.devices},
                       {"results", run.results}};
   write_atomically(file, to_text(document, 1) + "\n");
@@ -46,7 +47,8 @@ Run read_run(const std::filesystem::path& path) {
                               ? read_from_archive(path)
                               : read_json(is_directory(path) ? path / "results.json" : path);
     require_format_version(document, kFormatVersion, path);
-    return {document.at("seed"), document.at("devices"), document.at("results")};
+    return {document.at("seed"), document.at("devices"), document.at("results"),
+            document.at("baselines")};
   } catch (const Json::exception& error) {
     throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
   }

@@ -114,6 +114,7 @@ struct Run {
   uint64_t seed = kDefaultSeed;
   std::map<std::string, DeviceInfo> devices;
   std::vector<Result> results;
+  std::string baselines;  ///< The folder that the results were compared with.
 };
 
 void write_run(const Run& run, const std::filesystem::path& file);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <format>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
@@ -55,6 +56,15 @@ int64_t element_count(std::span<const int64_t> shape) {
 
 Array::Array(Evaluator* evaluator, Shape shape, double value)
     : evaluator(evaluator), shape(std::move(shape)), data(element_count(this->shape), {value}) {}
+
+void choose(Array& x, int64_t index, Indices right) {
+  x.data[index] = {static_cast<double>(right[0])};
+  if (right.size() == 1) return;
+  // The radius spans the choices; the infinite variance keeps the element out of the statistics.
+  x.data[index].radius = std::ranges::max(right) - std::ranges::min(right);
+  x.data[index].variance = std::numeric_limits<double>::infinity();
+  x.open_choices[index] = std::move(right);
+}
 
 Shape broadcast_shape(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shape(b, a);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,11 @@ struct Array {
   Evaluator* evaluator = nullptr;
   Shape shape;
   std::vector<Tracked> data;
+  /// For a result that is a choice, such as an id: all the right values where a near-tie leaves it
+  /// open.
+  std::map<int64_t, Indices> open_choices;
+  /// Whether each line holds different choices.
+  bool distinct = false;
 
   Array() = default;
   /// Filled with exactly `value`.
@@ -43,6 +49,9 @@ struct Array {
     return std::span(data).subspan(i * dim(-1), dim(-1));
   }
 };
+
+/// Sets an element that is a choice. The first of `right` is the reference's own.
+void choose(Array& x, int64_t index, Indices right);
 
 /// The shape that NumPy's broadcasting gives two arrays.
 Shape broadcast_shape(const Shape& a, const Shape& b);

@@ -61,11 +61,6 @@ Tracked with_rounding(Tracked x, const Format& format, double floor = 0);
 /// Infinities and NaNs carry no error, and an error that cannot be computed is unbounded.
 Tracked settle(Tracked x);
 
-/// An integer that a near-tie leaves open: any within `reach` of `choice` is right.
-inline Tracked undecided(double choice, double reach) {
-  return {choice, reach, reach > 0 ? kInfinity : 0};
-}
-
 /// The kernel may round x to the working format. That costs precision, never range.
 Array may_round(std::string_view name, Array x);
 

@@ -23,11 +23,14 @@ class Witness {
     return number_ > 2 && random_.fork(name).bits(0) % 2 == 0;
   }
 
-  /// x after an optional rounding to a multiple of `step`. Equal values get equal errors.
+  /// x after an optional rounding to a multiple of `step`. Equal values get equal errors. On a
+  /// shifted grid close values get close errors too, as in a kernel that scales before it rounds.
   double round(double x, double step) const {
     const double rounded = Format::round_to_multiple(x, step);
     if (number_ < kRealRoundings || rounded == x || !std::isfinite(x)) return rounded;
-    return x + step * (random_.uniform(std::bit_cast<uint64_t>(x)) - 0.5);
+    if (number_ % 4 == 3) return x + step * (random_.uniform(std::bit_cast<uint64_t>(x)) - 0.5);
+    const double shift = step * random_.uniform(exponent_of(step));
+    return Format::round_to_multiple(x + shift, step) - shift;
   }
 
   /// The share of its allowed error by which every function value is off, in the same direction.

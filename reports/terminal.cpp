@@ -138,12 +138,12 @@ void Terminal::finished(const Result& result) {
   std::cout << describe(result) << (result.status < Status::kNew ? "\n" : "") << std::flush;
 }
 
-void Terminal::summarise(const std::vector<Result>& results, const std::filesystem::path& file,
+void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file,
                          bool require_baseline) const {
   std::map<Status, int> statuses;
   std::map<std::string, int> skipped;
   std::map<std::string, int> not_compared;
-  for (const Result& result : results) {
+  for (const Result& result : run.results) {
     ++statuses[result.status];
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
@@ -154,13 +154,14 @@ void Terminal::summarise(const std::vector<Result>& results, const std::filesyst
   print_totals("Not compared with a baseline", not_compared);
   if (statuses.contains(Status::kNew)) {
     std::cout << std::format(
-        "New cases passed their checks but have no baseline{}; `guardbit accept` stores one.\n",
-        require_baseline ? ", which --require-baseline fails" : "");
+        "New cases passed their checks but have no baseline in {}{}; `guardbit accept` stores "
+        "one.\n",
+        run.baselines, require_baseline ? ", which --require-baseline fails" : "");
   }
   Names parts;
   for (const auto& [status, count] : statuses)
     parts.push_back(std::format("{} {}", count, words(status).total));
-  std::cout << std::format("{}: {}. Results are in {}\n", counted(std::ssize(results), "case"),
+  std::cout << std::format("{}: {}. Results are in {}\n", counted(std::ssize(run.results), "case"),
                            harness::join(parts), file.string());
 }
 

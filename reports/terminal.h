@@ -23,7 +23,7 @@ class Terminal {
 
   void starting(const std::string& id, const std::string& device) const;
   void finished(const harness::Result& result);
-  void summarise(const std::vector<harness::Result>& results, const std::filesystem::path& file,
+  void summarise(const harness::Run& run, const std::filesystem::path& file,
                  bool require_baseline) const;
 
  private:

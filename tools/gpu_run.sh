@@ -16,6 +16,9 @@ if not torch.__version__.startswith("2.11."):
 print(os.path.dirname(torch.__file__))') || exit 2
 export LD_LIBRARY_PATH=$torch/lib:$torch/../nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
+# Idle OpenMP threads spin, and several runs share the cores below.
+[[ $device == cuda* ]] && export OMP_NUM_THREADS=2
+
 out=$(mktemp -d)
 scratch=$(mktemp -d)
 trap 'rm -rf "$out" "$scratch"' EXIT
@@ -28,10 +31,11 @@ step() {
   [ "$status" = 0 ] || touch "$scratch/failed"
 }
 
+# No kernel is filtered out: racecheck then fails inside cuBLAS's, with an internal error.
 # Without PyTorch's cache every tensor is an allocation of its own, whose bounds the tool knows.
 sanitize() {
   step "$1-$2" 200 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-    compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 "${@:3}" \
+    compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 \
     bin/guardbit run --device "$device" --filter "*/$2/*" --baselines "$scratch/none" --out "$scratch/$1-$2"
 }
 
@@ -42,9 +46,9 @@ if [[ $device == cuda* ]]; then
   step benchmarks 90 python3 benchmarks/cuda.py bin
   for cases in edges layouts ragged formats; do
     sanitize memcheck "$cases" &
-    sanitize racecheck "$cases" --kernel-name kns=guardbit &
+    sanitize racecheck "$cases" &
   done
-  sanitize synccheck edges --kernel-name kns=guardbit &
+  sanitize synccheck edges &
   wait
 fi
 

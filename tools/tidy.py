@@ -24,9 +24,12 @@ def host_commands(build: Path) -> list[dict[str, str]]:
 
 
 def tidy(database: str, file: str) -> bool:
+    # The conda compiler searches its environment's headers without being told to.
+    headers = f"--extra-arg=-isystem{ROOT}/.deps/include"
     command = [
         str(CLANG_TIDY),
         "--quiet",
+        headers,
         f"--config-file={ROOT}/.clang-tidy",
         "-p",
         database,

@@ -13,6 +13,11 @@ constexpr double kLeastShare = 0.25;
 void check_engaged(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
   if (!expectation.expected.engaged) return;
+  if (oracle.contract().working == reference::kFloat32) {
+    findings.push_back(
+        {"engaged", "the case requires lowering, but all of this call is in float32"});
+    return;
+  }
   const Scores scores = score(seen.outputs[0].values(), oracle.outputs()[0].data, oracle.format(0));
   const Scores lowered = witness_scores(oracle, 0, 0, oracle.sample_rows({}));
   if (scores.rms >= kLeastShare * lowered.rms) return;

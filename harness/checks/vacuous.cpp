@@ -22,6 +22,8 @@ bool is_effective(const reference::Array& right, const reference::Format& format
     return right.size() < kFewElements ? std::isfinite(allowance(x))
                                        : allowance(x) <= kFewUlps * format.ulp(x.value);
   };
+  const auto is_nan = [](const reference::Tracked& x) { return std::isnan(x.value); };
+  if (right.size() > 0 && std::ranges::all_of(right.data, is_nan)) return false;
   if (!bound_is_vacuous(right.data, format) || std::ranges::all_of(right.data, tight)) return true;
   const Scores zeros = score(std::vector<double>(right.size()), right.data, format);
   const Scores limits = fixed_limits(right.data);
@@ -34,9 +36,9 @@ void check_vacuous(const Observation&, const Expectation& expectation, Findings&
     if (is_effective(oracle.outputs()[output], oracle.format(output))) return;
   }
   findings.push_back({"vacuous",
-                      "on these inputs the contract allows errors as large as the result, so all "
-                      "zeros would pass; this says nothing about the kernel, but the case needs "
-                      "other inputs or a tighter contract"});
+                      "on these inputs the reference is all NaN, or the contract allows errors so "
+                      "large that all zeros would pass; this says nothing about the kernel, but "
+                      "the case needs other inputs or a tighter contract"});
 }
 
 const bool kRegistered = register_check({"vacuous"}, Stage::kValues, check_vacuous);

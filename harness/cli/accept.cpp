@@ -56,19 +56,18 @@ class Draft {
     old->second = fresh;
   }
 
-  // Removes, from every device type's files, the selected baselines that no case has.
-  void prune(const Selection& selection) {
-    std::set<std::string> ids;
-    for (const Case& c : selection.all_cases()) ids.insert(c.id);
+  // Removes, from every device type's files, the selected baselines that are not `alive`.
+  void prune(const Selection& selection, const std::set<std::string>& alive) {
     if (!is_directory(root_)) return;
     for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(root_), {})) {
       if (path.extension() != ".json") continue;
-      std::erase_if(open(path).cases, [&](const auto& entry) {
-        const bool orphan =
-            !ids.contains(entry.first) && selection.matches(path.stem(), entry.first);
-        if (orphan) list("remove", path.parent_path().filename(), entry.first, {});
-        return orphan;
-      });
+      std::set<std::string> stored;
+      for (const auto& [id, baseline] : open(path).cases) stored.insert(id);
+      for (const std::string& id : selection.matching(stored)) {
+        if (alive.contains(id)) continue;
+        list("remove", path.parent_path().filename(), id, {});
+        open(path).cases.erase(id);
+      }
     }
   }
 
@@ -110,14 +109,13 @@ int accept_command(const AcceptOptions& options) {
     throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}",
                                  run.seed, kDefaultSeed));
   }
-  Draft draft(options.baselines.value_or(options.selection.default_baselines()));
+  if (run.baselines.empty()) throw UsageError("these results do not come from `guardbit run`");
+  Draft draft(options.baselines.value_or(run.baselines));
+  const std::set<std::string> chosen = options.selection.matching(ids_of(run.results));
   int selected = 0;
   int refused = 0;
   for (const Result& result : run.results) {
-    if (result.status == Status::kSkipped || !options.selection.matches(result.op, result.id))
-      continue;
-    if (!run.devices.contains(result.device))
-      throw UsageError("these results do not come from `guardbit run`");
+    if (result.status == Status::kSkipped || !chosen.contains(result.id)) continue;
     ++selected;
     if (result.status > Status::kUnexpectedPass) {
       draft.accept(result, run.devices.at(result.device));
@@ -127,7 +125,13 @@ int accept_command(const AcceptOptions& options) {
     }
   }
   if (selected == 0 && !options.prune) throw UsageError("nothing is selected among these results");
-  if (options.prune) draft.prune(options.selection);
+  if (options.prune) {
+    std::vector<fs::path> files = options.selection.paths;
+    files.push_back(default_cases());
+    std::set<std::string> alive = ids_of(load_cases(files));
+    alive.merge(ids_of(run.results));
+    draft.prune(options.selection, alive);
+  }
   draft.finish(options.dry_run);
   if (refused == 0) return 0;
   std::cout << std::format("Refused {} that failed: a wrong result is never a baseline\n",

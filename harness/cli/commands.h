@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace guardbit::harness {
 
 inline constexpr const char* kDefaultOut = "reports/latest";
 
+/// cases/ in the current folder, or else the bundled cases.
+std::filesystem::path default_cases();
+
 /// Which cases a command works on.
 struct Selection {
   std::vector<std::filesystem::path> paths;
@@ -22,15 +26,22 @@ struct Selection {
   std::optional<std::string> filter;
   std::optional<std::string> shard;
 
-  /// Whether a case passes `op` and `filter`. A filter with no wildcard matches any part of an id.
-  bool matches(const std::string& op_name, const std::string& id) const;
-  /// Every case in `paths`, or in the project's cases/ folder if there are none.
-  std::vector<Case> all_cases() const;
-  /// The selected ones; none is a UsageError.
+  /// Those of `ids` that pass `op` and `filter`. A filter that is not a whole id and has no
+  /// wildcard matches any part of one.
+  std::set<std::string> matching(std::set<std::string> ids) const;
+  /// The selected cases in `paths`, or in default_cases() if there are none. None is a UsageError.
   std::vector<Case> cases() const;
   /// baselines/ in the current folder, or beside the bundled cases when those are run.
   std::filesystem::path default_baselines() const;
 };
+
+/// The ids of cases or of results.
+template <typename Items>
+std::set<std::string> ids_of(const Items& items) {
+  std::set<std::string> ids;
+  for (const auto& item : items) ids.insert(item.id);
+  return ids;
+}
 
 struct RunOptions {
   Selection selection;

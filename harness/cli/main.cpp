@@ -51,10 +51,10 @@ CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
   app.add_option("results,--out", options.results,
                  "A run's folder, results.json or archive (default: reports/latest)");
   add_filters(app, options.selection);
-  app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
+  app.add_option("--baselines", options.baselines, "Folder of baselines (default: the run's)");
   app.add_flag("--prune", options.prune, "Also remove baselines whose case no longer exists");
   app.add_option("--cases", options.selection.paths,
-                 "All the cases that exist, for --prune (default: cases/)");
+                 "For --prune: cases that exist besides those in cases/ and in the run");
   app.add_flag("--dry-run", options.dry_run, "Show what would change, and write nothing");
   return &app;
 }

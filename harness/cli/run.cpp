@@ -48,9 +48,8 @@ struct Job {
 };
 
 // Everything that can be wrong with the request is found here, before any case runs.
-std::vector<Job> plan(const RunOptions& options, const std::vector<Case>& cases) {
-  const std::filesystem::path root =
-      options.baselines.value_or(options.selection.default_baselines());
+std::vector<Job> plan(const RunOptions& options, const std::vector<Case>& cases,
+                      const std::filesystem::path& root) {
   std::vector<Job> jobs;
   for (const std::string& name : options.devices.empty() ? Names{"cpu"} : options.devices) {
     const std::string device = canonical_device(name);
@@ -81,13 +80,14 @@ int run_command(const RunOptions& options) {
     c.substituted = options.kernel && *options.kernel != c.kernel;
     c.kernel = options.kernel.value_or(c.kernel);
   }
-  std::vector<Job> jobs = plan(options, cases);
+  Run run;
+  run.seed = options.seed;
+  run.baselines = options.baselines.value_or(options.selection.default_baselines());
+  std::vector<Job> jobs = plan(options, cases, run.baselines);
   size_t total = 0;
   for (const Job& job : jobs) total += job.cases.size();
   if (total == 0) throw UsageError("nothing is selected: these cases are for other devices");
 
-  Run run;
-  run.seed = options.seed;
   reports::Terminal terminal(total, options.verbose);
   for (Job& job : jobs) {
     const DeviceInfo& info = run.devices[job.device] = job.worker->device();
@@ -102,7 +102,7 @@ int run_command(const RunOptions& options) {
     job.worker.reset();
   }
   write_run(run, results_file);
-  terminal.summarise(run.results, results_file, options.require_baseline);
+  terminal.summarise(run, results_file, options.require_baseline);
   return exit_status(run.results, options.require_baseline);
 }
 

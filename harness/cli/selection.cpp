@@ -36,24 +36,27 @@ Shard parse_shard(const std::string& text) {
 
 }  // namespace
 
-bool Selection::matches(const std::string& op_name, const std::string& id) const {
-  if (op && find_op(*op).name != op_name) return false;
-  if (!filter || *filter == id) return true;
-  const bool is_pattern = filter->find_first_of("*?[") != std::string::npos;
-  return matches_glob(is_pattern ? *filter : "*" + *filter + "*", id);
-}
+fs::path default_cases() { return project_root() / "cases"; }
 
-std::vector<Case> Selection::all_cases() const {
-  return load_cases(paths.empty() ? std::vector{project_root() / "cases"} : paths);
+std::set<std::string> Selection::matching(std::set<std::string> ids) const {
+  const std::string prefix = op ? find_op(*op).name + "/" : "";
+  std::erase_if(ids, [&](const std::string& id) { return !id.starts_with(prefix); });
+  if (!filter) return ids;
+  if (ids.contains(*filter)) return {*filter};
+  const bool is_pattern = filter->find_first_of("*?[") != std::string::npos;
+  const std::string pattern = is_pattern ? *filter : "*" + *filter + "*";
+  std::erase_if(ids, [&](const std::string& id) { return !matches_glob(pattern, id); });
+  return ids;
 }
 
 std::vector<Case> Selection::cases() const {
   const bool nightly = pick("tier", tier, kTiers) == "nightly";
   const Shard part = shard ? parse_shard(*shard) : Shard();
-  std::vector<Case> cases = all_cases();
+  std::vector<Case> cases = load_cases(paths.empty() ? std::vector{default_cases()} : paths);
+  const std::set<std::string> chosen = matching(ids_of(cases));
   const size_t total = cases.size();
   std::erase_if(cases, [&](const Case& c) {
-    return !matches(c.op, c.id) || (c.tier == "nightly" && !nightly) || !part.holds(c.id);
+    return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly) || !part.holds(c.id);
   });
   if (cases.empty()) {
     throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids",

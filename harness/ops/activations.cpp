@@ -58,6 +58,7 @@ std::vector<reference::Array> evaluate(const Operands& in) {
   const reference::Gpt2 model{config.at("layers"), config.at("heads"), config.at("layer_norm_eps"),
                               [&](const std::string& name) { return in["model." + name]; }};
   if (model.heads < 1) throw UsageError("activations: the model must have at least one head");
+  in.option("autocast");  // Read for its type alone: it acts through the contract.
   using Index = std::optional<int64_t>;
   const reference::Selection selection{in.option("start").get<Index>(),
                                        in.option("stop").get<Index>(), in.option("step"),

@@ -25,8 +25,8 @@ int64_t largest_integer(const Recipe& recipe, int64_t width) {
 }  // namespace
 
 Names product_families() {
-  return {"normal", "integers", "ties", "positive", "constant",
-          "offset", "outliers", "tiny", "uneven",   "zeros"};
+  return {"normal",   "integers", "ties",   "positive", "constant", "offset",
+          "outliers", "tiny",     "uneven", "zeros",    "nonfinite"};
 }
 
 Values normal(const Recipe& recipe, std::string_view name, double deviation) {
@@ -67,6 +67,9 @@ Values activations(const Recipe& recipe, std::string_view name, int64_t width, i
       const int64_t exponent = i == 0 ? top_exponent : random.integer(i, -20, top_exponent);
       return pow2(i == 1 ? -20 : exponent) * bell(i, k);
     };
+  }
+  if (family == "nonfinite") {
+    return [=](int64_t i, int64_t k) { return i % 7 == 1 && k == i % width ? NAN : bell(i, k); };
   }
   if (family == "zeros") {
     return

@@ -19,7 +19,7 @@ int64_t nearest(std::span<const double> table, double x) {
 }
 
 std::vector<double> block_maxima(std::span<const double> values, int64_t blocksize) {
-  std::vector<double> maxima((values.size() + blocksize - 1) / blocksize);
+  std::vector<double> maxima(reference::block_count(std::ssize(values), blocksize));
   for (size_t i = 0; i < values.size(); ++i) {
     maxima[i / blocksize] = std::max(maxima[i / blocksize], std::abs(values[i]));
   }
@@ -56,7 +56,6 @@ void add_nested_scales(std::vector<double> scales, Inputs& inputs) {
 // Quantises the family's weights, so that the decoded ones keep its character.
 void add_weight(const Recipe& r, Inputs& inputs) {
   const int64_t blocksize = r.parameters["blocksize"];
-  if (blocksize < 1) throw UsageError("gemm_4bit: blocksize must be at least 1");
   const auto table = reference::code_values(r.parameters["quant_type"].get<std::string>());
   const std::vector<double> w =
       HostTensor::generate(DType::kFloat32, {r["N"], r["K"]}, weights(r, "w", r["K"])).values();

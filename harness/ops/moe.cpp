@@ -1,7 +1,6 @@
 #include "reference/ops/moe.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "harness/ops/families.h"
 
@@ -31,11 +30,6 @@ Values staged_values(const Recipe& r) {
     return [=](int64_t i, int64_t k) {
       const bool outlier = i % 3 == 0 && k == i * 7 % width;
       return outlier ? std::copysign(kOutlier, bell(i, k)) * (1 + bell(i, k) / 8) : bell(i, k);
-    };
-  }
-  if (r.family == "nonfinite") {
-    return [=](int64_t i, int64_t k) {
-      return i % 7 == 1 && k == i % width ? std::numeric_limits<double>::quiet_NaN() : bell(i, k);
     };
   }
   return activations(r, "h", width, /*top_exponent=*/24);
@@ -139,7 +133,8 @@ const bool kMoeFfn = register_op({
     .kernel = "guardbit::moe_ffn",
     .dimensions = {"t", "U", "E", "H", "I"},
     .row_noun = "token",
-    .families = {"normal", "positive", "offset", "outliers", "tiny", "uneven", "zeros"},
+    .families = {"normal", "positive", "offset", "outliers", "tiny", "uneven", "zeros",
+                 "nonfinite"},
     .parameters = {kIdType},
     .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"t", "H"}, .per_row = true},
                   {.name = "gate", .kind = Kind::kWorking, .axes = {"E", "I", "H"}},

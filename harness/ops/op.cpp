@@ -77,8 +77,8 @@ void Op::validate(const Inputs& inputs) const {
       fail(std::format("must hold {}, not {}", *wanted, name_of(tensor.dtype)));
     }
     if (!bind_axes(each.axes, tensor.shape, sizes)) {
-      fail(std::format("must have the shape [{}], with {}, not {}", join(each.axes), to_text(sizes),
-                       to_string(tensor.shape)));
+      fail(std::format("must have the shape [{}]{}, not {}", join(each.axes),
+                       sizes.empty() ? "" : " with " + to_text(sizes), to_string(tensor.shape)));
     }
   }
   for (const auto& [axis, size] : sizes) {
@@ -104,6 +104,15 @@ int64_t Op::row_count(const Inputs& inputs) const {
   if (first == arguments.end()) return 0;
   const Shape& shape = inputs.tensors.at(first->name).shape;
   return shape.size() < 2 ? 0 : shape[0];
+}
+
+Json Operands::option(const std::string& name) const {
+  const Json& usual = op_.meaningful_options.at(name);
+  const Json value = options_.value(name, usual);
+  const bool is_index = value.is_number_integer() && (usual.is_null() || usual.is_number());
+  if (is_index || value.type() == usual.type()) return value;
+  throw UsageError(std::format("{}: the option {} cannot be {}; its default is {}", op_.name, name,
+                               to_text(value), to_text(usual)));
 }
 
 const HostTensor& Operands::tensor(const std::string& name) const {

@@ -125,9 +125,8 @@ class Operands {
   reference::Indices indices(const std::string& name) const { return indices_of((*this)[name]); }
   const HostTensor& tensor(const std::string& name) const;
   const Json& scalar(const std::string& name) const { return inputs_.scalars.at(name); }
-  Json option(const std::string& name) const {
-    return options_.value(name, op_.meaningful_options.at(name));
-  }
+  /// A meaningful option. A value of the wrong type is a UsageError.
+  Json option(const std::string& name) const;
 
  private:
   const Op& op_;

@@ -8,9 +8,12 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <format>
 #include <mutex>
 #include <regex>
+#include <thread>
 #include <unordered_map>
 
 #include "harness/probes/device.h"
@@ -21,8 +24,30 @@ namespace {
 
 using TraceEntry = c10::CachingDeviceAllocator::TraceEntry;
 
-// About 2 ms: long enough for a kernel on another stream to start before its inputs are there.
-constexpr int64_t kDelayCycles = 4'000'000;
+// About 0.5 ms: the head start that work on another stream gets once the gate opens.
+constexpr int64_t kHeadStartCycles = 1'000'000;
+
+// Holds a stream still until the host has queued the whole call, however slow the host is. It
+// gives way by itself in the end, since the kernel may be waiting for that stream.
+class Gate {
+ public:
+  void close(cudaStream_t stream) {
+    open_ = false;
+    C10_CUDA_CHECK(cudaLaunchHostFunc(stream, wait, this));
+  }
+  void open() { open_ = true; }
+
+ private:
+  static void wait(void* gate) {
+    using namespace std::chrono_literals;
+    const auto deadline = std::chrono::steady_clock::now() + 100ms;
+    while (!static_cast<Gate*>(gate)->open_ && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(50us);
+    }
+  }
+
+  std::atomic<bool> open_ = true;
+};
 
 // Follows PyTorch's caching allocator, to poison and measure what a call takes from it.
 class AllocationWatch {
@@ -106,7 +131,8 @@ class CudaDevice final : public Device {
     }
     synchronize();
     c10::cuda::setCurrentCUDAStream(*stream_);
-    at::cuda::sleep(kDelayCycles);
+    gate().close(*stream_);
+    at::cuda::sleep(kHeadStartCycles);
   }
 
   void begin_call(uint8_t poison) override {
@@ -120,7 +146,10 @@ class CudaDevice final : public Device {
   }
 
   bool has_streams() const override { return true; }
-  void synchronize() override { c10::cuda::device_synchronize(); }
+  void synchronize() override {
+    gate().open();
+    c10::cuda::device_synchronize();
+  }
 
   std::function<void()> capture(const std::function<void()>& call) override {
     synchronize();
@@ -133,6 +162,12 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // Static, because the driver may still be waiting at it when a crashed case is cleaned up.
+  static Gate& gate() {
+    static Gate instance;
+    return instance;
+  }
+
   c10::DeviceIndex index_;
   std::optional<c10::cuda::CUDAStream> stream_;
 };

@@ -219,6 +219,7 @@ class Observer {
     if (!replay) return;
     stage_.load(Contents::kReal);
     replay();
+    device_.synchronize();
     compare("when replayed as a CUDA graph", on_host(results));
   }
 

@@ -13,6 +13,13 @@
 
 namespace guardbit::reference {
 
+int64_t block_count(int64_t elements, int64_t blocksize) {
+  if (blocksize < 1 || blocksize > 4096) {
+    throw std::invalid_argument(std::format("blocksize must be from 1 to 4096, not {}", blocksize));
+  }
+  return (elements + blocksize - 1) / blocksize;
+}
+
 std::array<double, 16> code_values(std::string_view quant_type) {
   constexpr std::array<uint32_t, 16> kNf4Bits{0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0,
                                               0xBE91A24D, 0xBE3D353F, 0xBDBA7871, 0x00000000,
@@ -41,8 +48,7 @@ Array nested_scales(const Indices& absmax_8bit, const Array& code, const Array& 
 Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const Array& scales,
                       int64_t blocksize, std::string_view quant_type) {
   const int64_t count = element_count(shape);
-  if (blocksize < 1 || std::ssize(packed) < (count + 1) / 2 ||
-      scales.size() != (count + blocksize - 1) / blocksize) {
+  if (scales.size() != block_count(count, blocksize) || std::ssize(packed) < (count + 1) / 2) {
     throw std::invalid_argument(
         std::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
                     packed.size(), scales.size(), count, blocksize));
@@ -58,8 +64,7 @@ Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const
 }
 
 std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_view quant_type) {
-  if (blocksize < 1) throw std::invalid_argument("blocksize must be at least 1");
-  Array absmax(w.evaluator, {(w.size() + blocksize - 1) / blocksize});
+  Array absmax(w.evaluator, {block_count(w.size(), blocksize)});
   for (int64_t i = 0; i < w.size(); ++i) {
     double& largest = absmax.data[i / blocksize].value;
     largest = std::max(largest, std::abs(w.data[i].value));
@@ -68,25 +73,34 @@ std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_
   // What a float32 quotient and a float32 midpoint, both at most 1, can be off by together.
   constexpr double kNearTie = 8 * kUnitRoundoff;
   const std::array<double, 16> values = code_values(quant_type);
-  Array packed(w.evaluator, {(w.size() + 1) / 2, 1});
-  for (int64_t i = 0; i < 2 * packed.size(); ++i) {
+  const auto right_codes = [&](int64_t i) {
     const double x = i < w.size() ? w.data[i].value : 0;
     const double share = x == 0 ? 0 : x / absmax.data[i / blocksize].value;
     const auto distance = [share](double value) { return std::abs(value - share); };
-    const auto nearest = std::ranges::min_element(values, {}, distance);
-    int64_t reach = 0;
-    for (auto rival = values.begin(); rival != values.end(); ++rival) {
-      if (distance(*rival) - distance(*nearest) <= kNearTie)
-        reach = std::max<int64_t>(reach, std::abs(rival - nearest));
+    const double least = distance(std::ranges::min(values, {}, distance));
+    Indices codes;
+    for (int64_t code = 0; code < std::ssize(values); ++code) {
+      // Written so that a NaN leaves every code open.
+      if (!(distance(values[code]) - least > kNearTie)) codes.push_back(code);
     }
-    const int place = i % 2 == 0 ? 16 : 1;
-    Tracked& byte = packed.data[i / 2];
-    byte = undecided(byte.value + place * (nearest - values.begin()), byte.radius + place * reach);
+    return codes;
+  };
+  Array packed(w.evaluator, {(w.size() + 1) / 2, 1});
+  for (int64_t i = 0; i < packed.size(); ++i) {
+    Indices bytes;
+    for (const int64_t high : right_codes(2 * i)) {
+      for (const int64_t low : right_codes(2 * i + 1)) bytes.push_back(16 * high + low);
+    }
+    choose(packed, i, bytes);
   }
   return {packed, absmax};
 }
 
 Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias) {
+  if (bias && bias->size() != weight.dim(0)) {
+    throw std::invalid_argument(
+        std::format("the bias must have {} elements, not {}", weight.dim(0), bias->size()));
+  }
   weight = may_round("decoded weight", std::move(weight));
   return bias ? linear(a, weight, *bias) : linear(a, weight);
 }

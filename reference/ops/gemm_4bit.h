@@ -11,6 +11,9 @@ namespace guardbit::reference {
 
 inline constexpr int64_t kNestedBlock = 256;
 
+/// How many blocks hold that many elements. Throws on a block size that no format has.
+int64_t block_count(int64_t elements, int64_t blocksize);
+
 /// What each code of "nf4" or "fp4" stands for.
 std::array<double, 16> code_values(std::string_view quant_type);
 

@@ -15,6 +15,10 @@ Array column(const Array& x) { return reshape(x, {x.size(), 1}); }
 
 // A kernel may round the logits before the temperature is applied, after it, or both.
 Array logits_of(const Array& hidden, const Array& weight, const Array& temperature) {
+  for (const Tracked& t : temperature.data) {
+    if (!(t.value > 0))
+      throw std::invalid_argument(std::format("a temperature is {}, not positive", t.value));
+  }
   const Array logits = may_round("logits", linear(hidden, weight));
   return may_round("scaled logits", logits / column(temperature));
 }

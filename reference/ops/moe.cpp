@@ -40,6 +40,7 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
   const Array scores = scoring == "softmax" ? softmax(logits) : sigmoid(logits);
   Array ids(logits.evaluator, {logits.dim(0), k});
   Array weights = ids;
+  ids.distinct = true;
   Indices ranking(logits.dim(1));
   for (int64_t t = 0; t < logits.dim(0); ++t) {
     const auto logit = [&](int64_t expert) { return logits.line(t)[expert].value; };
@@ -48,16 +49,15 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
     std::ranges::stable_sort(ranking, std::greater(), logit);
     for (int64_t slot = 0; slot < k; ++slot) {
       const int64_t chosen = ranking[slot];
-      int64_t reach = 0;
+      Indices right{chosen};
       bool near_tie = false;
       for (const int64_t rival : ranking) {
-        if (std::abs(score[rival].value - score[chosen].value) >
-            score[rival].radius + score[chosen].radius)
-          continue;
-        reach = std::max(reach, std::abs(rival - chosen));
+        const double gap = std::abs(score[rival].value - score[chosen].value);
+        if (rival == chosen || gap > score[rival].radius + score[chosen].radius) continue;
+        right.push_back(rival);
         near_tie |= logit(rival) != logit(chosen);
       }
-      ids.line(t)[slot] = undecided(chosen, near_tie ? reach : 0);
+      choose(ids, t * k + slot, near_tie ? right : Indices{chosen});
       weights.line(t)[slot] = score[chosen];
     }
   }

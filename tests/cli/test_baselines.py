@@ -134,3 +134,18 @@ def test_the_shipped_baselines_hold_with_other_instruction_sets(project):
     outcome = project("run", *shipped, "--shard", "1/4", env=steering)
     assert outcome.code == 0, outcome.text
     assert any("peak_bytes" in result["not_compared"] for result in outcome.results)
+
+
+def test_accept_writes_where_the_run_looked(accepted):
+    before = baseline_file(accepted).read_text()
+    accepted.run("--kernel", "planted::sound", "--baselines", "mine")
+    accepted("accept")
+    assert baseline_file(accepted).read_text() == before
+    assert "planted::sound" in (accepted.folder / "mine/cpu/linear.json").read_text()
+
+
+def test_pruning_spares_the_accepted_run_and_the_projects_cases(accepted):
+    document = {"format_version": 1, "cases": [linear("elsewhere")]}
+    (accepted.folder / "other.json").write_text(json.dumps(document))
+    accepted.run("other.json")
+    assert "1 added, 0 changed, 0 removed" in accepted("accept", "--prune").text

@@ -123,3 +123,9 @@ def test_doctor_shows_devices_versions_and_switches(project):
     text = project("doctor").text
     for words in ("cpu: available", "sim: available", "cuda:", "mps:", "libtorch", "cublas_tf32"):
         assert words in text
+
+
+def test_a_whole_id_selects_one_case(project):
+    project.write(linear("a", shapes={"M": 1, "N": 1, "K": [1, 16]}))
+    name = "linear/a/float32/normal/M=1,N=1,K=1"
+    assert project("list", "--filter", name).text.splitlines() == [name]

@@ -122,3 +122,10 @@ def test_a_known_failure_passes_only_while_that_check_alone_fails(project):
     for kernel, status in [("sound", "unexpected_pass"), ("aliases_input", "wrong")]:
         outcome = project.run("--kernel", f"planted::{kernel}")
         assert (outcome.code, outcome.statuses) == (1, [status])
+
+
+def test_a_substitute_is_still_judged_where_it_lacks_a_tuning_option(project):
+    project.write(linear("tuned", "order_by_option", options={"reversed": True}))
+    outcome = project.run("--kernel", "planted::dropped_tail")
+    assert (outcome.code, outcome.statuses) == (1, ["wrong"])
+    assert 'has no option "reversed"' in outcome.text

@@ -40,7 +40,9 @@ def outcome(shared_project):
 def test_a_planted_fault_trips_its_check(outcome, kernel):
     _, check, words = FAULTS[kernel]
     [result] = outcome.named(kernel)
-    assert any(f["check"] == check and words in f["message"] for f in result["findings"]), result
+    assert any(f["check"] == check and words in f["message"] for f in result["findings"]), messages(
+        [result]
+    )
 
 
 def test_a_sticky_error_costs_one_case(outcome):

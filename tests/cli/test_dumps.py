@@ -77,18 +77,22 @@ def test_scalars_come_from_the_metadata_or_the_command_line(check):
     assert (
         check("gemm_4bit", inputs, outputs, "--set", "quant_type=fp4", metadata=metadata).code == 1
     )
+    huge = check("gemm_4bit", inputs, outputs, "--set", f"blocksize={2**63 - 1}", metadata=metadata)
+    assert (huge.code, "blocksize must be" in huge.text) == (2, True)
     assert '"shape" is missing' in check("gemm_4bit", inputs, outputs).text
 
 
 def test_ids_are_exact_except_at_a_near_tie(check):
     def code(logits, ids):
         logits, ids = torch.tensor([logits]), torch.tensor([ids])
-        outputs = {"ids": ids, "weights": logits.softmax(1).gather(1, ids)}
-        return check("route", {"logits": logits}, outputs, "--set", "k=1").code
+        outputs = {"ids": ids, "weights": logits.softmax(1).topk(ids.numel()).values}
+        return check("route", {"logits": logits}, outputs, "--set", f"k={ids.numel()}").code
 
     assert code([1.0, 0.0, 1.0], [0]) == 0
     assert code([1.0, 0.0, 1.0], [2]) == 1
     assert code([1.0, 0.0, 1.0 - 2**-24], [2]) == 0
+    assert code([1.0, 0.0, 1.0 - 2**-24], [1]) == 1
+    assert code([1.0, 0.0, 1.0 - 2**-24], [2, 2]) == 1
 
 
 def test_codes_are_exact_and_the_even_one_is_the_high_nibble(check):
@@ -100,6 +104,23 @@ def test_codes_are_exact_and_the_even_one_is_the_high_nibble(check):
         ).code
 
     assert [code(0xF1), code(0x1F), code(0xF2)] == [0, 1, 1]
+
+
+def test_either_fp4_zero_is_right_but_no_other_code(check):
+    def code(byte):
+        outputs = {"packed": torch.tensor([[byte]], dtype=torch.uint8), "absmax": torch.ones(1)}
+        metadata = {"blocksize": "64", "quant_type": "fp4"}
+        return check(
+            "quantize_4bit", {"w": torch.tensor([[0.0, 1.0]])}, outputs, metadata=metadata
+        ).code
+
+    assert [code(0x03), code(0x83), code(0x33), code(0x0B)] == [0, 0, 1, 1]
+
+
+def test_a_reference_that_is_all_nan_proves_nothing(check):
+    nan = torch.full((2, 2), torch.nan)
+    outcome = check("linear", {"x": nan, "w": torch.ones(2, 2)}, {"out": nan})
+    assert checks(outcome.results) == {"vacuous"}
 
 
 def test_a_kernel_that_takes_every_allowed_rounding_passes(check):
