@@ -64,7 +64,7 @@ bool Node::flag() const {
 
 int64_t Node::integer(int64_t low, int64_t high) const {
   const double number = value_->is_number() ? value_->get<double>() : NAN;
-  if (!(number >= low && number <= high) || number != std::floor(number)) {
+  if (number != std::floor(number) || number < low || number > high) {
     fail_type(std::format("a whole number from {} to {}", low, high));
   }
   return static_cast<int64_t>(number);

@@ -15,6 +15,7 @@
 #include <format>
 #include <iostream>
 #include <thread>
+#include <tuple>
 
 #include "harness/judge.h"
 
@@ -56,7 +57,8 @@ class Worker::Process {
       throw UsageError(std::format("cannot start {}: {}", command[0], error.message()));
     }
   }
-  ~Process() { child_.close(reproc::stream::in); }
+  // The end of its input tells the child to leave; should that fail, it is killed.
+  ~Process() { std::ignore = child_.close(reproc::stream::in); }
 
   void send(const Json& message) {
     output_.clear();

@@ -62,6 +62,7 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
                                            counted_dtype(dtype));
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the signature is ATen's.
 const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef size,
                          std::optional<at::MemoryFormat>) {
   if (self.sizes() == size) return self;
@@ -76,6 +77,7 @@ const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef size,
   }
   return self;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 at::Tensor host_view(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;

@@ -28,7 +28,9 @@ void warn(Operand) { TORCH_WARN("slow path"); }
 void warn_once(Operand) { TORCH_WARN_ONCE("slow path"); }
 void warn_in_thread(Operand) {
   at::parallel_for(0, 2, 1, [](int64_t, int64_t end) {
-    if (end == 2) TORCH_WARN("slow path");
+    if (end == 2) {
+      TORCH_WARN("slow path");
+    }
   });
 }
 void notify(Operand) { guardbit::announce_notice("converting"); }
