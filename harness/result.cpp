@@ -48,7 +48,7 @@ Run read_run(const std::filesystem::path& path) {
                               : read_json(is_directory(path) ? path / "results.json" : path);
     require_format_version(document, kFormatVersion, path);
     return {document.at("seed"), document.at("devices"), document.at("results"),
-            document.at("baselines")};
+            document.value("baselines", "baselines")};
   } catch (const Json::exception& error) {
     throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
   }

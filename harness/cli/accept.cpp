@@ -109,7 +109,7 @@ int accept_command(const AcceptOptions& options) {
     throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}",
                                  run.seed, kDefaultSeed));
   }
-  if (run.baselines.empty()) throw UsageError("these results do not come from `guardbit run`");
+  if (run.devices.empty()) throw UsageError("these results do not come from `guardbit run`");
   Draft draft(options.baselines.value_or(run.baselines));
   const std::set<std::string> chosen = options.selection.matching(ids_of(run.results));
   int selected = 0;
