@@ -10,7 +10,7 @@ if(GUARDBIT_CUDA AND TARGET LibTorch::cuda)
     endif()
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       # Machine code for Hopper, and PTX that the driver compiles for any other GPU from Turing on.
-      set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80-virtual;90a-real")
+      set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80-virtual;90")
     endif()
     if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
       set(CMAKE_CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")

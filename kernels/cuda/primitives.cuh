@@ -85,6 +85,17 @@ GUARDBIT_DEVICE void store16(void* target, const Vec16& v) {
   *static_cast<uint4*>(target) = make_uint4(v.word[0], v.word[1], v.word[2], v.word[3]);
 }
 
+/// Hints that L2 should fetch these bytes of global memory; nothing before Hopper.
+GUARDBIT_DEVICE void prefetch(const void* start, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  const uint32_t skip = -reinterpret_cast<uintptr_t>(start) % 16;
+  if (bytes < skip + 16) return;
+  asm volatile(
+      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + skip),
+      "r"((bytes - skip) / 16 * 16));
+#endif
+}
+
 /// Starts to copy 16 bytes from global to shared memory; unless `valid`, zeros and reads nothing.
 GUARDBIT_DEVICE void copy16_async(void* target, const void* source, bool valid) {
 #if __CUDA_ARCH__ >= 800

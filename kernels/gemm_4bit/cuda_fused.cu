@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kRunShift = 5;
 constexpr int kRun = 1 << kRunShift;
+constexpr int kTilesAhead = 2;
 
 // One look-up decodes both codes of a byte. Each lane of a half-warp has its own copy of the table,
 // in its own two banks, so no look-up waits for another.
@@ -33,9 +34,9 @@ struct Shape {
   static constexpr int kSumBytes = kWarps * kRows * kBatch * sizeof(float);
 };
 
-using UpTo8 = Shape<8, 1, 1, 2, 2>;
+using UpTo8 = Shape<16, 1, 1, 2, 1>;
 using UpTo16 = Shape<8, 2, 2, 1, 2>;
-using UpTo32 = Shape<8, 2, 4, 1, 2>;
+using UpTo32 = Shape<8, 2, 4, 1, 1>;
 using ForF32 = Shape<8, 1, 1, 1, 2>;
 
 // Places are counted in runs, which keeps them within 32 bits.
@@ -82,6 +83,24 @@ GUARDBIT_DEVICE Slice<S> load_slice(const Args& args, uint32_t first_row, uint32
     }
   }
   return slice;
+}
+
+/// Asks L2 for a later tile: registers alone cannot keep enough bytes in flight.
+template <class S>
+GUARDBIT_DEVICE void prefetch_tile(const Args& args, uint32_t first_row) {
+  constexpr uint32_t kMostRuns = 8192;
+  if (thread_id() != S::kThreads - 1 || first_row >= args.rows) return;
+  const PackedWeight& w = args.weight;
+  const uint32_t first = first_row * args.row_runs;
+  const uint32_t runs =
+      smaller(smaller(args.rows - first_row, S::kRows) * args.row_runs, kMostRuns);
+  prefetch(reinterpret_cast<const Vec16*>(w.codes) + first, runs * sizeof(Vec16));
+  const int shift = w.block_shift - kRunShift;
+  if (w.absmax_8bit == nullptr) {
+    prefetch(w.absmax + (first >> shift), (runs >> shift) * sizeof(float));
+  } else {
+    prefetch(w.absmax_8bit + (first >> shift), runs >> shift);
+  }
 }
 
 template <class S>
@@ -245,12 +264,16 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   const uint32_t row_step = block_count() * S::kRows;
   uint32_t first_row = block_id() * S::kRows;
   Slice<S> next = load_slice<S>(args, first_row, 0);
+  for (int ahead = args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < kTilesAhead; ++ahead) {
+    prefetch_tile<S>(args, first_row + ahead * row_step);
+  }
   fill_table<S>(w, shared);
   wait_copies<0>();
   sync_block();  // The table is complete.
 
   const uint32_t table = shared_address(shared) + lane_id() % kTableCopies * sizeof(Float2);
   for (; first_row < args.rows; first_row += row_step) {
+    prefetch_tile<S>(args, first_row + kTilesAhead * row_step);
     Sums<T, S> sums;
     for (uint32_t step = 0; step < args.row_runs; step += S::kRunsAtOnce) {
       Runs<2 * S::kRowTiles> runs[S::kRuns];

@@ -12,7 +12,7 @@ namespace guardbit::cuda {
 namespace {
 
 /// The tokens in a tile when chunking is on.
-constexpr int64_t kTokenTile = 4096;
+constexpr int64_t kTokenTile = 2048;
 
 struct Span {
   int64_t first, size;

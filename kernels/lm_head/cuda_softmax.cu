@@ -5,7 +5,7 @@
 namespace guardbit::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 256;
 constexpr int kStep = 8 * kThreads;
 constexpr int64_t kIgnoredLabel = -100;
 

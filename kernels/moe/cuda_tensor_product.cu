@@ -29,8 +29,6 @@ struct Shape {
 };
 
 using Small = Shape<kShortTile, 64, 4, 0>;
-/// Few rows and a long depth are bound by memory, and want more of the weights in flight.
-using Deep = Shape<kShortTile, 64, 6, 0>;
 using Medium = Shape<kTallTile, 128, 3, 0>;
 using Large = Shape<kTallTile, 256, 4, 1>;
 static_assert(Medium::kBytes == kTallTileBytes);
@@ -201,11 +199,7 @@ void launch_shape(const Queue& queue, DType dtype, const ExpertProduct& product)
 }  // namespace
 
 void launch_tensor_product(const Queue& queue, DType dtype, const ExpertProduct& product) {
-  if (product.groups.tile_rows == kShortTile) {
-    const bool deep = queue.shared_bytes >= Deep::kBytes && product.depth > 16 * kDepth;
-    return deep ? launch_shape<Deep>(queue, dtype, product)
-                : launch_shape<Small>(queue, dtype, product);
-  }
+  if (product.groups.tile_rows == kShortTile) return launch_shape<Small>(queue, dtype, product);
   const bool wide = queue.shared_bytes >= Large::kBytes && product.columns > Medium::kColumns;
   if (wide) return launch_shape<Large>(queue, dtype, product);
   launch_shape<Medium>(queue, dtype, product);

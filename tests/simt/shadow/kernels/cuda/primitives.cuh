@@ -81,6 +81,13 @@ inline void store16(void* target, const Vec16& v) {
   *static_cast<Vec16*>(target) = v;
 }
 
+/// Reads both ends, so that AddressSanitizer checks the range.
+inline void prefetch(const void* start, uint32_t bytes) {
+  if (bytes == 0) return;
+  const volatile char* range = static_cast<const char*>(start);
+  [[maybe_unused]] const int ends = range[0] + range[bytes - 1];
+}
+
 inline void copy16_async(void* target, const void* source, bool valid) {
   simt::require_shared(target, 16);
   const Vec16 value = valid ? load16(source) : Vec16{};
