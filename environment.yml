@@ -11,6 +11,7 @@ dependencies:
   - eigen=5.0
   - nlohmann_json=3.12
   - catch2=3
+  - benchmark=1.9
   - cli11=2
   - libhwy=1
   - xxhash=0.8
@@ -23,4 +24,5 @@ dependencies:
       - torch==2.11.0  # LibTorch comes from PyTorch's own wheel
       - numpy
       - pytest
+      - scikit-build-core
       - safetensors
