@@ -1,12 +1,21 @@
 // What a kernel states about its own precision.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "reference/accumulator.h"
 #include "reference/format.h"
 
 namespace guardbit::reference {
+
+/// A sum may be cut into up to 32 parts, and each part and each running total rounded.
+inline constexpr const char* kPartialSums = "partial sums";
+/// Each product of a matrix product may be rounded before it is added.
+inline constexpr const char* kProducts = "products";
 
 /// Arithmetic is in float32, sums are in any order, and outputs are rounded once to nearest even.
 /// Each op's reference marks the further places where a kernel may round to the working format.
@@ -16,6 +25,15 @@ struct Contract {
   std::optional<TensorCore> tensor_core = std::nullopt;
   /// Whether float32 operands of matrix products may be cut to tf32.
   bool tf32 = false;
+  /// A 16-bit format in which running sums may be kept.
+  std::optional<Format> narrow_accumulator = std::nullopt;
+  /// Further places where the kernel may round to the working format: those that a reference
+  /// marks with could_round, kPartialSums and kProducts.
+  std::vector<std::string> rounding_points = {};
+
+  bool allows(std::string_view point) const {
+    return std::ranges::find(rounding_points, point) != rounding_points.end();
+  }
 };
 
 }  // namespace guardbit::reference

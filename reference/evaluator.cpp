@@ -67,6 +67,9 @@ void Evaluator::record(std::string_view name, const Array& x) {
   for (int64_t row = 0; row < x.dim(0); ++row) {
     entry.largest.push_back(largest_finite(std::span(x.data).subspan(row * width, width)));
   }
+  for (const Tracked& element : x.data) {
+    if (element.value != 0) entry.smallest = std::min(entry.smallest, std::abs(element.value));
+  }
 }
 
 Tracked settle(Tracked x) {
@@ -96,6 +99,45 @@ Tracked with_rounding(Tracked x, const Format& format, double floor) {
 Array may_round(std::string_view name, Array x) {
   const Format format = x.evaluator->contract().working;
   return optional_rounding(name, std::move(x), format, 0);
+}
+
+Array could_round(std::string_view name, Array x) {
+  if (x.evaluator->contract().allows(name)) return may_round(name, std::move(x));
+  x.evaluator->record(name, x);
+  return x;
+}
+
+Array may_round_unnormalised(std::string_view name, Array x) {
+  Evaluator& evaluator = *x.evaluator;
+  const Format& format = evaluator.contract().working;
+  const std::optional<Witness>& witness = evaluator.witness();
+  if (format.precision >= kFloat32.precision || (witness && witness->prefers(name)))
+    return may_round(name, std::move(x));
+  evaluator.record(name, x);
+  if (witness && !witness->takes(name)) return x;
+
+  evaluator.work += 8 * x.size();
+  for (int64_t i = 0; i < x.lines(); ++i) {
+    const double top = largest_finite(x.line(i));
+    for (Tracked& element : x.line(i)) {
+      if (element.value == 0 && element.radius == 0) continue;
+      if (witness) {
+        const double share = element.value / top;
+        element.value = witness->round(share, format.ulp(share)) * top;
+        continue;
+      }
+      // The factor may put the value anywhere in its binade, so the step is taken as a share of it.
+      const auto step = [&](double size) {
+        return std::max(size * pow2(1 - format.precision), format.ulp(0));
+      };
+      const double size = std::abs(element.value);
+      const double typical = step(size + element.likely());
+      element = settle({element.value,
+                        element.radius + step(size + element.radius) / 2 + kFloat32.min_normal(),
+                        element.variance + typical * typical / 16});
+    }
+  }
+  return x;
 }
 
 Array may_round_scaled(std::string_view name, Array x, bool subnormals) {

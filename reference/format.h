@@ -28,10 +28,14 @@ struct Format {
   int min_exponent;  ///< Of the smallest normal number.
   int max_exponent;
   bool may_flush;  ///< Whether a kernel may turn its subnormals into zero.
+  /// Without one, the last code of the top binade is NaN, and an overflow gives NaN or max().
+  bool has_infinity = true;
 
   constexpr bool operator==(const Format&) const = default;
   constexpr double min_normal() const { return pow2(min_exponent); }
-  constexpr double max() const { return (2 - pow2(1 - precision)) * pow2(max_exponent); }
+  constexpr double max() const {
+    return (2 - pow2((has_infinity ? 1 : 2) - precision)) * pow2(max_exponent);
+  }
 
   /// The spacing of the format's numbers at x, as if the exponent had no upper limit.
   constexpr double ulp(double x) const {
@@ -39,7 +43,9 @@ struct Format {
   }
 
   /// Rounds to nearest, ties to even, as if the exponent had no upper limit.
-  double round_precision(double x) const { return round_to_multiple(x, ulp(x)); }
+  double round_precision(double x) const {
+    return precision == std::numeric_limits<double>::digits ? x : round_to_multiple(x, ulp(x));
+  }
 
   /// Rounds to nearest, ties to even, overflowing to infinity.
   double round(double x) const {
@@ -55,10 +61,14 @@ struct Format {
   }
 };
 
+/// Its subnormals, and the binades whose ulp is one, are far below any number that is judged.
+inline constexpr Format kFloat64{"float64", 53, -400, 1023, false};
 inline constexpr Format kFloat32{"float32", 24, -126, 127, true};
 inline constexpr Format kTensorFloat32{"tf32", 11, -126, 127, true};
 inline constexpr Format kBFloat16{"bfloat16", 8, -126, 127, true};
 inline constexpr Format kFloat16{"float16", 11, -14, 15, false};
+inline constexpr Format kFloat8E4M3{"float8_e4m3fn", 4, -6, 8, false, /*has_infinity=*/false};
+inline constexpr Format kFloat8E5M2{"float8_e5m2", 3, -14, 15, false};
 
 /// The largest relative error of one float32 rounding.
 inline constexpr double kUnitRoundoff = 0x1p-24;

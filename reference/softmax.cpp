@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
 #include <utility>
 
 #include "reference/elementwise.h"
@@ -112,10 +113,27 @@ void add_logit_errors(Line x, Tracked& h) {
 
 }  // namespace
 
+Array in_any_base(Array logits) {
+  const std::optional<Witness>& witness = logits.evaluator->witness();
+  if (witness && !witness->prefers("base 2")) return logits;
+  for (Tracked& x : logits.data) {
+    if (!std::isfinite(x.value)) continue;
+    if (witness) {
+      x.value = kFloat32.round_precision(x.value * std::numbers::log2e) / std::numbers::log2e;
+    } else {
+      const double error = kUnitRoundoff * (std::abs(x.value) + x.radius);
+      x = settle({x.value, x.radius + error, x.variance + error * error / 3});
+    }
+  }
+  return logits;
+}
+
 Array log_softmax(const Array& logits) {
   const Array x = exact(logits);
   const Array top = line_maximum(x);
-  Array y = x - (top + log(sum(exp(x - top))));
+  const Array weights = could_round("exponentials", exp(x - top));
+  const Array total = could_round("sum of exponentials", sum(weights));
+  Array y = x - could_round("log-sum-exp", top + could_round("logarithm", log(total)));
   if (logits.evaluator->witness()) return y;
   for (int64_t i = 0; i < y.lines(); ++i) add_logit_errors(logits.line(i), y.line(i));
   return y;

@@ -6,6 +6,9 @@
 
 namespace guardbit::reference {
 
+/// The logits of a kernel that may multiply them by log2(e), for an exponential of base 2.
+Array in_any_base(Array logits);
+
 Array log_softmax(const Array& logits);
 Array softmax(const Array& logits);
 /// The entropy of softmax(logits), in nats. The last axis stays, with size 1.

@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "reference/evaluator.h"
+#include "reference/narrow_steps.h"
 
 namespace guardbit::reference {
 namespace {
@@ -113,6 +114,7 @@ void track_tile(const Tile& a, const Tile& b, const Contract& contract, Tracked*
                 int64_t stride) {
   const std::optional<TensorCore> core = tensor_core_of(contract);
   const Accumulation accumulation(a.value.cols(), core);
+  const NarrowSteps narrow(contract, a.value.cols(), /*of_products=*/true);
   const Matrix value = product(a.value, b.value);
   const Matrix mass = product(a.outer, b.outer);
   const Matrix squares = product(a.moment, b.moment);
@@ -132,9 +134,11 @@ void track_tile(const Tile& a, const Tile& b, const Contract& contract, Tracked*
   for (int64_t i = 0; i < value.rows(); ++i) {
     for (int64_t j = 0; j < value.cols(); ++j) {
       const double extra = phantom(a.lines[i], b.lines[j]) + phantom(b.lines[j], a.lines[i]);
-      out[i * stride + j] = accumulation.add_to(
-          {value(i, j), std::abs(radius(i, j)), std::abs(variance(i, j))}, mass(i, j) + 2 * extra,
-          squares(i, j) + extra * extra, a.lines[i].quantum * b.lines[j].quantum);
+      const double quantum = a.lines[i].quantum * b.lines[j].quantum;
+      const Tracked total =
+          accumulation.add_to({value(i, j), std::abs(radius(i, j)), std::abs(variance(i, j))},
+                              mass(i, j) + 2 * extra, squares(i, j) + extra * extra, quantum);
+      out[i * stride + j] = narrow.add_to(total, mass(i, j), squares(i, j), quantum);
     }
   }
 }
@@ -146,12 +150,15 @@ void witness_tile(const Tile& a, const Tile& b, Evaluator& evaluator, Tracked* o
   const Witness& witness = *evaluator.witness();
   const auto core = witness.uses_tensor_core() ? tensor_core_of(contract) : std::nullopt;
   const SumOrder order = witness.order();
+  const NarrowSteps narrow(contract, a.value.cols(), /*of_products=*/true);
   const auto terms = static_cast<size_t>(a.value.cols());
   for (int64_t i = 0; i < a.value.rows(); ++i) {
     for (int64_t j = 0; j < b.value.rows(); ++j) {
       const std::span x(a.value.row(i).data(), terms);
       const std::span y(b.value.row(j).data(), terms);
-      out[i * stride + j] = {core ? core->dot(x, y, contract.working) : order.dot(x, y)};
+      out[i * stride + j] = {narrow.any() ? narrow.dot(x, y, witness)
+                             : core       ? core->dot(x, y, contract.working)
+                                          : order.dot(x, y)};
     }
   }
 }
@@ -218,15 +225,18 @@ Array sum(const Array& x) {
   shape.back() = 1;
   Array out(x.evaluator, shape);
   const Accumulation accumulation(x.dim(-1), std::nullopt);
+  const NarrowSteps narrow(x.evaluator->contract(), x.dim(-1), /*of_products=*/false);
   const std::vector<double> ones(x.dim(-1), 1);
   std::vector<double> values(x.dim(-1));
   for (int64_t i = 0; i < x.lines(); ++i) {
     if (const std::optional<Witness>& witness = x.evaluator->witness()) {
       std::ranges::transform(x.line(i), values.begin(), &Tracked::value);
-      out.data[i] = {witness->order().dot(values, ones)};
+      out.data[i] = {narrow.any() ? narrow.dot(values, ones, *witness)
+                                  : witness->order().dot(values, ones)};
     } else {
       const LineSum line(x.line(i));
-      out.data[i] = accumulation.add_to(line.total, line.mass, line.squares, line.quantum);
+      const Tracked total = accumulation.add_to(line.total, line.mass, line.squares, line.quantum);
+      out.data[i] = narrow.add_to(total, line.mass, line.squares, line.quantum);
     }
   }
   return out;

@@ -23,6 +23,9 @@ class Witness {
     return number_ > 2 && random_.fork(name).bits(0) % 2 == 0;
   }
 
+  /// A free choice between two ways to compute something, each taken by about half the witnesses.
+  bool prefers(std::string_view way) const { return random_.fork(way).bits(1) % 2 == 0; }
+
   /// x after an optional rounding to a multiple of `step`. Equal values get equal errors. On a
   /// shifted grid close values get close errors too, as in a kernel that scales before it rounds.
   double round(double x, double step) const {
@@ -38,6 +41,9 @@ class Witness {
 
   /// Whether matrix products run on the contract's tensor core, if it has one.
   bool uses_tensor_core() const { return number_ % 2 == 0; }
+
+  /// Into how many parts, of at most `most`, a sum is cut.
+  int64_t parts(int64_t most) const { return std::max<int64_t>(1, most >> (number_ / 2 % 4)); }
 
   SumOrder order() const {
     if (number_ < 4) return {.backwards = number_ >= 2};

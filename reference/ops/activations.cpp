@@ -9,6 +9,7 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/ops/norms.h"
 #include "reference/softmax.h"
 #include "reference/sums.h"
 
@@ -17,19 +18,9 @@ namespace {
 
 using Hooks = std::map<std::string, Array, std::less<>>;
 
-Array mean(const Array& x) { return sum(x) / constant(x, x.dim(-1)); }
-
-Array square(const Array& x) {
-  Array y = x * x;
-  // Both factors carry the same error, so the two parts add before they are squared.
-  for (Tracked& element : y.data) element.variance *= 2;
-  return y;
-}
-
 Array layer_norm(const Gpt2& model, const std::string& name, const Array& x) {
-  const Array centred = x - mean(x);
-  const Array scale = rsqrt(mean(square(centred)) + constant(x, model.layer_norm_eps));
-  return centred * scale * model.weight(name + ".weight") + model.weight(name + ".bias");
+  return standardise(x, model.layer_norm_eps) * model.weight(name + ".weight") +
+         model.weight(name + ".bias");
 }
 
 // Autocast lowers a projection's input, weight and bias, and so its result.

@@ -58,7 +58,8 @@ Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const
   for (int64_t i = 0; i < count; ++i) {
     blocks.data[i].value = values[i % 2 == 0 ? packed[i / 2] >> 4 : packed[i / 2] & 15];
   }
-  Array weight = std::move(blocks) * reshape(scales, {scales.size(), 1});
+  Array weight = could_round("code values", std::move(blocks)) *
+                 could_round("scales", reshape(scales, {scales.size(), 1}));
   weight.data.resize(count);  // The last block may be short.
   return reshape(std::move(weight), shape);
 }
@@ -102,7 +103,9 @@ Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias) 
         std::format("the bias must have {} elements, not {}", weight.dim(0), bias->size()));
   }
   weight = may_round("decoded weight", std::move(weight));
-  return bias ? linear(a, weight, *bias) : linear(a, weight);
+  if (!bias) return linear(a, weight);
+  if (!a.evaluator->contract().allows(kSumBeforeBias)) return linear(a, weight, *bias);
+  return may_round(kSumBeforeBias, linear(a, weight)) + *bias;
 }
 
 }  // namespace guardbit::reference

@@ -9,6 +9,9 @@
 
 namespace guardbit::reference {
 
+/// A rounding point: the product may be rounded before the bias is added.
+inline constexpr const char* kSumBeforeBias = "sum before bias";
+
 inline constexpr int64_t kNestedBlock = 256;
 
 /// How many blocks hold that many elements. Throws on a block size that no format has.

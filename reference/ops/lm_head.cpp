@@ -41,12 +41,14 @@ std::vector<Array> lm_head(const Array& hidden, const Array& weight, const Indic
   for (int64_t t = 0; t < logprobs.size(); ++t) {
     if (labels[t] != kIgnoredLabel) logprobs.data[t] = labelled(all, t, labels[t]);
   }
-  return {logprobs, reshape(entropy(logits), logprobs.shape)};
+  return {could_round("results", logprobs),
+          could_round("results", reshape(entropy(logits), logprobs.shape))};
 }
 
 std::vector<Array> lm_head_backward(const Array& hidden, const Array& weight, const Indices& labels,
                                     const Array& temperature, const Array& grad) {
-  const Array probabilities = softmax(logits_of(hidden, weight, temperature));
+  const Array probabilities =
+      could_round("probabilities", softmax(logits_of(hidden, weight, temperature)));
   Array one_hot(hidden.evaluator, probabilities.shape);
   Array upstream = column(grad);
   for (int64_t t = 0; t < upstream.size(); ++t) {

@@ -65,7 +65,8 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
 }
 
 Array expert_matmul(const Array& h, const Array& w, const Indices& ids) {
-  return routed_linear(may_round_scaled("h", h, /*subnormals=*/false), w, ids);
+  return could_round("result",
+                     routed_linear(may_round_scaled("h", h, /*subnormals=*/false), w, ids));
 }
 
 Array moe_ffn(const Array& x, const Array& gate, const Array& up, const Array& down,

@@ -1,0 +1,43 @@
+#include "reference/ops/norms.h"
+
+#include <format>
+#include <stdexcept>
+
+#include "reference/elementwise.h"
+#include "reference/evaluator.h"
+#include "reference/sums.h"
+
+namespace guardbit::reference {
+namespace {
+
+Array mean(const Array& x) { return sum(x) / constant(x, x.dim(-1)); }
+
+Array square(const Array& x) {
+  Array y = x * x;
+  // Both factors carry the same error, so the two parts add before they are squared.
+  for (Tracked& element : y.data) element.variance *= 2;
+  return y;
+}
+
+Array normalise(const Array& x, double eps) {
+  if (!(eps >= 0)) throw std::invalid_argument(std::format("eps is {}, below 0", eps));
+  const Array mean_square = could_round("mean square", mean(could_round("squares", square(x))));
+  return x *
+         could_round("scale", rsqrt(could_round("mean square", mean_square + constant(x, eps))));
+}
+
+}  // namespace
+
+Array standardise(const Array& x, double eps) {
+  return normalise(could_round("centred", x - could_round("mean", mean(x))), eps);
+}
+
+Array rms_norm(const Array& x, const Array& weight, double eps) {
+  return may_round("normalised", normalise(x, eps)) * weight;
+}
+
+Array layer_norm(const Array& x, const Array& weight, const Array& bias, double eps) {
+  return could_round("weighted", may_round("normalised", standardise(x, eps)) * weight) + bias;
+}
+
+}  // namespace guardbit::reference
