@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(guardbit VERSION 0.1.0 LANGUAGES CXX)
 
 option(GUARDBIT_CUDA "Build the CUDA kernels if nvcc and a CUDA build of LibTorch are found" ON)
+option(GUARDBIT_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(GUARDBIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GUARDBIT_SANITIZE "Build with ASan and UBSan" OFF)
 
@@ -24,6 +25,11 @@ if(GUARDBIT_SANITIZE)
 endif()
 include_directories("${PROJECT_SOURCE_DIR}")
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_library(guardbit_older_runtime STATIC cmake/older_runtime.cpp)
+  link_libraries("$<BUILD_INTERFACE:guardbit_older_runtime>")
+endif()
+
 find_package(LibTorch REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
@@ -33,6 +39,9 @@ add_subdirectory(reference)
 add_subdirectory(kernels)
 add_subdirectory(cases/faults)
 add_subdirectory(harness)
+if(GUARDBIT_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(GUARDBIT_TESTS)
   enable_testing()

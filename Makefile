@@ -20,6 +20,10 @@ define build_preset
 "$(BIN)/cmake" --build $(2) --parallel $(JOBS) --target $(3)
 endef
 
+# Lets .deps/bin/python import the package from build/.
+link_package = echo "$(CURDIR)/build/python/site" > \
+  "$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])')/guardbit.pth"
+
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle clean
 .NOTPARALLEL:
@@ -29,9 +33,11 @@ verify: build
 
 build: .deps/.ready
 	$(call build_preset,default,build,guardbit)
+	$(link_package)
 
 test: .deps/.ready
 	$(call build_preset,default,build,all)
+	$(link_package)
 	"$(BIN)/ctest" --test-dir build --parallel $(JOBS) --output-on-failure
 
 lint: build .deps-lint/.ready

@@ -16,9 +16,16 @@ foreach(name c10 torch_cpu c10_cuda torch_cuda)
   find_library(LibTorch_${name} ${name} HINTS "${LibTorch_ROOT}/lib")
 endforeach()
 
+if(LibTorch_INCLUDE_DIR)
+  file(READ "${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h" header)
+  string(REGEX MATCH "\"([0-9]+\\.[0-9]+\\.[0-9]+)" ignored "${header}")
+  set(LibTorch_VERSION "${CMAKE_MATCH_1}")
+endif()
+
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
   REQUIRED_VARS LibTorch_torch_cpu LibTorch_c10 LibTorch_INCLUDE_DIR
+  VERSION_VAR LibTorch_VERSION
   REASON_FAILURE_MESSAGE "Install torch with pip, or pass -DLibTorch_ROOT=<folder with lib/>.")
 
 if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)

@@ -5,17 +5,25 @@ find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Shared, so that every op and check that registers itself is linked in.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp cli/*.cpp ../reports/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp causes/*.cpp repro/*.cpp
+  cli/*.cpp ../reports/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
 add_library(guardbit_harness SHARED ${sources})
 target_include_directories(guardbit_harness SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
-target_compile_definitions(guardbit_harness
-  PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}"
-  PRIVATE BOOST_DLL_USE_STD_FS
-          GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+target_compile_definitions(guardbit_harness PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
+set_property(SOURCE probes/device.cpp PROPERTY COMPILE_DEFINITIONS
+  GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+set_property(SOURCE worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${Python_EXECUTABLE}")
 target_link_libraries(guardbit_harness
   PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
   PRIVATE Boost::headers reproc++ Threads::Threads ${CMAKE_DL_LIBS})
+
+# The bundled cases and baselines, where an installed library finds them too.
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/guardbit-data")
+foreach(folder cases baselines)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/guardbit-data/${folder}" SYMBOLIC)
+endforeach()
 
 add_executable(guardbit cli/main.cpp)
 target_link_libraries(guardbit PRIVATE guardbit_harness CLI11::CLI11 guardbit_faults)

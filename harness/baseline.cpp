@@ -10,17 +10,6 @@ namespace {
 // Adding a key keeps the version. Any other change raises it, and reading converts older files.
 constexpr int kFormatVersion = 1;
 
-// Leaves out the members that have their default value, which reading puts back.
-template <typename T>
-Json brief(const T& value) {
-  Json full = value;
-  const Json defaults = T{};
-  for (const auto& [key, usual] : defaults.items()) {
-    if (full[key] == usual) full.erase(key);
-  }
-  return full;
-}
-
 std::string one_per_line(const Json& object) {
   Names lines;
   for (const auto& [key, value] : object.items())
@@ -61,10 +50,10 @@ void write_baselines(const BaselineFile& baselines, const std::filesystem::path&
   Json fingerprints = Json::object();
   Json cases = Json::object();
   for (const auto& [id, baseline] : baselines.cases) {
-    Json& entry = cases[id] = brief(baseline);
-    entry["behaviour"] = brief(baseline.behaviour);
+    Json& entry = cases[id] = without_defaults(baseline);
+    entry["behaviour"] = without_defaults(baseline.behaviour);
     for (const auto& [machine, measurement] : baseline.machines) {
-      entry["machines"][machine] = brief(measurement);
+      entry["machines"][machine] = without_defaults(measurement);
       if (baselines.fingerprints.contains(machine))
         fingerprints[machine] = baselines.fingerprints.at(machine);
     }

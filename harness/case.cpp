@@ -5,9 +5,9 @@
 #include <functional>
 #include <set>
 
-#include "harness/checks/check.h"
 #include "harness/node.h"
 #include "harness/ops/op.h"
+#include "harness/settings.h"
 
 namespace guardbit::harness {
 namespace {
@@ -16,65 +16,6 @@ namespace fs = std::filesystem;
 
 constexpr int kFormatVersion = 1;
 constexpr size_t kMaxCasesPerEntry = 100'000;
-constexpr int64_t kMaxCount = 1'000'000;
-
-using Members = std::map<std::string, Node>;
-
-const Node* find(const Members& members, const std::string& key) {
-  const auto found = members.find(key);
-  return found == members.end() ? nullptr : &found->second;
-}
-
-const Node& require(const Node& object, const Members& members, const std::string& key) {
-  if (!members.contains(key)) object.fail(std::format("the key \"{}\" is missing", key));
-  return members.at(key);
-}
-
-ContractChanges read_contract(const Node& node) {
-  const Members m = node.members({"accumulator", "tf32", "deterministic"});
-  ContractChanges contract;
-  if (const Node* n = find(m, "accumulator")) {
-    contract.accumulator = n->choice("accumulator", accumulator_names());
-  }
-  if (const Node* n = find(m, "tf32")) contract.tf32 = n->flag();
-  if (const Node* n = find(m, "deterministic")) contract.deterministic = n->flag();
-  return contract;
-}
-
-Expected read_expected(const Node& node) {
-  const Members m =
-      node.members({"warnings", "notices", "transfers", "syncs", "path", "engaged", "fail"});
-  Expected expect;
-  if (const Node* n = find(m, "warnings")) expect.warnings = n->integer(0, kMaxCount);
-  if (const Node* n = find(m, "notices")) expect.notices = n->integer(0, kMaxCount);
-  if (const Node* n = find(m, "transfers"))
-    expect.syncs = expect.transfers = n->integer(0, kMaxCount);
-  if (const Node* n = find(m, "syncs")) expect.syncs = n->integer(0, kMaxCount);
-  if (const Node* n = find(m, "path")) expect.path = n->text();
-  if (const Node* n = find(m, "engaged")) expect.engaged = n->flag();
-  if (const Node* n = find(m, "fail")) {
-    const Members fail = n->members({"check", "reason"});
-    expect.fail = {require(*n, fail, "check").choice("check", check_names()),
-                   require(*n, fail, "reason").text()};
-  }
-  return expect;
-}
-
-Invariance read_invariance(const Node& node, const Op& op) {
-  if (!node.json().is_object()) {
-    const std::string kind = node.choice("invariance", {"threads", "layout", "batch", "graph"});
-    if (kind == "batch" && std::ranges::none_of(op.arguments, &Argument::per_row)) {
-      node.fail(std::format("the rows of {} are not independent", op.name));
-    }
-    return {kind, {}};
-  }
-  const Members m = node.members({"options", "kernel"});
-  if (m.size() != 1) node.fail(R"(expected either "options" or "kernel")");
-  if (const Node* kernel = find(m, "kernel")) return {"kernel", kernel->text()};
-  Json options = Json::object();
-  for (const auto& [name, value] : m.at("options").members()) options[name] = value.json();
-  return {"options", options};
-}
 
 Names argument_names(const Op& op, bool with_tensors) {
   Names names;
@@ -100,13 +41,6 @@ Sources read_sources(const Node& node, const Op& op) {
   }
   if (sources.empty()) node.fail("no input is named");
   return sources;
-}
-
-Json read_parameter(const Node& node, const Parameter& parameter) {
-  if (!parameter.choices.empty()) return node.choice(parameter.name, parameter.choices);
-  if (parameter.default_value.is_boolean()) return node.flag();
-  if (parameter.default_value.is_number()) return node.integer(0, HostTensor::kMaxElements);
-  return node.text();
 }
 
 // The cases that an entry has grown into so far.
@@ -154,11 +88,13 @@ class Grid {
 
 // A key that is absent, or "all", stands for these values.
 void vary_choice(Grid& grid, const Node* node, std::string_view kind, const Names& valid,
-                 const Names& when_absent, std::string Case::* field) {
+                 const Names& when_absent, std::string Case::* field, const Names& unusual = {}) {
+  Names known = valid;
+  known.insert(known.end(), unusual.begin(), unusual.end());
   const bool all = node != nullptr && node->json().is_string() && lowercase(node->text()) == "all";
   const Json listed = all ? valid : when_absent;
   grid.vary(node == nullptr || all ? Node(listed, grid.cases[0].file) : *node,
-            [&](Case& c, const Node& value) { c.*field = value.choice(kind, valid); });
+            [&](Case& c, const Node& value) { c.*field = value.choice(kind, known); });
 }
 
 void vary_generated(Grid& grid, const Node& entry, const Members& m, const Op& op) {
@@ -193,45 +129,23 @@ void vary_supplied(Grid& grid, const Members& m, const Op& op) {
   }
 }
 
-std::string id_of(const Case& c, const std::string& name, const Op& op) {
-  Names parts{op.name, name};
-  if (c.inputs.empty()) {
-    Names sizes;
-    for (const std::string& d : op.dimensions)
-      sizes.push_back(std::format("{}={}", d, c.sizes.at(d)));
-    parts.insert(parts.end(), {c.dtype, c.family, join(sizes, ",")});
-  }
-  if (c.layout != "contiguous") parts.push_back(c.layout);
-  Names settings;
-  for (const Json* group : {&c.arguments, &c.options}) {
-    for (const auto& [key, value] : group->items()) settings.push_back(key + "=" + plain(value));
-  }
-  if (!settings.empty()) parts.push_back(join(settings, ","));
-  return join(parts, "/");
-}
-
 std::vector<Case> expand(const Node& entry) {
-  const Members m =
-      entry.members({"name", "about", "op", "kernel", "tier", "devices", "dtypes", "families",
-                     "shapes", "layouts", "arguments", "options", "inputs", "contract", "calls",
-                     "train", "timeout", "expect", "invariant"});
+  const Members m = entry.members({"name",      "about",   "op",       "kernel",    "tier",
+                                   "devices",   "dtypes",  "families", "shapes",    "layouts",
+                                   "arguments", "options", "inputs",   "contract",  "calls",
+                                   "train",     "timeout", "expect",   "invariant", "specific"});
   const Op& op = find_op(require(entry, m, "op").choice("op", op_names()));
   Case base;
   base.file = entry.file();
   base.place = entry.place();
+  base.name = require(entry, m, "name").text();
   base.op = op.name;
   base.kernel = m.contains("kernel") ? m.at("kernel").text() : op.kernel;
   if (const Node* n = find(m, "tier")) base.tier = n->choice("tier", kTiers);
-  if (const Node* n = find(m, "contract")) base.contract = read_contract(*n);
-  if (const Node* n = find(m, "calls")) base.calls = n->integer(1, kMaxCount);
-  if (const Node* n = find(m, "train")) base.train = n->flag();
-  if (const Node* n = find(m, "timeout")) base.timeout = n->integer(1, kMaxCount);
-  if (const Node* n = find(m, "expect")) base.expect = read_expected(*n);
+  if (const Node* n = find(m, "specific")) base.specific = n->flag();
+  read_settings(m, base);
   if (const Node* n = find(m, "devices")) {
     for (const Node& item : n->items()) base.devices.push_back(item.choice("device", kDeviceKinds));
-  }
-  if (const Node* n = find(m, "invariant")) {
-    for (const Node& item : n->items()) base.invariant.push_back(read_invariance(item, op));
   }
 
   Grid grid(base);
@@ -240,14 +154,14 @@ std::vector<Case> expand(const Node& entry) {
   } else {
     vary_generated(grid, entry, m, op);
   }
-  vary_choice(grid, find(m, "layouts"), "layout", kLayouts, {"contiguous"}, &Case::layout);
+  vary_choice(grid, find(m, "layouts"), "layout", kLayouts, {"contiguous"}, &Case::layout,
+              {kDistantLayout});
   if (const Node* n = find(m, "options")) {
     for (const auto& [name, values] : n->members()) {
       grid.vary(values, [&](Case& c, const Node& value) { c.options[name] = value.json(); });
     }
   }
-  const std::string name = require(entry, m, "name").text();
-  for (Case& c : grid.cases) c.id = id_of(c, name, op);
+  for (Case& c : grid.cases) c.id = id_of(c);
   return std::move(grid.cases);
 }
 
@@ -272,10 +186,22 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
 
 }  // namespace
 
-Names accumulator_names() {
-  Names names{"float32"};
-  for (const auto& core : reference::kTensorCores) names.emplace_back(core.name);
-  return names;
+std::string id_of(const Case& c) {
+  const Op& op = find_op(c.op);
+  Names parts{op.name, c.name};
+  if (c.is_generated()) {
+    Names sizes;
+    for (const std::string& d : op.dimensions)
+      sizes.push_back(std::format("{}={}", d, c.sizes.at(d)));
+    parts.insert(parts.end(), {c.dtype, c.family, join(sizes, ",")});
+  }
+  if (c.layout != "contiguous") parts.push_back(c.layout);
+  Names settings;
+  for (const Json* group : {&c.arguments, &c.options}) {
+    for (const auto& [key, value] : group->items()) settings.push_back(key + "=" + plain(value));
+  }
+  if (!settings.empty()) parts.push_back(join(settings, ","));
+  return join(parts, "/");
 }
 
 std::vector<Case> load_cases(const std::vector<fs::path>& paths) {

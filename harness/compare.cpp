@@ -63,7 +63,9 @@ class Comparison {
     const Json after = result_.behaviour;
     for (const auto& [name, value] : after.items()) {
       if (name == "options" || value == before[name]) continue;
-      if (name == "paths" && !same_kernel_ && (value.empty() || before[name].empty())) {
+      if (result_.shared_process && (name == "warnings" || name == "notices")) {
+        skip(name);
+      } else if (name == "paths" && !same_kernel_ && (value.empty() || before[name].empty())) {
         skip("paths");
       } else {
         report(Status::kBehaviourChanged, arrow(name, before[name], value));

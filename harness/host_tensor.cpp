@@ -1,6 +1,8 @@
 #include "harness/host_tensor.h"
 
 #include <c10/util/BFloat16.h>
+#include <c10/util/Float8_e4m3fn.h>
+#include <c10/util/Float8_e5m2.h>
 #include <c10/util/Half.h>
 
 #include <array>
@@ -39,13 +41,18 @@ constexpr DTypeInfo describe(std::string_view name, std::array<std::string_view,
 
 // In the order of DType.
 constexpr std::array kDTypes{
-    describe<double>("float64", {"f64", "fp64", "double"}),
+    describe<double>("float64", {"f64", "fp64", "double"}, &reference::kFloat64),
     describe<float>("float32", {"f32", "fp32", "float"}, &reference::kFloat32),
     describe<c10::BFloat16>("bfloat16", {"bf16", "bf16", "bf16"}, &reference::kBFloat16),
     describe<c10::Half>("float16", {"f16", "fp16", "half"}, &reference::kFloat16),
+    describe<c10::Float8_e4m3fn>("float8_e4m3fn", {"e4m3", "fp8_e4m3", "f8_e4m3"},
+                                 &reference::kFloat8E4M3),
+    describe<c10::Float8_e5m2>("float8_e5m2", {"e5m2", "fp8_e5m2", "f8_e5m2"},
+                               &reference::kFloat8E5M2),
     describe<int64_t>("int64", {"i64", "long", "long"}),
     describe<int32_t>("int32", {"i32", "int", "int"}),
     describe<uint8_t>("uint8", {"u8", "byte", "byte"}),
+    describe<uint8_t>("bool", {"bool", "bool", "bool"}),
 };
 
 const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
@@ -67,12 +74,14 @@ std::optional<DType> find_dtype(std::string_view name) {
 
 DType parse_dtype(std::string_view name) {
   if (const std::optional<DType> dtype = find_dtype(name)) return *dtype;
-  return *find_dtype(pick("dtype", name, {"float32", "bfloat16", "float16", "f32", "bf16", "f16"}));
+  return *find_dtype(
+      pick("dtype", name,
+           {"float32", "bfloat16", "float16", "f32", "bf16", "f16", "f64", "e4m3", "e5m2"}));
 }
 
 const reference::Format& format_of(DType dtype) {
   if (info(dtype).format == nullptr) {
-    throw UsageError(std::format("expected float32, bfloat16 or float16, got {}", name_of(dtype)));
+    throw UsageError(std::format("expected a floating dtype, got {}", name_of(dtype)));
   }
   return *info(dtype).format;
 }
@@ -117,11 +126,23 @@ std::span<const std::byte> HostTensor::element_bytes(int64_t index) const {
   return std::span(bytes).subspan(index * size_of(dtype), size_of(dtype));
 }
 
-HostTensor HostTensor::rows_from(int64_t first) const {
-  HostTensor rows{dtype, shape, {}};
-  rows.shape[0] -= first;
-  rows.bytes.assign(bytes.end() - rows.size() * std::ssize(element_bytes(0)), bytes.end());
-  return rows;
+HostTensor HostTensor::rows_from(int64_t first) const { return slice(0, first, shape[0]); }
+
+HostTensor HostTensor::slice(size_t axis, int64_t start, int64_t stop) const {
+  HostTensor part{dtype, shape, {}};
+  part.shape[axis] = stop - start;
+  const int64_t step =
+      reference::element_count(std::span(shape).subspan(axis + 1)) * size_of(dtype);
+  for (auto block = bytes.begin(); block != bytes.end(); block += shape[axis] * step) {
+    part.bytes.insert(part.bytes.end(), block + start * step, block + stop * step);
+  }
+  return part;
+}
+
+HostTensor HostTensor::map(DType to, const std::function<double(double)>& change) const {
+  HostTensor flat = generate(to, {size()}, [&](int64_t, int64_t k) { return change(at(k)); });
+  flat.shape = shape;
+  return flat;
 }
 
 }  // namespace guardbit::harness

@@ -17,7 +17,20 @@ namespace guardbit::harness {
 
 using reference::Shape;
 
-enum class DType { kFloat64, kFloat32, kBFloat16, kFloat16, kInt64, kInt32, kUInt8 };
+enum class DType {
+  kFloat64,
+  kFloat32,
+  kBFloat16,
+  kFloat16,
+  kFloat8E4M3,
+  kFloat8E5M2,
+  kInt64,
+  kInt32,
+  kUInt8,
+  kBool
+};
+
+constexpr bool is_floating(DType dtype) { return dtype < DType::kInt64; }
 
 /// PyTorch's name, such as "bfloat16".
 std::string name_of(DType dtype);
@@ -26,7 +39,7 @@ size_t size_of(DType dtype);
 std::optional<DType> find_dtype(std::string_view name);
 /// As find_dtype, but an unknown name is a UsageError.
 DType parse_dtype(std::string_view name);
-/// The format of float32, bfloat16 or float16; any other dtype is a UsageError.
+/// The format of a floating dtype; any other is a UsageError.
 const reference::Format& format_of(DType dtype);
 
 /// "[2, 3]"
@@ -51,6 +64,10 @@ struct HostTensor {
 
   /// The rows from `first` on, along the first axis.
   HostTensor rows_from(int64_t first) const;
+  /// The elements from `start` to before `stop` along an axis.
+  HostTensor slice(size_t axis, int64_t start, int64_t stop) const;
+  /// The same shape in `to`, with each value x replaced by change(x).
+  HostTensor map(DType to, const std::function<double(double)>& change) const;
 };
 
 }  // namespace guardbit::harness

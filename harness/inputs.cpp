@@ -4,6 +4,8 @@
 #include <format>
 
 #include "harness/hash.h"
+#include "harness/node.h"
+#include "harness/npy.h"
 #include "harness/torch_tensor.h"
 
 namespace guardbit::harness {
@@ -14,28 +16,37 @@ void merge(Inputs& into, Inputs more) {
   into.scalars.update(more.scalars);
 }
 
-// Metadata often holds more than arguments ("format": "pt"), so unknown keys are passed over.
-void add_metadata(const Op& op, const TensorFile& file, Inputs& inputs) {
-  for (const auto& [key, text] : file.metadata) {
+constexpr const char* kStridesKey = "strides";
+
+std::map<std::string, Strides> parse_strides(const std::string& text) {
+  const Json all = parse_json(text, "the metadata \"strides\"");
+  std::map<std::string, Strides> strides;
+  for (const auto& [name, node] : Node(all, "the metadata \"strides\"").members()) {
+    const Members m = node.members({"strides", "offset"});
+    constexpr int64_t kLargest = int64_t{1} << 40;
+    for (const Node& stride : require(node, m, "strides").items())
+      strides[name].strides.push_back(stride.integer(0, kLargest));
+    strides[name].offset = require(node, m, "offset").integer(0, kLargest);
+  }
+  return strides;
+}
+
+// Metadata often holds more than arguments ("format": "pt"), so an unknown key is passed over,
+// unless it is a slip for an option: that would be judged as if it had its default.
+void add_metadata(const Op& op, const std::map<std::string, std::string>& metadata,
+                  Inputs& inputs) {
+  for (const auto& [key, text] : metadata) {
     const std::string name = lowercase(key);
     const auto argument = std::ranges::find(op.arguments, name, &Argument::name);
     if (argument != op.arguments.end() ? !argument->is_tensor()
                                        : op.meaningful_options.contains(name)) {
       inputs.scalars[name] = parse_scalar(text);
+      continue;
     }
-  }
-}
-
-// An unknown tensor is an error: a misspelt "bias" would otherwise be judged as no bias.
-void add_dump(const Op& op, const TensorFile& file, Inputs& inputs) {
-  for (const auto& [key, tensor] : file.tensors) {
-    if (std::ranges::count(op.outputs, lowercase(key), &OutputSpec::name) > 0) continue;
-    const Argument& argument = op.argument(key);
-    const std::string name = argument.name + key.substr(argument.name.size());
-    if (argument.kind == Kind::kInteger && tensor.numel() == 1 && !tensor.is_floating_point()) {
-      inputs.scalars[name] = tensor.item<int64_t>();
-    } else {
-      inputs.tensors[name] = to_host(tensor);
+    if (name == kStridesKey) inputs.strides = parse_strides(text);
+    for (const auto& [option, usual] : op.meaningful_options.items()) {
+      if (option.size() > 5 && edit_distance(name.substr(0, 100), option) <= 2)
+        pick("option in the metadata", key, {option});
     }
   }
 }
@@ -55,26 +66,54 @@ Json parse_scalar(const std::string& text) {
   return value.is_discarded() ? Json(text) : value;
 }
 
-Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
+// An unknown tensor is an error: a misspelt "bias" would otherwise be judged as no bias.
+Inputs inputs_in(const Op& op, const Dump& dump) {
   Inputs inputs;
-  std::map<std::string, TensorFile> files;
-  for (const auto& [name, source] : sources) {
-    if (name != "*" && op.argument(name).load != nullptr) {
-      merge(inputs, op.argument(name).load(source.file, source.tensor));
-      continue;
-    }
-    if (!files.contains(source.file)) {
-      add_metadata(op, files[source.file] = read_safetensors(source.file), inputs);
-    }
-    if (name == "*") {
-      add_dump(op, files[source.file], inputs);
+  add_metadata(op, dump.metadata, inputs);
+  for (const auto& [key, tensor] : dump.tensors) {
+    if (std::ranges::count(op.outputs, lowercase(key), &OutputSpec::name) > 0) continue;
+    const Argument& argument = op.argument(key);
+    const std::string name = argument.name + key.substr(argument.name.size());
+    if (argument.kind == Kind::kInteger && tensor.size() == 1 && !is_floating(tensor.dtype)) {
+      inputs.scalars[name] = static_cast<int64_t>(std::clamp(tensor.at(0), -0x1p62, 0x1p62));
+    } else if (argument.kind == Kind::kNumber && tensor.size() == 1) {
+      inputs.scalars[name] = tensor.at(0);
+    } else if (argument.is_tensor() ? name == argument.name : argument.kind == Kind::kObject) {
+      inputs.tensors[name] = tensor;
     } else {
-      inputs.tensors[name] = to_host(find_tensor(files[source.file], source.tensor, source.file));
+      throw UsageError(std::format("{} takes no tensor named \"{:.200}\"", op.name, key));
     }
   }
+  return inputs;
+}
+
+Tensors outputs_in(const Op& op, const Dump& dump, const std::string& source) {
+  if (op.outputs.size() == 1 && dump.tensors.size() == 1) return {dump.tensors.begin()->second};
+  Names names;
+  for (const auto& [name, tensor] : dump.tensors) names.push_back(name);
+  Tensors outputs;
+  for (const OutputSpec& spec : op.outputs)
+    outputs.push_back(dump.tensors.at(pick("tensor in " + source, spec.name, names)));
+  return outputs;
+}
+
+Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs) {
+  Dump dump{inputs.tensors, {}};
+  for (size_t i = 0; i < std::min(outputs.size(), op.outputs.size()); ++i)
+    dump.tensors[op.outputs[i].name] = outputs[i];
+  for (const auto& [name, value] : inputs.scalars.items()) dump.metadata[name] = plain(value);
+  Json strides;
+  for (const auto& [name, where] : inputs.strides) {
+    if (!where.strides.empty())
+      strides[name] = {{"strides", where.strides}, {"offset", where.offset}};
+  }
+  if (!strides.is_null()) dump.metadata[kStridesKey] = to_text(strides);
+  return dump;
+}
+
+Inputs complete(const Op& op, Inputs inputs, const Json& scalars) {
   inputs.scalars.update(scalars);
   for (const Argument& argument : op.arguments) {
-    // An object may be given as the path of its checkpoint.
     const Json path = inputs.scalars.value(argument.name, Json());
     if (argument.kind == Kind::kObject && path.is_string()) {
       merge(inputs, argument.load(path.get<std::string>(), ""));
@@ -84,20 +123,32 @@ Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
   return inputs;
 }
 
-std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file) {
-  const TensorFile contents = read_safetensors(file);
-  if (op.outputs.size() == 1 && contents.tensors.size() == 1) {
-    return {to_host(contents.tensors.begin()->second)};
+Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
+  Inputs inputs;
+  std::map<std::string, TensorFile> files;
+  for (const auto& [name, source] : sources) {
+    if (name == "*") {
+      inputs = inputs_in(op, read_dump(source.file));
+    } else if (op.argument(name).load != nullptr && !is_npy(source.file)) {
+      merge(inputs, op.argument(name).load(source.file, source.tensor));
+    } else if (is_npy(source.file)) {
+      inputs.tensors[name] = read_npy(source.file);
+    } else {
+      if (!files.contains(source.file))
+        add_metadata(op, (files[source.file] = read_safetensors(source.file)).metadata, inputs);
+      inputs.tensors[name] = to_host(find_tensor(files[source.file], source.tensor, source.file));
+    }
   }
-  std::vector<HostTensor> outputs;
-  outputs.reserve(op.outputs.size());
-  for (const OutputSpec& spec : op.outputs)
-    outputs.push_back(to_host(find_tensor(contents, spec.name, file)));
-  return outputs;
+  return complete(op, std::move(inputs), scalars);
+}
+
+std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file) {
+  return outputs_in(op, read_dump(file), file);
 }
 
 Inputs make_inputs(const Case& c, uint64_t seed) {
   const Op& op = find_op(c.op);
+  if (c.given) return complete(op, *c.given, c.arguments);
   if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
   Json parameters = Json::object();
   for (const Parameter& parameter : op.parameters)

@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include "harness/case.h"
+#include "harness/dump.h"
+#include "harness/observation.h"
 #include "harness/ops/op.h"
 
 namespace guardbit::harness {
@@ -20,6 +22,18 @@ Json parse_scalar(const std::string& text);
 /// Reads an op's arguments from files, with `scalars` taking precedence over their metadata.
 /// The op's meaningful options, where the metadata has them, come back among the scalars.
 Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars);
+
+/// Inputs and outputs under the names that read_inputs and read_outputs look for.
+Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs);
+
+/// An op's arguments among the contents of a dump, not yet validated.
+Inputs inputs_in(const Op& op, const Dump& dump);
+
+/// An op's outputs among the contents of a dump.
+Tensors outputs_in(const Op& op, const Dump& dump, const std::string& source);
+
+/// Adds `scalars`, loads objects that are given by their paths, and validates.
+Inputs complete(const Op& op, Inputs inputs, const Json& scalars);
 
 /// Reads an op's outputs, by their names, from a dump.
 std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file);

@@ -64,8 +64,11 @@ Json read_json(const std::filesystem::path& path) {
   if (!file || std::filesystem::is_directory(path)) {
     throw UsageError(std::format("{}: cannot read this file", path.string()));
   }
-  const std::string text(std::istreambuf_iterator<char>(file), {});
-  Strictness strictness(path.string());
+  return parse_json(std::string(std::istreambuf_iterator<char>(file), {}), path.string());
+}
+
+Json parse_json(const std::string& text, const std::string& source) {
+  Strictness strictness(source);
   Json::sax_parse(text, &strictness, Json::input_format_t::json, true, /*ignore_comments=*/true);
   return Json::parse(text, nullptr, true, /*ignore_comments=*/true);
 }

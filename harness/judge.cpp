@@ -5,22 +5,15 @@
 #include <format>
 #include <limits>
 
+#include "harness/causes/explain.h"
 #include "harness/checks/scores.h"
+#include "harness/common_rules.h"
 #include "harness/hash.h"
 #include "harness/inputs.h"
 #include "harness/probes/observe.h"
 
 namespace guardbit::harness {
 namespace {
-
-reference::Contract contract_for(DType working, const ContractChanges& changes,
-                                 const std::optional<std::string>& device_core) {
-  reference::Contract contract{.working = format_of(working), .tf32 = changes.tf32};
-  const std::string name = changes.accumulator.value_or(device_core.value_or("float32"));
-  const auto core = std::ranges::find(reference::kTensorCores, name, &reference::TensorCore::name);
-  if (core != reference::kTensorCores.end()) contract.tensor_core = *core;
-  return contract;
-}
 
 // NaN payloads vary by instruction set, and where `exact` is checked so may the sign of zero.
 std::string hash_of(const Tensors& outputs, bool merge_zeros) {
@@ -71,12 +64,15 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   result.measured.peak_bytes = last.peak_bytes;
 }
 
-bool is_tainted(const Observation& seen) {
+// A guest's warnings are not counted over the process, and a worker for Python is slow to start.
+bool is_tainted(const Observation& seen, const Case& c, const Device& device) {
+  if (seen.memory.overrun_allocations > 0 || (seen.crash && device.has_streams())) return true;
+  if (c.guest) return false;
   const auto spoke = [](const CallRecord& call) {
     return !call.warnings.empty() || !call.notices.empty();
   };
-  return seen.crash || seen.memory.overrun_allocations > 0 ||
-         std::ranges::any_of(seen.calls, spoke) || std::ranges::any_of(seen.other_calls, spoke);
+  return seen.crash || std::ranges::any_of(seen.calls, spoke) ||
+         std::ranges::any_of(seen.other_calls, spoke);
 }
 
 // Spells options as the kernel does. Those that a substitute lacks move to `lacking`.
@@ -108,25 +104,46 @@ Result skipped(const Case& c, std::string reason) {
   return result;
 }
 
-Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
-                       const ProgressHook& progress) {
-  const Op& op = find_op(c.op);
+// Fits a case's options to its kernel, with a note for each that is left out. Returns whether the
+// case can still be run; if not, the last note says why.
+bool fit_options(Case& c, const Kernel& kernel, Names& notes) {
   Json lacking = Json::object();
   c.options = match_options(c.options, c, kernel, lacking);
   for (Invariance& invariance : c.invariant) {
     if (invariance.kind == "options")
       invariance.value = match_options(invariance.value, c, kernel, lacking);
   }
-  Names notes;
   for (const auto& [name, value] : lacking.items()) {
     notes.push_back(std::format("{} has no option \"{}\"", c.kernel, name));
-    if (!can_do_without(c, op, name, value)) return skipped(c, notes.back());
+    if (!can_do_without(c, find_op(c.op), name, value)) return false;
   }
-  const Inputs inputs = make_inputs(c, seed);
-  for (const auto& [name, value] : op.meaningful_options.items()) {
+  return true;
+}
+
+// A dump may hold options among its scalars.
+void adopt_options(Case& c, const Inputs& inputs) {
+  for (const auto& [name, value] : find_op(c.op).meaningful_options.items()) {
     if (inputs.scalars.contains(name) && !c.options.contains(name))
       c.options[name] = inputs.scalars[name];
   }
+}
+
+void add_extras(const Evidence& evidence, Result& result) {
+  const Extras& extras = evidence.c.extras;
+  if (extras.common_rules) result.common_rules = apply_common_rules(evidence.seen, evidence.oracle);
+  if (result.status != Status::kWrong) return;
+  if (!extras.outputs_file.empty())
+    write_dump(dump_of(evidence.oracle.op(), {}, evidence.seen.outputs), extras.outputs_file);
+  if (extras.explain) explain(evidence, result);
+}
+
+Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
+                       const ProgressHook& progress) {
+  const Op& op = find_op(c.op);
+  Names notes;
+  if (!fit_options(c, kernel, notes)) return skipped(c, notes.back());
+  const Inputs inputs = make_inputs(c, seed);
+  adopt_options(c, inputs);
   Json options = kernel.defaults;
   options.update(c.options);
 
@@ -138,23 +155,31 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
     return skipped(c, "this device has no bfloat16");
   }
 
+  const auto call = [&](const Inputs& these, const std::string& layout) {
+    Case variant = c;
+    variant.layout = layout;
+    progress(Progress::kCalling);
+    Observation seen = observe(variant, these, kernel, device);
+    progress(Progress::kReturned);
+    if (is_tainted(seen, c, device)) progress(Progress::kTainted);
+    return seen;
+  };
   // The kernel runs first, so that it cannot find the reference's answer in freed memory.
-  progress(Progress::kCalling);
-  const Observation seen = observe(c, inputs, kernel, device);
-  progress(Progress::kReturned);
-  if (is_tainted(seen)) progress(Progress::kTainted);
+  const Observation seen = call(inputs, c.layout);
 
   const Oracle oracle(op, inputs, options, contract_for(working, c.contract, info.tensor_core));
   const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
   const std::string output_device = on_host ? "cpu" : device.torch_device().str();
-  Result result = conclude(c, run_checks(seen, {oracle, c.expect, c.calls, output_device}));
+  const Findings findings = run_checks(seen, {oracle, c.expect, c.calls, output_device});
+  Result result = conclude(c, findings);
   result.input_hash = hash_of(inputs);
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
   record_behaviour(seen, c, result);
   if (result.status != Status::kKnownFailure)
     measure_values(seen, oracle, c.contract.deterministic, result);
+  add_extras({c, inputs, options, seen, oracle, findings, call}, result);
   return result;
 }
 
@@ -165,6 +190,7 @@ Result conclude(const Case& c, Findings findings) {
   result.id = c.id;
   result.op = c.op;
   result.kernel = c.kernel;
+  result.shared_process = c.guest;
   result.status = findings.empty() ? Status::kPass : Status::kWrong;
   if (const std::optional<KnownFailure>& known = c.expect.fail) {
     const auto related = [&](const Finding& f) { return related_checks(f.check, known->check); };
@@ -193,23 +219,53 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
-    result.findings = {{"usage", std::format("{}: {}: {}", c.file, c.place, message_of(error))}};
+    const std::string place = c.place.empty() || c.guest ? "" : c.file + ": " + c.place + ": ";
+    result.findings = {{"usage", place + message_of(error)}};
     return result;
   }
 }
 
-Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
-                     const ContractChanges& changes, Tensors outputs) {
-  const Oracle oracle(op, inputs, options,
-                      contract_for(op.working_dtype(inputs, options), changes, std::nullopt));
+Result judge_outputs(const Case& c, Tensors outputs,
+                     const std::optional<std::string>& tensor_core) {
+  const Op& op = find_op(c.op);
+  const Inputs inputs = make_inputs(c, kDefaultSeed);
+  Case full = c;
+  adopt_options(full, inputs);
+  const Oracle oracle(
+      op, inputs, full.options,
+      contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core));
   Observation seen;
   seen.outputs = std::move(outputs);
+  const Findings findings = run_checks(seen, {oracle, c.expect});
+  Result result = conclude(c, findings);
+  result.input_hash = hash_of(inputs);
+  measure_values(seen, oracle, c.contract.deterministic, result);
+  add_extras({full, inputs, full.options, seen, oracle, findings, nullptr}, result);
+  return result;
+}
+
+Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
+                     const ContractChanges& changes, Tensors outputs) {
   Case c;
   c.id = c.op = op.name;
-  Result result = conclude(c, run_checks(seen, {oracle}));
-  result.input_hash = hash_of(inputs);
-  measure_values(seen, oracle, changes.deterministic, result);
-  return result;
+  c.given = std::make_shared<Inputs>(inputs);
+  c.options = options;
+  c.contract = changes;
+  return judge_outputs(c, std::move(outputs), std::nullopt);
+}
+
+reference::Contract contract_for(DType working, const ContractChanges& changes,
+                                 const std::optional<std::string>& device_core) {
+  reference::Contract contract{
+      .working = format_of(working), .tf32 = changes.tf32, .rounding_points = changes.may_round};
+  std::string name = changes.accumulator.value_or(device_core.value_or("float32"));
+  if (name == "bfloat16" || name == "float16") {
+    contract.narrow_accumulator = format_of(parse_dtype(name));
+    name = device_core.value_or("float32");
+  }
+  const auto core = std::ranges::find(reference::kTensorCores, name, &reference::TensorCore::name);
+  if (core != reference::kTensorCores.end()) contract.tensor_core = *core;
+  return contract;
 }
 
 }  // namespace guardbit::harness

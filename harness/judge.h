@@ -30,6 +30,14 @@ Result verify(
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
                      const ContractChanges& changes, Tensors outputs);
 
+/// As verify, for outputs that were made elsewhere, on a device with that tensor core. An input
+/// that cannot be judged is a UsageError.
+Result judge_outputs(const Case& c, Tensors outputs, const std::optional<std::string>& tensor_core);
+
+/// The contract for a call. Unless `changes` name an accumulator, it is the device's.
+reference::Contract contract_for(DType working, const ContractChanges& changes,
+                                 const std::optional<std::string>& device_core);
+
 /// The verdict on a case that ended with these findings, given the failure that it expects.
 Result conclude(const Case& c, Findings findings);
 

@@ -9,8 +9,6 @@
 #include <utility>
 
 namespace guardbit::harness {
-namespace {
-
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -24,7 +22,18 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-}  // namespace
+std::string shell_command(const Names& words) {
+  const auto safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-:=,+").find(c) != std::string::npos;
+  };
+  Names written;
+  for (const std::string& word : words) {
+    std::string quoted = "'";
+    for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+    written.push_back(!word.empty() && std::ranges::all_of(word, safe) ? word : quoted + "'");
+  }
+  return join(written, " ");
+}
 
 std::string lowercase(std::string_view text) {
   std::string lower(text);

@@ -23,6 +23,12 @@ std::string join(const Names& names, std::string_view separator = ", ");
 /// an unknown `kind` and gives the nearest valid name.
 std::string pick(std::string_view kind, std::string_view name, const Names& valid);
 
+/// The number of letters to add, drop or change to get from one text to the other.
+size_t edit_distance(std::string_view a, std::string_view b);
+
+/// A command line that a shell reads back as these words.
+std::string shell_command(const Names& words);
+
 /// Whether `text` matches a shell pattern, in which * also matches a slash.
 bool matches_glob(const std::string& pattern, const std::string& text);
 

@@ -62,6 +62,21 @@ bool Node::flag() const {
   return *value_;
 }
 
+double Node::number() const {
+  if (!value_->is_number()) fail_type("a number");
+  return *value_;
+}
+
+const Node* find(const Members& members, const std::string& key) {
+  const auto found = members.find(key);
+  return found == members.end() ? nullptr : &found->second;
+}
+
+const Node& require(const Node& object, const Members& members, const std::string& key) {
+  if (!members.contains(key)) object.fail(std::format("the key \"{}\" is missing", key));
+  return members.at(key);
+}
+
 int64_t Node::integer(int64_t low, int64_t high) const {
   const double number = value_->is_number() ? value_->get<double>() : NAN;
   if (number != std::floor(number) || number < low || number > high) {

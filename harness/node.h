@@ -35,6 +35,7 @@ class Node {
   std::string choice(std::string_view kind, const Names& valid) const;
   bool flag() const;
   int64_t integer(int64_t low, int64_t high) const;
+  double number() const;
 
  private:
   [[noreturn]] void fail_type(std::string_view wanted) const;
@@ -44,5 +45,13 @@ class Node {
   std::string file_;
   std::string place_;
 };
+
+using Members = std::map<std::string, Node>;
+
+/// The member with this key, or null.
+const Node* find(const Members& members, const std::string& key);
+
+/// The member with this key, of `object`; if it has none, that is an error.
+const Node& require(const Node& object, const Members& members, const std::string& key);
 
 }  // namespace guardbit::harness

@@ -24,7 +24,7 @@ class Oracle {
   DType dtype(size_t output) const;
   /// Integer outputs are judged as float32, which holds every id and byte exactly.
   const reference::Format& format(size_t output) const {
-    return dtype(output) >= DType::kInt64 ? reference::kFloat32 : format_of(dtype(output));
+    return is_floating(dtype(output)) ? format_of(dtype(output)) : reference::kFloat32;
   }
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;

@@ -21,6 +21,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, check, message)
 
 using Findings = std::vector<Finding>;
 
+/// Why a kernel's values are wrong.
+struct Cause {
+  std::string kind = "unknown";  ///< A fixed name, for programs.
+  std::string message;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cause, kind, message)
+
 /// Worst first.
 enum class Status {
   kError,  ///< The case could not be run as asked.
@@ -88,11 +95,20 @@ struct Result {
   bool score_is_portable = false;
   Names not_compared;  ///< What the baseline could not speak for.
   std::string rerun;
+  /// Whether earlier cases may have used up warnings that are given once in a process.
+  bool shared_process = false;
+  std::optional<std::string> where;  ///< How the wrong elements lie.
+  std::optional<Cause> cause;
+  Json fits;     ///< Changes to the contract under which the kernel passes, or null.
+  Names shrunk;  ///< What the failure shrank to, and the thresholds that this crossed.
+  std::optional<std::string> bundle;
+  std::map<std::string, bool> common_rules;  ///< Whether each accepts the outputs, if asked for.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
                                                 notes, input_hash, exact_hash, behaviour, measured,
                                                 bound_is_vacuous, score_is_portable, not_compared,
-                                                rerun)
+                                                rerun, shared_process, where, cause, fits, shrunk,
+                                                bundle, common_rules)
 
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "sim", "cuda" or "mps".

@@ -12,21 +12,24 @@ namespace guardbit::harness {
 namespace {
 
 // In the order of DType.
-constexpr std::array kScalarTypes{at::kDouble, at::kFloat, at::kBFloat16, at::kHalf,
-                                  at::kLong,   at::kInt,   at::kByte};
+constexpr std::array kScalarTypes{at::kDouble,        at::kFloat,       at::kBFloat16, at::kHalf,
+                                  at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kLong,     at::kInt,
+                                  at::kByte,          at::kBool};
 
 }  // namespace
 
+DType from_torch(at::ScalarType type) {
+  const auto found = std::ranges::find(kScalarTypes, type);
+  if (found == kScalarTypes.end())
+    throw UsageError(std::format("no op takes or gives {} tensors", toString(type)));
+  return DType(found - kScalarTypes.begin());
+}
+
 HostTensor to_host(const at::Tensor& tensor) {
-  const auto found = std::ranges::find(kScalarTypes, tensor.scalar_type());
-  if (found == kScalarTypes.end()) {
-    throw UsageError(
-        std::format("no op takes or gives {} tensors", toString(tensor.scalar_type())));
-  }
+  const DType dtype = from_torch(tensor.scalar_type());
   const at::Tensor dense = tensor.detach().cpu().resolve_neg().contiguous();
   const auto* bytes = static_cast<const std::byte*>(dense.const_data_ptr());
-  return {
-      DType(found - kScalarTypes.begin()), dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
+  return {dtype, dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
 }
 
 at::ScalarType to_torch(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }

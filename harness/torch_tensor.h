@@ -12,6 +12,8 @@ namespace guardbit::harness {
 HostTensor to_host(const at::Tensor& tensor);
 
 at::ScalarType to_torch(DType dtype);
+/// A dtype that no op uses is a UsageError.
+DType from_torch(at::ScalarType type);
 
 /// A view of the same memory.
 at::Tensor as_torch(const HostTensor& tensor);

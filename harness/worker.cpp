@@ -1,4 +1,4 @@
-// The two ends exchange one JSON object a line. The child answers {"device"} or {"error"} when it
+// The two ends exchange one JSON object a line. The child answers {"ready"} or {"error"} when it
 // starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}.
 #include "harness/worker.h"
 
@@ -7,6 +7,7 @@
 
 #include <reproc++/reproc.hpp>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -17,6 +18,7 @@
 #include <thread>
 #include <tuple>
 
+#include "harness/inputs.h"
 #include "harness/judge.h"
 
 namespace guardbit::harness {
@@ -123,6 +125,11 @@ class Worker::Process {
 Worker::Worker(const std::filesystem::path& program, const std::string& device,
                const Names& libraries)
     : command_{program, "worker", "--device", device} {
+  if (std::ranges::any_of(libraries, is_python_file)) {
+    const char* const python = std::getenv("GUARDBIT_PYTHON");
+    command_ = {python != nullptr ? python : GUARDBIT_PYTHON, "-m", "guardbit._worker", "--device",
+                device};
+  }
   for (const std::string& library : libraries) command_.push_back("--load=" + library);
   start();
 }
@@ -137,10 +144,19 @@ void Worker::start() {
                      process_->obituary(std::chrono::seconds(kStartTime).count()));
   }
   if (hello->contains("error")) throw UsageError(hello->at("error"));
-  device_ = hello->at("device");
+  device_ = hello->at("ready").at("device");
+  loaded_kernels_ = hello->at("ready").at("kernels");
 }
 
 Result Worker::run(const Case& c, uint64_t seed) {
+  if (c.given) {
+    const ScratchFolder scratch;
+    Case from_file = c;
+    from_file.given = nullptr;
+    from_file.inputs = {{"*", {scratch / "inputs.safetensors", ""}}};
+    write_dump(dump_of(find_op(c.op), *c.given, {}), from_file.inputs["*"].file);
+    return run(from_file, seed);
+  }
   if (!process_) start();
   process_->send({{"case", c}, {"seed", seed}});
   // The time limit is the kernel's alone: the reference may take as long as it needs.
@@ -160,7 +176,12 @@ Result Worker::run(const Case& c, uint64_t seed) {
   return conclude(c, {{"crash", obituary}});
 }
 
-int serve(const std::string& device_name, const Names& libraries) {
+bool is_python_file(const std::filesystem::path& file) {
+  return lowercase(file.extension().string()) == ".py";
+}
+
+int serve(const std::string& device_name, const Names& libraries,
+          const std::function<void(const std::string&)>& load_python) {
   exit_with_parent();
   // Whatever a kernel prints goes to standard error, and so stays out of the answers.
   std::FILE* const answers = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w");
@@ -173,8 +194,18 @@ int serve(const std::string& device_name, const Names& libraries) {
   std::unique_ptr<Device> device;
   try {
     device = open_device(device_name);
-    for (const std::string& library : libraries) load_library(library);
-    answer("device", device->info());
+    const Names before = libraries.empty() ? Names() : kernel_names();
+    for (const std::string& library : libraries) {
+      if (load_python && is_python_file(library)) {
+        load_python(library);
+      } else {
+        load_library(library);
+      }
+    }
+    Names added;
+    if (!libraries.empty())
+      std::ranges::set_difference(kernel_names(), before, std::back_inserter(added));
+    answer("ready", {{"device", device->info()}, {"kernels", added}});
   } catch (const std::exception& error) {
     answer("error", message_of(error));
     return 2;

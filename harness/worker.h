@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,11 +17,15 @@ namespace guardbit::harness {
 /// every case starts in a process in which nothing has yet been said "once".
 class Worker {
  public:
-  /// Starts the process. An absent device or an unloadable library is a UsageError.
+  /// Starts the process, which is Python if a library is a .py file. An absent device or an
+  /// unloadable library is a UsageError.
   Worker(const std::filesystem::path& program, const std::string& device, const Names& libraries);
   ~Worker();
 
   const DeviceInfo& device() const { return device_; }
+
+  /// The kernels that the libraries added.
+  const Names& loaded_kernels() const { return loaded_kernels_; }
 
   Result run(const Case& c, uint64_t seed);
 
@@ -31,10 +36,14 @@ class Worker {
 
   Names command_;
   DeviceInfo device_;
+  Names loaded_kernels_;
   std::unique_ptr<Process> process_;
 };
 
+bool is_python_file(const std::filesystem::path& file);
+
 /// The child's end: answers requests on standard input until it closes.
-int serve(const std::string& device, const Names& libraries);
+int serve(const std::string& device, const Names& libraries,
+          const std::function<void(const std::string& file)>& load_python = nullptr);
 
 }  // namespace guardbit::harness

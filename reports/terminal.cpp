@@ -87,12 +87,28 @@ std::string kind_of(const Result& result) {
   return kind;
 }
 
-void print_totals(std::string_view heading, const std::map<std::string, int>& totals) {
+void print_totals(std::ostream& out, std::string_view heading,
+                  const std::map<std::string, int>& totals) {
   Names parts;
   for (const auto& [what, count] : totals)
     parts.push_back(std::format("{} ({})", what, counted(count, "case")));
-  if (!parts.empty())
-    std::cout << printable(std::format("{}: {}\n", heading, harness::join(parts)));
+  if (!parts.empty()) out << printable(std::format("{}: {}\n", heading, harness::join(parts)));
+}
+
+void print_looser_contracts(std::ostream& out, const std::vector<Result>& results) {
+  std::map<std::string, int> failures;
+  std::map<std::pair<std::string, std::string>, int> fitting;
+  for (const Result& result : results) {
+    if (result.status != Status::kWrong) continue;
+    const std::string who = std::format("{} as {} on {}", result.kernel, result.op, result.device);
+    ++failures[who];
+    if (!result.fits.is_null()) ++fitting[{who, harness::to_text(result.fits)}];
+  }
+  for (const auto& [key, count] : fitting) {
+    out << printable(std::format("{}: {} of its {} would pass under the looser contract {}\n",
+                                 key.first, count, counted(failures[key.first], "failing case"),
+                                 key.second));
+  }
 }
 
 }  // namespace
@@ -110,14 +126,34 @@ std::string describe(const Result& result) {
                                  failed ? "" : measurements(result));
   for (const harness::Finding& finding : result.findings)
     text += paragraph(finding.check, finding.message);
+  if (result.where) text += paragraph("where", *result.where);
+  if (result.cause) text += paragraph("cause", result.cause->message);
+  if (!result.fits.is_null())
+    text += paragraph("fits", "the looser contract " + harness::to_text(result.fits));
+  if (!result.shrunk.empty()) text += paragraph("shrunk", harness::join(result.shrunk, "\n"));
   for (const std::string& note : result.notes) text += paragraph("note", note);
-  if (failed && !result.rerun.empty())
-    text += std::format("  {:{}}{}\n", "rerun", kIndent - 2, result.rerun);
+  const auto command = [&](std::string_view label, const std::string& line) {
+    text += std::format("  {:{}}{}\n", label, kIndent - 2, line);
+  };
+  if (failed && !result.rerun.empty()) command("rerun", result.rerun);
+  if (result.bundle)
+    command("repro", harness::shell_command({"guardbit", "repro", *result.bundle}));
   return printable(text);
 }
 
-Terminal::Terminal(size_t total, bool verbose)
-    : total_(total), verbose_(verbose), interactive_(isatty(STDERR_FILENO) != 0) {}
+std::string describe(const harness::Run& run) {
+  std::ostringstream text;
+  Terminal terminal(run.results.size(), /*verbose=*/false, text);
+  for (const Result& result : run.results) terminal.finished(result);
+  terminal.summarise(run, "", /*require_baseline=*/false);
+  return text.str();
+}
+
+Terminal::Terminal(size_t total, bool verbose, std::ostream& out)
+    : out_(out),
+      total_(total),
+      verbose_(verbose),
+      interactive_(&out == &std::cout && isatty(STDERR_FILENO) != 0) {}
 
 void Terminal::starting(const std::string& id, const std::string& device) const {
   if (!interactive_) return;
@@ -135,7 +171,7 @@ void Terminal::finished(const Result& result) {
     ++unshown_;
     return;
   }
-  std::cout << describe(result) << (result.status < Status::kNew ? "\n" : "") << std::flush;
+  out_ << describe(result) << (result.status < Status::kNew ? "\n" : "") << std::flush;
 }
 
 void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file,
@@ -149,20 +185,21 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
     for (const std::string& what : result.not_compared) ++not_compared[what];
   }
   if (unshown_ > 0)
-    std::cout << std::format("{} more like those above; --verbose shows all.\n", unshown_);
-  print_totals("Skipped", skipped);
-  print_totals("Not compared with a baseline", not_compared);
+    out_ << std::format("{} more like those above{}.\n", unshown_,
+                        file.empty() ? "" : "; --verbose shows all");
+  print_totals(out_, "Skipped", skipped);
+  print_totals(out_, "Not compared with a baseline", not_compared);
+  print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {
-    std::cout << std::format(
-        "New cases passed their checks but have no baseline in {}{}; `guardbit accept` stores "
-        "one.\n",
-        run.baselines, require_baseline ? ", which --require-baseline fails" : "");
+    out_ << std::format("New cases passed their checks but have no baseline in {}{}{}.\n",
+                        run.baselines, require_baseline ? ", which --require-baseline fails" : "",
+                        file.empty() ? "" : "; `guardbit accept` stores one");
   }
   Names parts;
   for (const auto& [status, count] : statuses)
     parts.push_back(std::format("{} {}", count, words(status).total));
-  std::cout << std::format("{}: {}. Results are in {}\n", counted(std::ssize(run.results), "case"),
-                           harness::join(parts), file.string());
+  out_ << std::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), harness::join(parts),
+                      file.empty() ? "" : " Results are in " + file.string());
 }
 
 }  // namespace guardbit::reports

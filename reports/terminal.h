@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <iostream>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,17 +17,22 @@ std::string printable(std::string text);
 /// A headline, then a line for each finding and for the command that reruns the case.
 std::string describe(const harness::Result& result);
 
+/// The failures of a run, a few of each kind, and its summary.
+std::string describe(const harness::Run& run);
+
 /// Prints failures as they come and a summary at the end, with a progress line on a terminal.
 class Terminal {
  public:
-  Terminal(size_t total, bool verbose);
+  Terminal(size_t total, bool verbose, std::ostream& out = std::cout);
 
   void starting(const std::string& id, const std::string& device) const;
   void finished(const harness::Result& result);
+  /// `file` is where the results were written, or empty.
   void summarise(const harness::Run& run, const std::filesystem::path& file,
                  bool require_baseline) const;
 
  private:
+  std::ostream& out_;
   size_t total_;
   bool verbose_;
   bool interactive_;

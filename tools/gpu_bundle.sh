@@ -26,6 +26,8 @@ done
 cp -r "$root"/{baselines,benchmarks,LICENSE} "$bundle"
 mkdir "$bundle/cases"
 cp "$root"/cases/*.json "$bundle/cases"
+mkdir "$bundle/bin/guardbit-data"
+ln -s ../../cases ../../baselines "$bundle/bin/guardbit-data"
 cp "$root/tools/gpu_run.sh" "$bundle/run.sh"
 
 tar -czf "$archive" -C "$stage" guardbit-gpu

@@ -10,6 +10,9 @@ namespace guardbit::harness {
 namespace {
 
 bool in_range(double got, const reference::Tracked& x, const reference::Format& format) {
+  // Hardware and versions differ in what an overflow gives where there is no infinity.
+  if (!format.has_infinity && std::isinf(format.round(x.value)))
+    return std::isnan(got) || got == std::copysign(format.max(), x.value);
   if (std::isnan(x.value) || std::isnan(got)) return std::isnan(x.value) && std::isnan(got);
   if (std::isinf(x.value)) return got == x.value;
   // Near the largest finite number, a sound kernel's error can decide whether it overflows.

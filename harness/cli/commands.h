@@ -10,6 +10,7 @@
 
 #include "harness/case.h"
 #include "harness/result.h"
+#include "harness/runner.h"
 
 namespace guardbit::harness {
 
@@ -29,8 +30,11 @@ struct Selection {
   /// Those of `ids` that pass `op` and `filter`. A filter that is not a whole id and has no
   /// wildcard matches any part of one.
   std::set<std::string> matching(std::set<std::string> ids) const;
-  /// The selected cases in `paths`, or in default_cases() if there are none. None is a UsageError.
-  std::vector<Case> cases() const;
+  /// The cases of `op` in `paths`, or in default_cases() if there are none.
+  std::vector<Case> load() const;
+  /// Those of `cases` that are selected. None is a UsageError.
+  std::vector<Case> select(std::vector<Case> cases) const;
+  std::vector<Case> cases() const { return select(load()); }
   /// baselines/ in the current folder, or beside the bundled cases when those are run.
   std::filesystem::path default_baselines() const;
 };
@@ -53,8 +57,17 @@ struct RunOptions {
   bool require_baseline = false;
   std::filesystem::path out = kDefaultOut;
   bool verbose = false;
+  Names dtypes;
+  std::optional<std::string> contract;  ///< As JSON.
+  std::optional<std::string> supports;  ///< As JSON.
+  double shrink_seconds = kDefaultShrinkSeconds;
 };
 int run_command(const RunOptions& options);
+
+/// The cases with the kernels, contract and limits that the options ask for. `loaded` are the
+/// kernels that the libraries added.
+std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
+                              const Names& loaded);
 
 struct AcceptOptions {
   std::filesystem::path results = kDefaultOut;
@@ -67,13 +80,28 @@ int accept_command(const AcceptOptions& options);
 
 struct CheckOptions {
   std::string op;
-  std::filesystem::path inputs;
-  std::filesystem::path outputs;
+  Names inputs;    ///< Each a path, or NAME=PATH for a .npy file.
+  Names outputs;   ///< If there are none, the ranges of the intermediates are shown.
   Names settings;  ///< NAME=VALUE
+  std::optional<std::string> dtype;  ///< The working dtype, of a dump that holds it as another.
   ContractChanges contract;
   std::optional<std::filesystem::path> out;
 };
 int check_command(const CheckOptions& options);
+
+struct ReproOptions {
+  std::filesystem::path bundle;
+  std::optional<std::string> kernel;
+  std::optional<std::string> device;
+  Names libraries;
+  std::optional<std::filesystem::path> shrunk;  ///< Where to write a smaller bundle.
+  double shrink_seconds = kDefaultShrinkSeconds;
+  std::optional<std::filesystem::path> case_folder;
+  std::optional<std::filesystem::path> report_folder;
+  std::optional<std::filesystem::path> out;
+  bool bisect = false;
+};
+int repro_command(const ReproOptions& options);
 
 int list_command(const Selection& selection, bool ops);
 int doctor_command();

@@ -22,6 +22,8 @@ void show_op(const Op& op) {
   std::cout << std::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n",
                            op.name, join(arguments), join(outputs), op.kernel, join(op.dimensions),
                            join(op.families));
+  if (!op.rounding_points.empty())
+    std::cout << std::format("  may_round  {}\n", join(op.rounding_points));
   for (const Parameter& parameter : op.parameters) {
     const std::string choices =
         parameter.choices.empty() ? "" : " (" + join(parameter.choices) + ")";

@@ -1,20 +1,42 @@
 #include <CLI/CLI.hpp>
 
+#include <unistd.h>
+
+#include <cstring>
 #include <iostream>
 
 #include "harness/cli/commands.h"
 #include "harness/probes/kernel.h"
 #include "harness/worker.h"
+#include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
 
 constexpr int kUsageStatus = 2;
+constexpr const char* kLoadHelp = "A shared library or a Python file with kernels; repeatable";
+
+// Commands that are programs of their own, beside this one, with what they do.
+const std::map<std::string, std::string> kPrograms{
+    {"audit", "Run planted faults and sound kernels, and show which check catches what"},
+    {"bench", "Time kernels beside their peers, and compare the ratios with baselines"}};
 
 // Each use of the flag takes one value, so that a case file may follow it.
 void add_repeatable(CLI::App& app, const std::string& flag, Names& values,
                     const std::string& help) {
   app.add_option(flag, values, help)->allow_extra_args(false);
+}
+
+// CLI11 would read 010 as octal.
+std::string decimal(std::string text) {
+  if (text.empty() || text.find_first_not_of("0123456789") != std::string::npos)
+    throw CLI::ValidationError("expected a whole number, got " + text);
+  return text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
+}
+
+void add_shrink_time(CLI::App& app, double& seconds) {
+  app.add_option("--shrink-seconds", seconds, "Time for shrinking failures (default 30)")
+      ->check(CLI::NonNegativeNumber);
 }
 
 void add_filters(CLI::App& app, Selection& selection) {
@@ -34,14 +56,21 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
   add_selection(app, options.selection);
   add_repeatable(app, "--device", options.devices,
                  "cpu (default), sim, cuda[:N] or mps; repeatable");
-  app.add_option("--kernel", options.kernel, "Run this dispatcher op in place of each case's own");
+  app.add_option("--kernel", options.kernel,
+                 "Run this dispatcher op or loaded function in place of each case's own");
   app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")
-      ->check(CLI::NonNegativeNumber);
-  add_repeatable(app, "--load", options.libraries,
-                 "A shared library that registers ops; repeatable");
+      ->transform(decimal);
+  add_repeatable(app, "--load", options.libraries, kLoadHelp);
+  add_repeatable(app, "--dtype", options.dtypes, "Only cases of this working dtype; repeatable");
+  app.add_option("--contract", options.contract,
+                 R"(Changes to the contract, such as '{"tf32": true}')");
+  app.add_option("--supports", options.supports,
+                 R"(The kernel's limits, such as '{"K": {"multiple_of": 64}}')");
+  add_shrink_time(app, options.shrink_seconds);
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
-  app.add_option("--out", options.out, "Folder for results.json (default: reports/latest)");
+  app.add_option("--out", options.out,
+                 "Folder for results.json and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
   return &app;
 }
@@ -62,18 +91,52 @@ CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
 CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
   CLI::App& app = *parent.add_subcommand("check", "Judge tensors that any program dumped");
   app.add_option("op", options.op, "The op; `guardbit list --ops` shows them")->required();
-  app.add_option("--inputs", options.inputs, "The arguments, as safetensors")->required();
-  app.add_option("--outputs", options.outputs, "The results, as safetensors")->required();
+  add_repeatable(app, "--inputs", options.inputs,
+                 "The arguments: safetensors, [NAME=]FILE.npy or a folder of .npy; repeatable");
+  app.get_option("--inputs")->required();
+  add_repeatable(app, "--outputs", options.outputs,
+                 "The results, likewise; without them, show each intermediate's range");
+  app.add_option("--dtype", options.dtype,
+                 "The working dtype, if the dump holds its tensors as wider ones");
+  add_repeatable(app, "--may-round", options.contract.may_round,
+                 "A further place where the kernel may round; repeatable");
   add_repeatable(app, "--set", options.settings,
                  "NAME=VALUE: a scalar argument or option; repeatable");
   app.add_option("--accumulator", options.contract.accumulator,
-                 "The tensor cores that made the results: volta, ampere or hopper");
+                 "What added up the sums: volta, ampere, hopper, or a 16-bit dtype");
   app.add_flag("--tf32", options.contract.tf32, "Allow float32 products to run as tf32");
-  app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
+  app.add_option("--out", options.out,
+                 "Folder for results.json and a bundle (default: none is written)");
   return &app;
 }
 
+CLI::App* add_repro(CLI::App& parent, ReproOptions& options) {
+  CLI::App& app = *parent.add_subcommand("repro", "Run a failure's bundle again");
+  app.add_option("bundle", options.bundle, "A file that a failure left in OUT/repro/")->required();
+  app.add_option("--kernel", options.kernel, "Run this kernel in place of the bundle's");
+  app.add_option("--device", options.device, "Default: the bundle's, or cpu if that is absent");
+  add_repeatable(app, "--load", options.libraries, kLoadHelp);
+  app.add_option("--shrink", options.shrunk,
+                 "Shrink the failure, and write its bundle to this file");
+  add_shrink_time(app, options.shrink_seconds);
+  app.add_option("--add-case", options.case_folder, "Make it a permanent case in this folder");
+  app.add_option("--report", options.report_folder,
+                 "Write a stand-alone PyTorch script and a Markdown report to this folder");
+  app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
+  app.add_flag("--bisect", options.bisect,
+               "For `git bisect run`: exit 125 if it cannot be run as it was");
+  return &app;
+}
+
+[[noreturn]] void become_program(char** argv) {
+  std::string program = library_folder() / (std::string("guardbit-") + argv[1]);
+  argv[1] = program.data();
+  execv(argv[1], argv + 1);
+  throw UsageError("cannot start " + program + ": " + std::strerror(errno));
+}
+
 int dispatch(int argc, char** argv) {
+  if (argc > 1 && kPrograms.contains(argv[1])) become_program(argv);
   CLI::App app("Verifies ML kernels against float64, with derived error bounds.", "guardbit");
   app.set_version_flag("--version", "guardbit " GUARDBIT_VERSION);
   app.footer(
@@ -86,6 +149,10 @@ int dispatch(int argc, char** argv) {
   const CLI::App* const running = add_run(app, run);
   const CLI::App* const accepting = add_accept(app, accept);
   const CLI::App* const checking = add_check(app, check);
+
+  ReproOptions repro;
+  const CLI::App* const reproducing = add_repro(app, repro);
+  for (const auto& [name, help] : kPrograms) app.add_subcommand(name, help);
 
   Selection listed;
   bool list_ops = false;
@@ -110,6 +177,7 @@ int dispatch(int argc, char** argv) {
   if (*running) return run_command(run);
   if (*accepting) return accept_command(accept);
   if (*checking) return check_command(check);
+  if (*reproducing) return repro_command(repro);
   if (*listing) return list_command(listed, list_ops);
   if (*doctor) return doctor_command();
   if (*worker) return serve(device, libraries);
@@ -124,7 +192,8 @@ int main(int argc, char** argv) {
   try {
     return guardbit::harness::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "guardbit: " << guardbit::harness::message_of(error) << '\n';
+    std::cerr << "guardbit: " << guardbit::reports::printable(guardbit::harness::message_of(error))
+              << '\n';
     return guardbit::harness::kUsageStatus;
   }
 }

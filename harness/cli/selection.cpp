@@ -4,18 +4,14 @@
 #include "harness/cli/commands.h"
 #include "harness/hash.h"
 #include "harness/ops/op.h"
-#include "harness/probes/device.h"
+#include "harness/paths.h"
 
 namespace guardbit::harness {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The folder that holds cases/ and baselines/: the current one, or else the one above the
-// command's.
-fs::path project_root() {
-  return fs::is_directory("cases") ? fs::path() : program_path().parent_path().parent_path();
-}
+bool has_own_cases() { return fs::is_directory("cases"); }
 
 struct Shard {
   uint64_t index = 1;
@@ -36,7 +32,7 @@ Shard parse_shard(const std::string& text) {
 
 }  // namespace
 
-fs::path default_cases() { return project_root() / "cases"; }
+fs::path default_cases() { return has_own_cases() ? "cases" : bundled("cases"); }
 
 std::set<std::string> Selection::matching(std::set<std::string> ids) const {
   const std::string prefix = op ? find_op(*op).name + "/" : "";
@@ -49,10 +45,15 @@ std::set<std::string> Selection::matching(std::set<std::string> ids) const {
   return ids;
 }
 
-std::vector<Case> Selection::cases() const {
+std::vector<Case> Selection::load() const {
+  std::vector<Case> cases = load_cases(paths.empty() ? std::vector{default_cases()} : paths);
+  if (op) std::erase_if(cases, [name = find_op(*op).name](const Case& c) { return c.op != name; });
+  return cases;
+}
+
+std::vector<Case> Selection::select(std::vector<Case> cases) const {
   const bool nightly = pick("tier", tier, kTiers) == "nightly";
   const Shard part = shard ? parse_shard(*shard) : Shard();
-  std::vector<Case> cases = load_cases(paths.empty() ? std::vector{default_cases()} : paths);
   const std::set<std::string> chosen = matching(ids_of(cases));
   const size_t total = cases.size();
   std::erase_if(cases, [&](const Case& c) {
@@ -66,7 +67,7 @@ std::vector<Case> Selection::cases() const {
 }
 
 fs::path Selection::default_baselines() const {
-  return (paths.empty() ? project_root() : fs::path()) / "baselines";
+  return paths.empty() && !has_own_cases() ? bundled("baselines") : "baselines";
 }
 
 }  // namespace guardbit::harness

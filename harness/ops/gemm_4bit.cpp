@@ -145,6 +145,8 @@ const bool kGemm = register_op({
     .arguments = weight_arguments(
         {{.name = "a", .kind = Kind::kWorking, .axes = {"...", "K"}, .per_row = true}},
         {.name = "bias", .kind = Kind::kWorking, .axes = {"N"}, .optional = true}),
+    .rounding_points = {reference::kPartialSums, reference::kProducts, "code values", "scales",
+                        reference::kSumBeforeBias},
     .generate = generate,
     .reference =
         [](const Operands& in) {

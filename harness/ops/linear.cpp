@@ -16,6 +16,7 @@ const bool kRegistered = register_op({
     .families = product_families(),
     .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"M", "K"}, .per_row = true},
                   {.name = "w", .kind = Kind::kWorking, .axes = {"N", "K"}}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts},
     .generate = generate,
     .reference = [](const Operands& in) { return std::vector{linear(in["x"], in["w"])}; },
 });

@@ -82,7 +82,11 @@ std::vector<Argument> arguments(bool backward) {
   std::vector<Argument> all{
       {.name = "hidden", .kind = Kind::kWorking, .axes = {"t", "H"}, .per_row = !backward},
       {.name = "weight", .kind = Kind::kWorking, .axes = {"V", "H"}},
-      {.name = "labels", .kind = Kind::kIndices, .axes = {"t"}, .per_row = !backward},
+      {.name = "labels",
+       .kind = Kind::kIndices,
+       .axes = {"t"},
+       .per_row = !backward,
+       .indexes = "V"},
       {.name = "temperature", .kind = Kind::kFloat32, .axes = {"t"}, .per_row = !backward}};
   if (backward) all.push_back({.name = "grad", .kind = Kind::kFloat32, .axes = {"t"}});
   return all;
@@ -96,6 +100,8 @@ const bool kForward = register_op({
     .families = families(),
     .arguments = arguments(false),
     .outputs = {{"logprobs", DType::kFloat32}, {"entropy", DType::kFloat32}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts, "log-sum-exp", "logarithm",
+                        "sum of exponentials", "exponentials", "results"},
     .generate = [](const Recipe& r) { return generate(r, -reference::kInfinity); },
     .reference =
         [](const Operands& in) {
@@ -110,6 +116,8 @@ const bool kBackward = register_op({
     .families = families(),
     .arguments = arguments(true),
     .outputs = {{"grad_hidden"}, {"grad_weight"}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts, "log-sum-exp", "logarithm",
+                        "sum of exponentials", "exponentials", "probabilities"},
     .generate = generate_backward,
     .reference =
         [](const Operands& in) {

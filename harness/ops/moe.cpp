@@ -106,7 +106,8 @@ const bool kRoute = register_op({
         },
 });
 
-const Argument kIds{.name = "ids", .kind = Kind::kIndices, .axes = {"t", "U"}, .per_row = true};
+const Argument kIds{
+    .name = "ids", .kind = Kind::kIndices, .axes = {"t", "U"}, .per_row = true, .indexes = "E"};
 const Parameter kIdType{"ids", "int64", {"int64", "int32"}};
 
 const bool kExpertMatmul = register_op({
@@ -121,6 +122,7 @@ const bool kExpertMatmul = register_op({
                   {.name = "w", .kind = Kind::kWorking, .axes = {"E", "N", "K"}},
                   kIds},
     .outputs = {{.dtype = DType::kFloat32}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts, "result"},
     .generate = generate_expert_matmul,
     .reference =
         [](const Operands& in) {
@@ -142,6 +144,7 @@ const bool kMoeFfn = register_op({
                   {.name = "down", .kind = Kind::kWorking, .axes = {"E", "H", "I"}},
                   kIds,
                   {.name = "weights", .kind = Kind::kFloat32, .axes = {"t", "U"}, .per_row = true}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts},
     .generate = generate_moe_ffn,
     .reference =
         [](const Operands& in) {

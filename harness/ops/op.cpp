@@ -18,7 +18,9 @@ std::optional<std::string> wanted_dtype(Kind kind, DType dtype, DType working) {
   if (kind <= Kind::kFloating && !floating) return "float32, bfloat16 or float16";
   if (kind == Kind::kWorking && dtype != working) return name_of(working);
   if (kind == Kind::kFloat32 && dtype != DType::kFloat32) return "float32";
-  if (kind == Kind::kIndices && dtype < DType::kInt64) return "integers";
+  if (kind == Kind::kAnyFloat && !is_floating(dtype)) return "floating-point numbers";
+  if (kind == Kind::kMask && dtype != DType::kBool) return "bool";
+  if (kind == Kind::kIndices && (is_floating(dtype) || dtype == DType::kBool)) return "integers";
   return std::nullopt;
 }
 
@@ -40,6 +42,7 @@ bool fits(Kind kind, const Json& value) {
     return size.is_number_integer() && size > 0 && size <= HostTensor::kMaxElements;
   };
   if (kind == Kind::kInteger) return value.is_number_integer();
+  if (kind == Kind::kNumber) return value.is_number();
   if (kind == Kind::kText || kind == Kind::kDType) return value.is_string();
   if (kind == Kind::kSizes)
     return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
@@ -55,6 +58,16 @@ const Argument& Op::argument(const std::string& argument_name) const {
   return *std::ranges::find(arguments, pick("argument of " + name, owner, names), &Argument::name);
 }
 
+std::map<std::string, int64_t> Op::axis_sizes(const Inputs& inputs) const {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [tensor_name, tensor] : inputs.tensors) {
+    bind_axes(argument(tensor_name).axes, tensor.shape, sizes);
+    if (argument(tensor_name).per_row && tensor.shape.size() > 1)
+      sizes[dimensions[0]] = tensor.shape[0];
+  }
+  return sizes;
+}
+
 void Op::validate(const Inputs& inputs) const {
   std::map<std::string, int64_t> sizes;
   for (const Argument& each : arguments) {
@@ -68,7 +81,9 @@ void Op::validate(const Inputs& inputs) const {
     }
     if (!each.is_tensor()) {
       const Json& value = inputs.scalars[each.name];
-      if (!fits(each.kind, value)) fail("cannot be " + to_text(value));
+      if (!fits(each.kind, value) ||
+          (each.kind == Kind::kDType && std::ranges::count(dtypes, parse_dtype(plain(value))) == 0))
+        fail("cannot be " + to_text(value));
       continue;
     }
     const HostTensor& tensor = inputs.tensors.at(each.name);
@@ -132,6 +147,25 @@ reference::Array Operands::operator[](const std::string& name) const {
 
 std::optional<reference::Array> Operands::optional(const std::string& name) const {
   return inputs_.tensors.contains(name) ? std::optional((*this)[name]) : std::nullopt;
+}
+
+Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_t start,
+             int64_t stop) {
+  Inputs part{{}, inputs.scalars, inputs.strides};
+  for (const auto& [name, whole] : inputs.tensors) {
+    const Argument& argument = op.argument(name);
+    const auto found = std::ranges::find(argument.axes, axis);
+    std::optional<size_t> position;
+    if (found != argument.axes.end()) position = whole.shape.size() - (argument.axes.end() - found);
+    if (argument.per_row && axis == op.dimensions[0]) position = 0;
+    HostTensor& tensor = part.tensors[name] =
+        position ? whole.slice(*position, start, stop) : whole;
+    if (argument.indexes != axis) continue;
+    tensor = tensor.map(tensor.dtype, [&](double index) {
+      return index < 0 ? index : std::abs(static_cast<int64_t>(index) - start) % (stop - start);
+    });
+  }
+  return part;
 }
 
 bool register_op(Op op) {

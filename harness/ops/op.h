@@ -9,6 +9,7 @@
 
 #include "harness/host_tensor.h"
 #include "harness/json.h"
+#include "harness/layout.h"
 #include "harness/names.h"
 #include "reference/evaluator.h"
 #include "reference/random.h"
@@ -26,6 +27,8 @@ namespace guardbit::harness {
 struct Inputs {
   std::map<std::string, HostTensor> tensors;
   Json scalars = Json::object();
+  /// Where the elements of supplied tensors lay, unless they were dense.
+  std::map<std::string, Strides> strides = {};
 };
 
 /// What to generate inputs from.
@@ -43,9 +46,12 @@ enum class Kind {
   kWorking,   ///< A tensor of the op's working dtype.
   kFloating,  ///< A tensor of any working dtype.
   kFloat32,
+  kAnyFloat,  ///< A tensor of any floating dtype, from fp8 to float64.
+  kMask,
   kIndices,  ///< A tensor of integers.
   kBytes,    ///< A tensor of any dtype, read as bytes.
   kInteger,
+  kNumber,
   kText,
   kSizes,  ///< A list of integers.
   kDType,  ///< The name of the working dtype.
@@ -61,6 +67,8 @@ struct Argument {
   /// Each row (first axis) affects only the same row of every output.
   bool per_row = false;
   bool optional = false;
+  /// The axis that its values, unless negative, are positions along.
+  std::optional<std::string> indexes = std::nullopt;
   /// Reads this argument, and any that come with it, from a checkpoint.
   Inputs (*load)(const std::filesystem::path& file, const std::string& tensor) = nullptr;
   /// Makes an object from its description and its tensors.
@@ -103,10 +111,14 @@ struct Op {
   std::optional<std::string> autocast_option = std::nullopt;
   /// The option that names the outputs' device.
   std::optional<std::string> device_option = std::nullopt;
+  /// The further places where a changed contract may let a kernel round, loosest first.
+  Names rounding_points = {};
   Inputs (*generate)(const Recipe&);
   std::vector<reference::Array> (*reference)(const Operands&);
 
   const Argument& argument(const std::string& argument_name) const;
+  /// The size of each named axis of valid inputs.
+  std::map<std::string, int64_t> axis_sizes(const Inputs& inputs) const;
   /// Throws a UsageError unless the inputs have the kinds and shapes that the arguments state.
   void validate(const Inputs& inputs) const;
   DType working_dtype(const Inputs& inputs, const Json& options) const;
@@ -134,6 +146,11 @@ class Operands {
   const Json& options_;
   reference::Evaluator& evaluator_;
 };
+
+/// The inputs with only positions `start` to before `stop` of a named axis. Indices into that axis
+/// are folded into what remains.
+Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_t start,
+             int64_t stop);
 
 /// Adds an op to the catalogue. Each op's file calls this once, to initialise a constant.
 bool register_op(Op op);

@@ -1,8 +1,10 @@
 #include "harness/probes/allocator.h"
 
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
@@ -41,6 +43,8 @@ Ledger& ledger() {
   return *instance;
 }
 
+std::atomic<bool> watching = false;
+
 void release(void* pointer) {
   auto* data = static_cast<uint8_t*>(pointer);
   Ledger& book = ledger();
@@ -49,9 +53,10 @@ void release(void* pointer) {
   if (const auto entry = book.blocks.extract(data)) {
     book.inspect_guards(data, entry.mapped().size);
     if (entry.mapped().measured) book.bytes -= entry.mapped().size;
-    data -= kGuardBytes;
+    c10::free_cpu(data - kGuardBytes);
+  } else {
+    c10::GetDefaultCPUAllocator()->raw_deallocate(data);
   }
-  c10::free_cpu(data);
 }
 
 class GuardedAllocator final : public c10::Allocator {
@@ -59,6 +64,8 @@ class GuardedAllocator final : public c10::Allocator {
   explicit GuardedAllocator(c10::Device device) : device_(device) {}
 
   c10::DataPtr allocate(size_t size) override {
+    // It cannot be uninstalled while its blocks live, so between calls it stands aside.
+    if (device_.is_cpu() && !watching) return c10::GetDefaultCPUAllocator()->allocate(size);
     if (size == 0) return {nullptr, device_};
     uint8_t* data = static_cast<uint8_t*>(c10::alloc_cpu(size + 2 * kGuardBytes)) + kGuardBytes;
     std::memset(data - kGuardBytes, kGuard, kGuardBytes);
@@ -94,6 +101,7 @@ void watch_allocations(c10::DeviceType device, uint8_t poison) {
   c10::SetAllocator(c10::kCPU, guarded_allocator(c10::kCPU), /*priority=*/1);
   Ledger& book = ledger();
   const std::lock_guard lock(book.mutex);
+  watching = true;
   book.poison = poison;
   book.device = device;
   book.bytes = book.peak = book.overruns = 0;
@@ -105,6 +113,7 @@ DeviceRecord stop_watching_allocations() {
   for (auto& [data, block] : book.blocks) {
     if (std::exchange(block.measured, false)) book.inspect_guards(data, block.size);
   }
+  watching = false;
   book.poison.reset();
   const bool ours = book.device == c10::kCPU || book.device == c10::kPrivateUse1;
   return {ours ? std::optional(book.peak) : std::nullopt, book.overruns};

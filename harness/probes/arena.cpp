@@ -1,11 +1,14 @@
 #include "harness/probes/arena.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
+#include <format>
 
+#include "harness/case.h"
 #include "harness/torch_tensor.h"
 
 namespace guardbit::harness {
@@ -13,37 +16,61 @@ namespace {
 
 constexpr int64_t kGuardElements = 256;  // Keeps a dense tensor as aligned as a fresh one.
 
-// Where a tensor's elements lie in its slab.
+// Where a tensor's elements lie among their guard bands. The image of that memory is dense: one
+// piece, or a piece for each row if the rows lie far apart.
 struct Geometry {
-  Shape sizes;
-  Shape strides;
-  int64_t offset = kGuardElements;
-  int64_t extent = 0;
+  Strides in_memory;
+  Strides in_image;
+  int64_t pieces = 1;
+  int64_t piece_size;
 
-  Geometry(const Shape& shape, const std::string& layout) : sizes(shape), strides(shape.size()) {
-    std::vector<size_t> order(shape.size());  // Innermost axis first.
-    std::iota(order.rbegin(), order.rend(), 0);
-    if (layout == "transposed" && order.size() > 1) std::swap(order[0], order[1]);
-    if (layout == "offset") ++offset;
-
-    int64_t stride = layout == "strided" || (layout == "sliced" && order.size() == 1) ? 2 : 1;
-    for (const size_t axis : order) {
-      strides[axis] = stride;
-      stride *= std::max<int64_t>(shape[axis], 1);
-      if (layout == "sliced" && axis == order[0]) stride = 2 * stride + 3;
+  Geometry(const Shape& shape, const Strides& strides, bool far_apart)
+      : in_memory(strides), in_image(strides) {
+    if (far_apart) {
+      pieces = shape[0];
+      in_image.strides[0] = 0;
     }
-    extent = offset + stride + kGuardElements;
+    piece_size = extent_of(shape, in_image) + 2 * kGuardElements;
+    if (far_apart) in_image.strides[0] = piece_size;
+    in_memory.offset = in_image.offset += kGuardElements;
   }
-
-  at::Tensor view(const at::Tensor& slab) const { return slab.as_strided(sizes, strides, offset); }
 };
+
+// An expanded axis has one element in memory, and PyTorch refuses to write it more than once.
+at::Tensor elements_in(const at::Tensor& image, Shape shape, const Strides& where) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (where.strides[axis] == 0) shape[axis] = std::min<int64_t>(shape[axis], 1);
+  }
+  return image.as_strided(shape, where.strides, where.offset);
+}
 
 at::Tensor image_of(const HostTensor& tensor, const Geometry& geometry) {
   const at::Tensor values = as_torch(tensor);
-  at::Tensor image = at::empty({geometry.extent}, values.options());
-  std::memset(image.data_ptr(), kPoison[0], image.nbytes());
-  geometry.view(image).copy_(values);
+  at::Tensor image = at::empty({geometry.pieces, geometry.piece_size}, values.options());
+  // Copying a bool keeps only whether it is 0.
+  std::memset(image.data_ptr(), tensor.dtype == DType::kBool ? 1 : kPoison[0], image.nbytes());
+  const at::Tensor target = elements_in(image, tensor.shape, geometry.in_image);
+  target.copy_(values.as_strided(target.sizes(), values.strides()));
   return image;
+}
+
+// Memory for rows that lie far apart. On the host only the pages that are touched ever exist. An
+// offset that wraps at 32 bits lands in as much again before it, and so gives wrong values and no
+// signal.
+at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
+  constexpr int64_t kBefore = int64_t{1} << 31;
+  if (!options.device().is_cpu()) return at::empty({kBefore + elements}, options).slice(0, kBefore);
+  const size_t width = options.dtype().itemsize();
+  const size_t bytes = (kBefore + elements) * width;
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) {
+    throw UsageError(std::format("the layout \"{}\" needs {} GiB of address space: {}",
+                                 kDistantLayout, bytes >> 30, std::strerror(errno)));
+  }
+  return at::from_blob(
+      static_cast<std::byte*>(start) + kBefore * width, {elements},
+      [start, bytes](void*) { munmap(start, bytes); }, options);
 }
 
 HostTensor rolled(HostTensor tensor) {
@@ -59,14 +86,30 @@ bool same_bytes(const at::Tensor& a, const at::Tensor& b) {
 
 }  // namespace
 
-Arena::Arena(const Inputs& inputs, const std::string& layout, c10::Device device) {
+Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10::Device device) {
   for (const auto& [name, tensor] : inputs.tensors) {
-    const Geometry geometry(tensor.shape, layout);
+    // A device's memory is real, so there only the first argument is spread out.
+    const bool spared =
+        layout == kDistantLayout && !device.is_cpu() && name != op.arguments[0].name;
+    const bool supplied = layout == "contiguous" && inputs.strides.contains(name);
+    const Strides strides = supplied ? inputs.strides.at(name)
+                                     : strides_for(tensor.shape, spared ? "contiguous" : layout);
+    const bool far_apart =
+        layout == kDistantLayout && strides != strides_for(tensor.shape, "contiguous");
+    const Geometry geometry(tensor.shape, strides, far_apart);
     Slab& slab = slabs_[name];
+    slab.in_image = geometry.in_image;
     slab.images = {image_of(rolled(tensor), geometry).to(device),
                    image_of(tensor, geometry).to(device)};
-    slab.memory = slab.images[1].clone();
-    views_[name] = geometry.view(slab.memory);
+    const at::Tensor& image = slab.images[1];
+    const int64_t apart = far_apart ? strides.strides[0] : 0;
+    slab.memory = far_apart ? vast_memory(apart * (geometry.pieces - 1) + geometry.piece_size,
+                                          image.options())
+                                  .as_strided(image.sizes(), {apart, 1})
+                                  .copy_(image)
+                            : image.clone();
+    views_[name] = slab.memory.as_strided(tensor.shape, strides.strides,
+                                          slab.memory.storage_offset() + geometry.in_memory.offset);
   }
 }
 
@@ -81,11 +124,11 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
       if (std::ranges::count(list, name) == 0) list.push_back(name);
     };
     const at::Tensor before = slab.images[static_cast<size_t>(loaded_)].cpu();
-    at::Tensor after = slab.memory.cpu();
+    at::Tensor after = slab.memory.cpu().contiguous();
     if (same_bytes(before, after)) continue;
 
-    const auto elements = [&view = views_.at(name)](const at::Tensor& memory) {
-      return memory.as_strided(view.sizes(), view.strides(), view.storage_offset());
+    const auto elements = [&](const at::Tensor& image) {
+      return elements_in(image, views_.at(name).sizes().vec(), slab.in_image);
     };
     if (name != written && !same_bytes(elements(before), elements(after)))
       report(faults.changed_inputs);
@@ -102,8 +145,8 @@ Names Arena::aliased_by(const at::Tensor& output) const {
   for (const auto& [name, slab] : slabs_) {
     // MPS "pointers" are handles, so there only a shared storage shows an alias.
     const auto start = reinterpret_cast<uintptr_t>(slab.memory.const_data_ptr());
-    const bool inside =
-        !output.is_mps() && address >= start && address < start + slab.memory.nbytes();
+    const bool inside = !output.is_mps() && address >= start &&
+                        address < start + slab.memory.nbytes() / slab.memory.size(0);
     if (inside || output.is_alias_of(slab.memory)) names.push_back(name);
   }
   return names;

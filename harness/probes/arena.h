@@ -21,7 +21,8 @@ enum class Contents { kDecoy, kReal };
 
 class Arena {
  public:
-  Arena(const Inputs& inputs, const std::string& layout, c10::Device device);
+  /// Supplied strides are kept, unless a layout other than "contiguous" is asked for.
+  Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10::Device device);
 
   const DeviceTensors& tensors() const { return views_; }
 
@@ -36,8 +37,9 @@ class Arena {
 
  private:
   struct Slab {
-    at::Tensor memory;
+    at::Tensor memory;                 // The elements and their guard bands.
     std::array<at::Tensor, 2> images;  // What `memory` holds, by Contents.
+    Strides in_image;
   };
 
   std::map<std::string, Slab> slabs_;

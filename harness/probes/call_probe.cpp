@@ -34,12 +34,13 @@ class Listener final : public Observer, public c10::WarningHandler {
  public:
   explicit Listener(CallRecord& record) : record_(record) {}
 
-  void process(const c10::Warning& warning) override {
+  void process(const c10::Warning& warning) override { on_warning(warning.msg()); }
+  void on_warning(const std::string& message) {
     const std::lock_guard lock(mutex_);
-    if (warning.msg().find(kCudaSyncWarning) != std::string::npos) {
+    if (message.find(kCudaSyncWarning) != std::string::npos) {
       ++cuda_syncs;
     } else {
-      record_.warnings.push_back(warning.msg());
+      record_.warnings.push_back(message);
     }
   }
   void on_notice(std::string_view message) override { record_.notices.emplace_back(message); }
@@ -53,6 +54,14 @@ class Listener final : public Observer, public c10::WarningHandler {
   std::mutex mutex_;
   CallRecord& record_;
 };
+
+std::mutex current_mutex;
+Listener* current_listener = nullptr;
+
+void set_current(Listener* listener) {
+  const std::lock_guard lock(current_mutex);
+  current_listener = listener;
+}
 
 // Warning handlers are per thread, and a kernel may warn from inside parallel_for.
 void set_warning_handlers(c10::WarningHandler* handler) {
@@ -82,12 +91,19 @@ std::unique_ptr<at::ObserverContext> count_host_trips(const at::RecordFunction& 
 
 }  // namespace
 
+bool record_warning(const std::string& message) {
+  const std::lock_guard lock(current_mutex);
+  if (current_listener != nullptr) current_listener->on_warning(message);
+  return current_listener != nullptr;
+}
+
 void probe_call(Device& device, uint8_t poison, const std::function<void()>& call,
                 CallRecord& record, MemoryFaults& faults) {
   Listener listener(record);
   const ObserverScope observing(listener);
   c10::WarningHandler* const previous = c10::WarningUtils::get_warning_handler();
   set_warning_handlers(&listener);
+  set_current(&listener);
   transfers = syncs = 0;
   const at::CallbackHandle callback =
       at::addThreadLocalCallback(at::RecordFunctionCallback(count_host_trips)
@@ -99,6 +115,7 @@ void probe_call(Device& device, uint8_t poison, const std::function<void()>& cal
     const DeviceRecord seen = device.end_call();
     at::removeCallback(callback);
     set_warning_handlers(previous);
+    set_current(nullptr);
     record.transfers = transfers;
     record.syncs = std::max<int64_t>(syncs, listener.cuda_syncs);
     record.peak_bytes = seen.peak_bytes;

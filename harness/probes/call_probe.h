@@ -12,4 +12,7 @@ namespace guardbit::harness {
 void probe_call(Device& device, uint8_t poison, const std::function<void()>& call,
                 CallRecord& record, MemoryFaults& faults);
 
+/// Counts a warning from outside LibTorch, on any thread. Returns whether a call is being probed.
+bool record_warning(const std::string& message);
+
 }  // namespace guardbit::harness

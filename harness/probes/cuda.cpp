@@ -104,6 +104,13 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::DeviceIndex index) : index_(index) {}
 
+  ~CudaDevice() override {
+    if (!callers_stream_) return;
+    gate().open();
+    c10::cuda::setCurrentCUDAStream(*callers_stream_);
+    C10_CUDA_CHECK_WARN(c10::cuda::SetDevice(callers_device_));
+  }
+
   c10::Device torch_device() const override { return {c10::kCUDA, index_}; }
 
   DeviceInfo info() const override {
@@ -126,6 +133,8 @@ class CudaDevice final : public Device {
   void prepare() override {
     if (!stream_) {
       at::globalContext().lazyInitDevice(c10::kCUDA);
+      callers_device_ = c10::cuda::current_device();
+      callers_stream_ = c10::cuda::getCurrentCUDAStream(index_);
       c10::cuda::set_device(index_);
       stream_ = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index_);
     }
@@ -170,6 +179,8 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   std::optional<c10::cuda::CUDAStream> stream_;
+  c10::DeviceIndex callers_device_ = 0;
+  std::optional<c10::cuda::CUDAStream> callers_stream_;
 };
 
 }  // namespace
@@ -181,7 +192,7 @@ extern "C" Device* guardbit_open_cuda(int index) {
                                  cudaGetErrorString(error)));
   }
   if (index >= count) throw UsageError("this machine has " + counted(count, "GPU"));
-  load_library(program_path().parent_path() / "libguardbit_kernels_cuda.so");
+  load_library(library_folder() / "libguardbit_kernels_cuda.so");
   return new CudaDevice(static_cast<c10::DeviceIndex>(index));
 }
 

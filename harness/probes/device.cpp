@@ -8,7 +8,7 @@
 #include <torch/version.h>
 
 #include <algorithm>
-#include <boost/dll/runtime_symbol_info.hpp>
+
 #include <charconv>
 #include <cstdlib>
 #include <format>
@@ -29,6 +29,14 @@ constexpr std::array kSteeringVariables{"MKL_CBWR",
                                         "ONEDNN_DEFAULT_FPMATH_MODE",
                                         "NVIDIA_TF32_OVERRIDE",
                                         "CUBLAS_WORKSPACE_CONFIG"};
+
+at::Float32Precision matmul_precision(at::Float32Backend backend) {
+  return at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
+}
+
+bool cublas_takes_tf32() {
+  return matmul_precision(at::Float32Backend::CUDA) == at::Float32Precision::TF32;
+}
 
 Json cpu_fingerprint() {
   // Virtual machines hide the model, so the feature flags and cache sizes count too.
@@ -63,8 +71,7 @@ class PlainDevice : public Device {
 
 // The CUDA probes are a library of their own, since loading CUDA takes a second or more.
 std::unique_ptr<Device> open_cuda(int index) {
-  const std::filesystem::path library =
-      program_path().parent_path() / "libguardbit_harness_cuda.so";
+  const std::filesystem::path library = library_folder() / "libguardbit_harness_cuda.so";
   if (!exists(library))
     throw UsageError(
         "this guardbit was built without CUDA (nvcc was not found, or GUARDBIT_CUDA is off)");
@@ -98,8 +105,12 @@ std::string canonical_device(const std::string& name) {
 }
 
 std::unique_ptr<Device> open_device(const std::string& name) {
-  const std::string device = canonical_device(name);
   set_precision_switches(/*tf32=*/false);
+  return borrow_device(name);
+}
+
+std::unique_ptr<Device> borrow_device(const std::string& name) {
+  const std::string device = canonical_device(name);
   if (device == "cpu") return std::make_unique<PlainDevice>(device, c10::kCPU);
   if (device == "sim") return std::make_unique<PlainDevice>(device, enable_sim());
   try {
@@ -121,14 +132,35 @@ void set_precision_switches(bool tf32) {
   context.setAllowFP16ReductionCPU(false);
 }
 
+Tf32Scope::Tf32Scope(bool tf32) : changed_(tf32 && !cublas_takes_tf32()) {
+  if (changed_) at::globalContext().setAllowTF32CuBLAS(true);
+}
+
+Tf32Scope::~Tf32Scope() {
+  if (changed_) at::globalContext().setAllowTF32CuBLAS(false);
+}
+
+Names loose_switches(const Json& fingerprint) {
+  const bool on_gpu = fingerprint.contains("gpu");
+  const Json switches = fingerprint.value("switches", Json::object());
+  Names loose;
+  for (const auto& [name, value] : switches.items()) {
+    if (value == true && name.starts_with("cublas") == on_gpu) loose.push_back(name);
+  }
+  return loose;
+}
+
 Json software_fingerprint() {
   const at::Context& context = at::globalContext();
   constexpr auto kReduced = at::CuBLASReductionOption::AllowReducedPrecisionWithSplitK;
-  Json switches{{"cublas_tf32", context.allowTF32CuBLAS()},
+  Json switches{{"cublas_tf32", cublas_takes_tf32()},
                 {"cublas_float16_reduction", context.allowFP16ReductionCuBLAS() == kReduced},
                 {"cublas_bfloat16_reduction", context.allowBF16ReductionCuBLAS() == kReduced},
                 {"cublas_float16_accumulation", context.allowFP16AccumulationCuBLAS()},
                 {"cpu_float16_reduction", context.allowFP16ReductionCPU()}};
+  const at::Float32Precision on_cpu = matmul_precision(at::Float32Backend::MKLDNN);
+  if (on_cpu == at::Float32Precision::TF32 || on_cpu == at::Float32Precision::BF16)
+    switches["cpu_float32_as_" + at::precision2str(on_cpu)] = true;
   for (const char* variable : kSteeringVariables) {
     if (const char* value = std::getenv(variable)) switches[variable] = value;
   }
@@ -141,7 +173,5 @@ void* load_library(const std::filesystem::path& file) {
     throw UsageError(std::format("cannot load {}: {}", file.string(), dlerror()));
   return handle;
 }
-
-std::filesystem::path program_path() { return canonical(boost::dll::program_location()); }
 
 }  // namespace guardbit::harness

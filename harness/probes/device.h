@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "harness/paths.h"
 #include "harness/result.h"
 
 namespace guardbit::harness {
@@ -44,19 +45,34 @@ class Device {
 /// Opens "cpu", "sim", "cuda", "cuda:N" or "mps". An absent device is a UsageError that says why.
 std::unique_ptr<Device> open_device(const std::string& name);
 
+/// As open_device, but PyTorch's precision switches stay as the program set them.
+std::unique_ptr<Device> borrow_device(const std::string& name);
+
 /// A device's name in its usual spelling; an unknown one is a UsageError.
 std::string canonical_device(const std::string& name);
 
 /// Sets PyTorch's global precision switches as a contract says.
 void set_precision_switches(bool tf32);
 
+/// Lets float32 products run as tf32 while it lives, if `tf32` is set.
+class Tf32Scope {
+ public:
+  explicit Tf32Scope(bool tf32);
+  ~Tf32Scope();
+  Tf32Scope(const Tf32Scope&) = delete;
+  Tf32Scope& operator=(const Tf32Scope&) = delete;
+
+ private:
+  bool changed_;
+};
+
 /// The part of a fingerprint that all devices share: versions and precision switches.
 Json software_fingerprint();
 
+/// The names of the switches that are now set to let matrix products lose precision.
+Names loose_switches(const Json& fingerprint);
+
 /// Loads a shared library, so that the ops it registers can be run.
 void* load_library(const std::filesystem::path& file);
-
-/// The running guardbit command, beside which its optional libraries lie.
-std::filesystem::path program_path();
 
 }  // namespace guardbit::harness

@@ -8,6 +8,11 @@
 namespace guardbit::harness {
 namespace {
 
+std::map<std::string, std::function<Kernel(const Op&)>>& registered() {
+  static auto* kernels = new std::map<std::string, std::function<Kernel(const Op&)>>;
+  return *kernels;
+}
+
 c10::OperatorHandle find_operator(std::string name, const Op& op) {
   name = std::regex_replace(name, std::regex(R"(^torch\.ops\.(\w+)\.)"), "$1::");
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
@@ -20,11 +25,14 @@ c10::OperatorHandle find_operator(std::string name, const Op& op) {
   if (const auto handle = find(name)) return *handle;
 
   Names known;
+  for (const auto& [other, make] : registered()) known.push_back(other);
   for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
     const bool default_overload = other.overload_name.empty() || other.overload_name == op.name;
     known.push_back(default_overload ? other.name : other.name + "." + other.overload_name);
   }
   const std::string spelt = pick("kernel", name, known);
+  if (registered().contains(spelt))
+    throw UsageError(std::format("unknown kernel \"{}\"; did you mean \"{}\"?", name, spelt));
   if (spelt == name) throw UsageError(std::format("the kernel {} has no schema", name));
   return find_operator(spelt, op);
 }
@@ -52,7 +60,21 @@ c10::IValue to_ivalue(const Json& value, const c10::Argument& parameter) {
 
 }  // namespace
 
+void register_kernel(const std::string& name, std::function<Kernel(const Op&)> make) {
+  registered()[name] = std::move(make);
+}
+
+Names kernel_names() {
+  Names names;
+  for (const auto& [name, make] : registered()) names.push_back(name);
+  for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames())
+    names.push_back(op.overload_name.empty() ? op.name : op.name + "." + op.overload_name);
+  std::ranges::sort(names);
+  return names;
+}
+
 Kernel find_kernel(const std::string& name, const Op& op) {
+  if (registered().contains(name)) return registered().at(name)(op);
   const c10::OperatorHandle handle = find_operator(name, op);
   const std::vector<c10::Argument>& parameters = handle.schema().arguments();
   const auto mismatch = [&] {

@@ -19,7 +19,16 @@ struct Kernel {
       call;
 };
 
-/// A PyTorch dispatcher op, as "namespace::name" or "namespace::name.overload". Of several
+/// Thrown through the harness, past every handler, when the user interrupts a kernel.
+struct Interrupted {};
+
+/// Gives a name to a kernel that is no dispatcher op, such as a Python function.
+void register_kernel(const std::string& name, std::function<Kernel(const Op&)> make);
+
+/// The names of all kernels, dispatcher ops included.
+Names kernel_names();
+
+/// A registered kernel, or a PyTorch dispatcher op as "namespace::name[.overload]". Of several
 /// overloads, the one named after `op` is preferred. An unknown name is a UsageError.
 Kernel find_kernel(const std::string& name, const Op& op);
 

@@ -24,7 +24,13 @@ using Results = std::vector<at::Tensor>;
 
 Tensors on_host(const Results& results) {
   Tensors tensors;
-  for (const at::Tensor& result : results) tensors.push_back(to_host(result));
+  for (const at::Tensor& result : results) {
+    try {
+      tensors.push_back(to_host(result));
+    } catch (const UsageError& error) {  // The kernel's fault, not the request's.
+      throw std::runtime_error(error.what());
+    }
+  }
   return tensors;
 }
 
@@ -39,6 +45,7 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
   }
   const Json& value = inputs.scalars.at(argument.name);
   if (argument.kind == Kind::kInteger) return value.get<int64_t>();
+  if (argument.kind == Kind::kNumber) return value.get<double>();
   if (argument.kind == Kind::kText) return value.get<std::string>();
   if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
   if (argument.kind == Kind::kSizes) return value.get<Shape>();
@@ -57,7 +64,7 @@ class Stage {
       : case_(c),
         op_(find_op(c.op)),
         device_(device),
-        arena_(inputs, layout, device.torch_device()) {
+        arena_(op_, inputs, layout, device.torch_device()) {
     for (const Argument& argument : op_.arguments) {
       arguments_.push_back(argument_value(argument, inputs, arena_.tensors()));
     }
@@ -234,9 +241,14 @@ class Observer {
 }  // namespace
 
 Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device) {
-  set_precision_switches(c.contract.tf32);
+  const Tf32Scope precision(c.contract.tf32);
   // A backward pass stays on this thread, where the probes are.
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const auto restore =
+      c10::make_scope_exit([&autograd, usual = autograd.get_multithreading_enabled()] {
+        autograd.set_multithreading_enabled(usual);
+      });
+  autograd.set_multithreading_enabled(false);
   Observation seen;
   Observer observer(c, inputs, kernel, device, seen);
   std::string during;

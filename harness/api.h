@@ -1,0 +1,54 @@
+// Verifying a kernel from inside a program. Python's `verify` and `judge` call these.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/probes/kernel.h"
+#include "harness/runner.h"
+
+namespace guardbit::harness {
+
+struct VerifyOptions {
+  std::string op;
+  Names dtypes = {};  ///< Working dtypes; all of the op's, if empty.
+  /// The op's arguments, in order. With none, the op's bundled cases make them.
+  std::vector<c10::IValue> inputs = {};
+  std::optional<std::string> device = std::nullopt;  ///< By default that of `inputs`, or "cpu".
+  uint64_t seed = kDefaultSeed;
+  std::string tier = "quick";
+  Json settings = Json::object();  ///< "contract", "options" and the rest that amend() takes.
+  Json supports = Json::object();
+  std::optional<std::filesystem::path> baselines = std::nullopt;
+  std::optional<std::filesystem::path> out = std::nullopt;  ///< Where bundles go, if anywhere.
+  double shrink_seconds = kDefaultShrinkSeconds;
+};
+
+struct Report {
+  Run run;
+  std::string text;  ///< As the command would print it.
+
+  /// Whether some case was judged, none failed, and no baseline changed.
+  bool passed() const { return exit_status(run.results, /*require_baseline=*/false) == 0; }
+};
+
+/// Verifies the dispatcher op of this name, or `kernel` under this name, in this process and with
+/// PyTorch's precision switches as they stand. A request that cannot be carried out is a
+/// UsageError.
+Report verify_kernel(const std::string& name, const VerifyOptions& options,
+                     const Kernel* kernel = nullptr);
+
+/// Judges outputs that were made from `options.inputs`.
+Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions& options);
+
+/// Runs a bundle in this process: with the given kernel or, without a name, with its own.
+Report reproduce(const std::filesystem::path& bundle, const std::optional<std::string>& name,
+                 const std::optional<std::string>& device,
+                 const std::function<Kernel(const Op&)>& make_kernel = nullptr);
+
+}  // namespace guardbit::harness

@@ -1,0 +1,105 @@
+// Puts a user's kernels into the cases of a run.
+#include <algorithm>
+#include <format>
+#include <iostream>
+#include <regex>
+
+#include "harness/cli/commands.h"
+#include "harness/node.h"
+#include "harness/ops/op.h"
+#include "harness/supports.h"
+#include "harness/worker.h"
+
+namespace guardbit::harness {
+namespace {
+
+// The op that "mine::linear", "mine::fast.linear" or "linear" is named after, if any.
+std::optional<std::string> op_named_by(const std::string& kernel) {
+  const std::string last = kernel.substr(kernel.find_last_of(":.") + 1);
+  return std::ranges::count(op_names(), last) > 0 ? std::optional(last) : std::nullopt;
+}
+
+bool is_among(const std::string& kernel, const Names& loaded) {
+  const std::string name =
+      lowercase(std::regex_replace(kernel, std::regex(R"(^torch\.ops\.(\w+)\.)"), "$1::"));
+  return std::ranges::any_of(loaded, [&](const std::string& other) {
+    return lowercase(other) == name || lowercase(other).starts_with(name + ".");
+  });
+}
+
+// The loaded kernel that is to run each op's bundled cases.
+std::map<std::string, std::string> guests_of(const RunOptions& options, const Names& loaded) {
+  std::map<std::string, std::string> guests;
+  if (options.kernel) {
+    const auto op =
+        options.selection.op ? find_op(*options.selection.op).name : op_named_by(*options.kernel);
+    if (op) return {{*op, *options.kernel}};
+    if (!options.selection.filter)
+      throw UsageError(std::format("say with --op what {} computes", *options.kernel));
+    for (const std::string& name : op_names()) guests[name] = *options.kernel;
+    return guests;
+  }
+  for (const std::string& kernel : loaded) {
+    const std::optional<std::string> op = op_named_by(kernel);
+    if (op && !guests.emplace(*op, kernel).second) {
+      throw UsageError(std::format("both {} and {} are named after {}; choose with --kernel",
+                                   guests[*op], kernel, *op));
+    }
+  }
+  return guests;
+}
+
+// A green run of other kernels than the loaded ones must not be taken for a verdict on those.
+void complain_of_unused(const RunOptions& options) {
+  const std::string problem = std::format(
+      "no kernel of {} is named after an op or in a case; say which to verify with --op and "
+      "--kernel",
+      join(options.libraries));
+  if (std::ranges::any_of(options.libraries, is_python_file)) throw UsageError(problem);
+  std::cerr << "guardbit: " << problem << '\n';
+}
+
+std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& options,
+                               const Names& loaded) {
+  const bool may_have_guests = options.kernel ? is_among(*options.kernel, loaded) : !loaded.empty();
+
+  if (may_have_guests && std::ranges::all_of(cases, is_bundled)) {
+    std::vector<Case> hosted;
+    for (const auto& [op, kernel] : guests_of(options, loaded)) {
+      std::vector<Case> of_op;
+      std::ranges::copy_if(cases, std::back_inserter(of_op),
+                           [&](const Case& c) { return c.op == op; });
+      std::ranges::move(for_guest(std::move(of_op), kernel), std::back_inserter(hosted));
+    }
+    if (!hosted.empty()) return hosted;
+  }
+  std::set<std::string> kernels;
+  for (Case& c : cases) {
+    c.substituted = options.kernel && *options.kernel != c.kernel;
+    c.kernel = options.kernel.value_or(c.kernel);
+    kernels.insert(c.kernel);
+  }
+  if (may_have_guests &&
+      std::ranges::none_of(kernels, [&](const std::string& k) { return is_among(k, loaded); }))
+    complain_of_unused(options);
+  return cases;
+}
+
+}  // namespace
+
+std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
+                              const Names& loaded) {
+  cases = keep_dtypes(with_kernels(std::move(cases), options, loaded), options.dtypes);
+  if (options.contract) {
+    const Json settings{{"contract", parse_json(*options.contract, "--contract")}};
+    for (Case& c : cases) amend(c, Node(settings, "--contract"));
+  }
+  if (!options.supports || cases.empty()) return cases;
+  if (std::ranges::count(cases, cases[0].op, &Case::op) != std::ssize(cases))
+    throw UsageError("--supports is about one op; say which with --op");
+  const Json limits = parse_json(*options.supports, "--supports");
+  const Supports supports(Node(limits, "--supports"), find_op(cases[0].op));
+  return supports.fit(std::move(cases));
+}
+
+}  // namespace guardbit::harness

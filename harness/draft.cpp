@@ -1,0 +1,88 @@
+#include "harness/draft.h"
+
+#include <format>
+
+#include "reports/terminal.h"
+
+namespace guardbit::harness {
+
+namespace fs = std::filesystem;
+
+void Draft::accept(Result result, const DeviceInfo& device) {
+  BaselineFile& file = open(baseline_path(root_, device.type, result.op));
+  const std::string machine = device.machine();
+  Baseline fresh{result.kernel,
+                 result.input_hash,
+                 result.exact_hash,
+                 result.behaviour,
+                 {{machine, result.measured}}};
+  file.fingerprints[machine] = device.fingerprint;
+  const auto old = file.cases.find(result.id);
+  if (old == file.cases.end()) {
+    list("add", device.type, result.id, {});
+    file.cases[result.id] = fresh;
+    return;
+  }
+
+  // The run may have seen other baselines than these, so the comparison is made again.
+  result.status = Status::kPass;
+  result.findings.clear();
+  result.notes.clear();
+  compare_with_baseline(result, file, device, kDefaultSeed);
+  Names changes = result.notes;
+  for (const Finding& finding : result.findings) changes.push_back(finding.message);
+  if (old->second.kernel != fresh.kernel)
+    changes.push_back(std::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
+
+  if (changes.empty()) {
+    // What held within its margin stays as reviewed, so that small drifts cannot add up.
+    if (old->second.machines.emplace(machine, result.measured).second) ++new_machines_;
+    return;
+  }
+  const size_t others = old->second.machines.size() - old->second.machines.count(machine);
+  if (others > 0)
+    changes.push_back(
+        std::format("drops the outdated records of {}", counted(others, "other machine")));
+  list("change", device.type, result.id, changes);
+  old->second = fresh;
+}
+
+void Draft::prune(const std::function<Ids(const Ids&)>& dead_among) {
+  if (!is_directory(root_)) return;
+  for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(root_), {})) {
+    if (path.extension() != ".json" || path.filename() == "speed.json") continue;
+    Ids stored;
+    for (const auto& [id, baseline] : open(path).cases) stored.insert(id);
+    for (const std::string& id : dead_among(stored)) {
+      list("remove", path.parent_path().filename(), id, {});
+      open(path).cases.erase(id);
+    }
+  }
+}
+
+void Draft::finish(bool dry_run) {
+  for (const auto& [path, file] : files_) {
+    if (!dry_run && file.edited.cases != file.stored.cases) write_baselines(file.edited, path);
+  }
+  out_ << std::format("{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
+                      dry_run ? "Would update" : "Updated", root_.string(), counts_["add"],
+                      counts_["change"], counts_["remove"], new_machines_);
+}
+
+BaselineFile& Draft::open(const fs::path& path) {
+  if (!files_.contains(path)) {
+    const BaselineFile stored = read_baselines(path);
+    files_[path] = {stored, stored};
+  }
+  return files_[path].edited;
+}
+
+void Draft::list(const std::string& action, const std::string& device_type, const std::string& id,
+                 const Names& details) {
+  ++counts_[action];
+  out_ << reports::printable(std::format("{:7} {}  {}\n", action, id, device_type));
+  for (const std::string& detail : details)
+    out_ << "          " << reports::printable(detail) << '\n';
+}
+
+}  // namespace guardbit::harness

@@ -1,0 +1,23 @@
+// Finds the contract that a kernel keeps, when it does not keep the one that it was held to.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/runner.h"
+
+namespace guardbit::harness {
+
+/// Whether a failure is only of precision or of repeatability, which a contract can give up.
+bool may_be_precision(const Result& result);
+
+/// Whether a cause was found for a failure that is no matter of precision.
+bool is_a_mistake(const Result& result);
+
+/// Changes to the cases' common contract under which they all pass, and of which none can be
+/// taken back. The cases are of one op and one dtype.
+std::optional<ContractChanges> find_looser_contract(const std::vector<Case>& cases,
+                                                    const DeviceInfo& device,
+                                                    const Invoker& invoke);
+
+}  // namespace guardbit::harness

@@ -1,0 +1,125 @@
+#include "harness/runner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <format>
+
+#include "harness/hash.h"
+#include "harness/inputs.h"
+#include "harness/looser.h"
+#include "harness/node.h"
+#include "harness/probes/device.h"
+#include "harness/probes/kernel.h"
+#include "harness/repro/bundle.h"
+#include "harness/repro/shrink.h"
+
+namespace guardbit::harness {
+namespace {
+
+// An id is anyone's text, so only its plain characters reach the name of a file.
+std::string bundle_name(const Case& c, const std::string& device) {
+  std::string name =
+      std::format("{}-{:.40}-{}-{}", c.op, c.name, c.dtype, c.is_generated() ? c.family : "");
+  std::erase_if(name, [](unsigned char x) {
+    return x > 127 || (std::isalnum(x) == 0 && x != '-' && x != '_');
+  });
+  while (name.ends_with('-')) name.pop_back();
+  return std::format("{}-{:.8}.safetensors", name,
+                     Hash().add(c.id).add(c.kernel).add(device).hex());
+}
+
+// A looser contract can make a default case say nothing, which is not the guest's fault.
+bool says_nothing(const Case& c, const Result& result) {
+  return c.guest && c.is_generated() && result.findings.size() == 1 &&
+         result.findings[0].check == "vacuous";
+}
+
+}  // namespace
+
+Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& cases)
+    : invoke_(std::move(invoke)), settings_(std::move(settings)) {
+  for (const Case& c : cases) {
+    if (settings_.baselines && !baselines_.contains(c.op))
+      baselines_[c.op] =
+          read_baselines(baseline_path(*settings_.baselines, settings_.info.type, c.op));
+  }
+}
+
+Result Runner::run(const Case& c) {
+  Case asked = c;
+  asked.extras.explain = true;
+  if (settings_.out) asked.extras.outputs_file = scratch_ / "outputs.safetensors";
+  Result result = invoke_(asked);
+  result.device = settings_.device;
+  if (says_nothing(c, result)) {
+    result.status = Status::kSkipped;
+    result.findings.clear();
+    result.notes = {"the contract allows so much error here that all zeros would pass"};
+  }
+  if (result.status == Status::kWrong) {
+    failed_[c.id] = c;
+    if (settings_.out) follow_up(asked, result);
+  }
+  std::filesystem::remove(scratch_ / "outputs.safetensors");
+  if (settings_.baselines) compare(c, result);
+  return result;
+}
+
+void Runner::compare(const Case& c, Result& result) const {
+  const BaselineFile& file = baselines_.at(c.op);
+  const auto stored = file.cases.find(c.id);
+  const bool anothers = c.guest && stored != file.cases.end() && stored->second.kernel != c.kernel;
+  static const BaselineFile none;
+  compare_with_baseline(result, anothers && !settings_.guests_inherit_baselines ? none : file,
+                        settings_.info, settings_.seed);
+}
+
+// One fault usually fails many cases, so only the first of each kind is shrunk.
+void Runner::follow_up(const Case& c, Result& result) {
+  try {
+    Failure failure = failure_of(c, settings_.seed, result);
+    const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
+    if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second) {
+      const auto start = std::chrono::steady_clock::now();
+      const Supports supports(Node(settings_.supports, "supports"), find_op(c.op));
+      failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
+                       settings_.shrink_seconds);
+      settings_.shrink_seconds -=
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    result.shrunk = failure.result.shrunk;
+    const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_.device);
+    write_bundle({std::move(failure), settings_}, file);
+    result.bundle = file;
+  } catch (const std::exception& error) {
+    result.notes.push_back("no bundle was written: " + message_of(error));
+  }
+}
+
+void Runner::name_looser_contracts(std::span<Result> results) const {
+  std::map<std::string, std::vector<Result*>> groups;
+  for (Result& result : results) {
+    if (result.status != Status::kWrong || result.device != settings_.device) continue;
+    const Case& c = failed_.at(result.id);
+    groups[join({c.op, c.kernel, c.dtype, to_text(c.contract)})].push_back(&result);
+  }
+  for (auto& [key, group] : groups) {
+    // A looser contract that hides a known mistake is no advice.
+    if (std::ranges::any_of(group, [](const Result* r) { return is_a_mistake(*r); })) continue;
+    std::erase_if(group, [](const Result* r) { return !may_be_precision(*r); });
+    std::vector<Case> cases;
+    for (const Result* result : group) cases.push_back(failed_.at(result->id));
+    const std::optional<ContractChanges> looser =
+        find_looser_contract(cases, settings_.info, invoke_);
+    if (!looser) continue;
+    const Names switches = loose_switches(settings_.info.fingerprint);
+    for (Result* result : group) {
+      result->fits = brief(*looser);
+      if (!switches.empty())
+        result->notes.push_back("these switches of PyTorch's are on, and cost precision: " +
+                                join(switches));
+    }
+  }
+}
+
+}  // namespace guardbit::harness

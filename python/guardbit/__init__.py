@@ -1,0 +1,13 @@
+"""Verifies ML kernels against float64, with error bounds derived from their stated precisions.
+
+Importing this package also registers its kernels as `torch.ops.guardbit.*`.
+"""
+
+from guardbit import _libraries  # isort: skip
+
+from guardbit._api import judge, repro, verify
+from guardbit._native import UsageError
+from guardbit._report import Finding, Report, VerificationError
+
+__version__ = _libraries.VERSION
+__all__ = ["Finding", "Report", "UsageError", "VerificationError", "judge", "repro", "verify"]

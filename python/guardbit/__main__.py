@@ -1,0 +1,3 @@
+from _guardbit_launcher import main
+
+main()

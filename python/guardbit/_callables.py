@@ -1,0 +1,129 @@
+"""Makes a Python callable into a kernel that the engine can call and listen to."""
+
+import contextlib
+import functools
+import inspect
+import json
+import math
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from guardbit import _native
+
+Function = Callable[..., Any]
+Call = Callable[[list[object], str], list[torch.Tensor]]
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def dispatcher_name(kernel: Function | str) -> str | None:
+    """The name by which the engine finds this kernel itself, if it can."""
+    if isinstance(kernel, torch._ops.OpOverload):
+        return str(kernel.name())
+    if isinstance(kernel, torch._ops.OpOverloadPacket):
+        return str(kernel._qualified_op_name)
+    return kernel if isinstance(kernel, str) else None
+
+
+def name_of(function: Function) -> str:
+    """A name that is the same in every process."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__name__") else type(function)
+    return f"{named.__module__}.{named.__name__}"
+
+
+def as_tensors(result: object) -> list[torch.Tensor]:
+    """A kernel's results: nothing, a tensor or several."""
+    if result is None:
+        return []
+    results = list(result) if isinstance(result, tuple | list) else [result]
+    for each in results:
+        if not isinstance(each, torch.Tensor):
+            raise TypeError(f"a result is a {type(each).__name__}, not a tensor")
+    return results
+
+
+def describe(error: BaseException) -> str:
+    """What was raised, and where."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _parameters(function: Function) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # A built-in, which takes what it takes.
+        return list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
+
+
+def _is_plain(value: object) -> bool:
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    return is_finite or value is None or isinstance(value, bool | int | str)
+
+
+def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tuple[str, Call]:
+    """Its options with their defaults, as JSON, and its call. `asked` are the options to be set."""
+    parameters = _parameters(function)
+    kinds = {parameter.kind for parameter in parameters}
+    positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
+    most = arguments if inspect.Parameter.VAR_POSITIONAL in kinds else len(positional)
+    taken = {parameter.name for parameter in positional[:arguments]}
+    others = {p.name: p.default for p in parameters if p.name not in taken}
+    defaults = {name: value for name, value in others.items() if _is_plain(value)}
+    for name, value in asked.items():
+        if name in others or inspect.Parameter.VAR_KEYWORD in kinds:
+            defaults.setdefault(name, value)
+
+    def call(values: list[object], options: str) -> list[torch.Tensor]:
+        # A kernel need not name optional arguments that it never gets.
+        while len(values) > most and values[-1] is None:
+            values.pop()
+        try:
+            with _always_compiling():
+                return as_tensors(function(*values, **json.loads(options)))
+        except (Exception, SystemExit) as error:
+            raise RuntimeError(describe(error)) from None
+
+    return json.dumps(defaults), call
+
+
+def _always_compiling() -> contextlib.AbstractContextManager[object]:
+    """After eight shapes torch.compile would run the eager function, and that would be verified."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    limits = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
+    patch: contextlib.AbstractContextManager[object] = torch._dynamo.config.patch(limits)
+    return patch
+
+
+def _is_from_an_emulator(category: type[Warning]) -> bool:
+    """Triton's interpreter computes in NumPy, which warns of infinities that a GPU takes quietly."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    is_numpys = issubclass(category, RuntimeWarning | DeprecationWarning)
+    return is_numpys and "triton.runtime.interpreter" in modules
+
+
+@contextlib.contextmanager
+def counting_warnings() -> Iterator[None]:
+    """Passes the engine every warning from a kernel, also the repeats that Python would hide."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # Of any object, whenever it is collected.
+        show = warnings.showwarning
+
+        def count(
+            message: Warning | str, category: type[Warning], *rest: Any, **named: Any
+        ) -> None:
+            text = str(message).encode(errors="replace")
+            if not _is_from_an_emulator(category) and not _native.record_warning(text):
+                show(message, category, *rest, **named)
+
+        warnings.showwarning = count
+        yield

@@ -1,0 +1,176 @@
+// guardbit._native: the engine's entry points. Options and results cross as JSON text.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <sstream>
+
+#include "harness/api.h"
+#include "harness/draft.h"
+#include "harness/probes/call_probe.h"
+#include "harness/worker.h"
+
+namespace py = pybind11;
+
+// Its header takes half a minute to parse.
+namespace torch::jit {
+py::object toPyObject(c10::IValue value);
+}
+
+namespace guardbit::harness {
+namespace {
+
+// No std::exception, so that Ctrl-C passes the handlers that take those for a kernel's crash.
+struct Interrupt {
+  py::error_already_set error;
+};
+
+// A Python object that may be copied and dropped without the GIL.
+using Held = std::shared_ptr<py::object>;
+
+Held hold(py::object object) {
+  return {new py::object(std::move(object)), [](const py::object* held) {
+            const py::gil_scoped_acquire gil;
+            delete held;
+          }};
+}
+
+template <typename Call>
+auto in_python(const Call& call) {
+  const py::gil_scoped_acquire gil;
+  try {
+    return call();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw Interrupt{error};
+    throw std::runtime_error(
+        py::str(error.value()).attr("encode")("utf-8", "replace").cast<std::string>());
+  }
+}
+
+template <typename Call>
+auto in_engine(const Call& call) {
+  try {
+    const py::gil_scoped_release no_gil;
+    return call();
+  } catch (Interrupt& interrupt) {
+    interrupt.error.restore();
+    throw py::error_already_set();
+  } catch (const std::exception& error) {
+    throw UsageError(message_of(error));
+  }
+}
+
+// `adapt` takes the number of the op's arguments, and gives the kernel's defaults and its call.
+std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
+  if (adapt.is_none()) return nullptr;
+  return [adapt = hold(std::move(adapt))](const Op& op) {
+    const auto [defaults, function] = in_python([&] {
+      const py::tuple adapted = (*adapt)(op.arguments.size());
+      return std::pair(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]));
+    });
+    const auto call = [&op, function](const std::vector<c10::IValue>& values, const Json& options) {
+      return in_python([&] {
+        py::list arguments;
+        for (size_t i = 0; i < values.size(); ++i) {
+          const bool is_dtype = op.arguments[i].kind == Kind::kDType;
+          arguments.append(is_dtype ? py::cast(values[i].toScalarType())
+                                    : torch::jit::toPyObject(values[i]));
+        }
+        return (*function)(arguments, to_text(options)).cast<std::vector<at::Tensor>>();
+      });
+    };
+    return Kernel{defaults, call};
+  };
+}
+
+using Value = std::optional<std::variant<at::Tensor, int64_t, double, std::string, Shape>>;
+
+VerifyOptions options_from(const std::string& text, const std::vector<Value>& inputs) {
+  const Json given = parse_json(text, "the arguments");
+  using Path = std::optional<std::string>;
+  VerifyOptions options{.op = given.at("op"),
+                        .dtypes = given.value("dtypes", Names()),
+                        .device = given.value("device", Path()),
+                        .seed = given.value("seed", kDefaultSeed),
+                        .tier = given.value("tier", "quick"),
+                        .settings = given.at("settings"),
+                        .supports = given.value("supports", Json::object()),
+                        .baselines = given.value("baselines", Path()),
+                        .out = given.at("out").get<std::string>(),
+                        .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds)};
+  for (const Value& value : inputs) {
+    const auto boxed = [](const auto& x) { return c10::IValue(x); };
+    options.inputs.push_back(value ? std::visit(boxed, *value) : c10::IValue());
+  }
+  return options;
+}
+
+std::string to_python(const Report& report) {
+  const Run& run = report.run;
+  return to_text({{"passed", report.passed()},
+                  {"text", report.text},
+                  {"seed", run.seed},
+                  {"devices", run.devices},
+                  {"baselines", run.baselines},
+                  {"results", run.results}});
+}
+
+std::string verify(const std::string& name, py::object adapt, const std::string& text,
+                   const std::vector<Value>& inputs) {
+  const auto make = kernel_maker(std::move(adapt));
+  return in_engine([&] {
+    const VerifyOptions options = options_from(text, inputs);
+    const Kernel kernel = make ? make(find_op(options.op)) : Kernel();
+    return to_python(verify_kernel(name, options, make ? &kernel : nullptr));
+  });
+}
+
+std::string judge(const std::vector<at::Tensor>& outputs, const std::string& text,
+                  const std::vector<Value>& inputs) {
+  return in_engine([&] { return to_python(judge_tensors(outputs, options_from(text, inputs))); });
+}
+
+std::string repro(const std::string& bundle, const std::optional<std::string>& name,
+                  py::object adapt, const std::optional<std::string>& device) {
+  const auto make = kernel_maker(std::move(adapt));
+  return in_engine([&] { return to_python(reproduce(bundle, name, device, make)); });
+}
+
+std::string accept(const std::string& report) {
+  const Json run = Json::parse(report);
+  if (run.at("seed") != kDefaultSeed || run.at("baselines") == "")
+    throw UsageError("only a report of seed 0 that was compared with baselines can be accepted");
+  std::ostringstream text;
+  Draft draft(run.at("baselines").get<std::string>(), text);
+  for (const Result& result : run.at("results").get<std::vector<Result>>()) {
+    if (result.status <= Status::kUnexpectedPass)
+      throw UsageError(result.id + " failed, and a wrong result is never a baseline");
+    if (result.status != Status::kSkipped)
+      draft.accept(result, run.at("devices").at(result.device));
+  }
+  draft.finish(/*dry_run=*/false);
+  return text.str();
+}
+
+int serve_python(const std::string& device, const Names& files, const py::object& load) {
+  return in_engine([&] {
+    return serve(device, files, [&](const std::string& file) { in_python([&] { load(file); }); });
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, m) {
+  py::register_local_exception<UsageError>(m, "UsageError", PyExc_ValueError);
+  m.def("verify", verify);
+  m.def("judge", judge);
+  m.def("repro", repro);
+  m.def("accept", accept);
+  m.def("serve", serve_python);
+  m.def("record_warning", record_warning);
+  m.def("register_kernel", [](const std::string& name, py::object adapt) {
+    register_kernel(name, kernel_maker(std::move(adapt)));
+  });
+}
+
+}  // namespace guardbit::harness
