@@ -120,6 +120,7 @@ std::vector<Case> for_guest(std::vector<Case> cases, const std::string& kernel) 
   for (Case& c : cases) {
     c.kernel = kernel;
     c.substituted = c.guest = true;
+    c.contract = {};
     c.invariant.clear();
     c.train = false;
     c.expect.warnings = c.expect.notices = std::nullopt;

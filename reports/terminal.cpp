@@ -80,11 +80,10 @@ std::string measurements(const Result& result) {
 // What two failures share when one example tells the story of both.
 std::string kind_of(const Result& result) {
   if (result.status == Status::kError) return result.findings.at(0).message;
-  std::string kind =
-      std::format("{} {} {}", result.id.substr(0, result.id.find('/', result.op.size() + 1)),
-                  result.device, words(result.status).total);
-  for (const harness::Finding& finding : result.findings) kind += " " + finding.check;
-  return kind;
+  return harness::join({result.op, result.kernel, result.device,
+                        std::string(words(result.status).total),
+                        result.findings.empty() ? "" : result.findings[0].check,
+                        result.cause ? result.cause->kind : ""});
 }
 
 void print_totals(std::ostream& out, std::string_view heading,

@@ -13,6 +13,7 @@ Values queries(const Recipe& r) {
   const double root = std::sqrt(r["D"]);
   return [=, family = r.family](int64_t i, int64_t k) {
     if (family == "uniform") return 0.0;
+    if (family == "nonfinite" && i % 7 == 1) return std::nan("");
     if (k != 0) return bell(i, k);
     if (family == "negative") return (i % 2 == 0 ? -1 : -12) * root;
     if (family == "outliers") return (i % 2 == 0 ? 320.0 : -320.0) * std::min(root, 16.0);
@@ -70,7 +71,7 @@ const bool kRegistered = register_op({
     .dimensions = {"B", "H", "Lq", "Lk", "D"},
     .row_noun = "sequence",
     .families = {"normal", "peaked", "negative", "offset", "sorted", "uniform", "positive", "large",
-                 "outliers", "tiny"},
+                 "outliers", "tiny", "nonfinite"},
     .parameters = {{"mask", "none", {"none", "causal", "random"}}},
     .arguments =
         {{.name = "q", .kind = Kind::kWorking, .axes = {"B", "H", "Lq", "D"}, .per_row = true},

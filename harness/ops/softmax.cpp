@@ -48,8 +48,8 @@ Op softmax_op(const std::string& name, std::vector<reference::Array> (*evaluate)
       .families = {"normal", "peaked", "negative", "offset", "constant", "sorted", "outliers",
                    "masked", "tiny", "uneven", "nonfinite"},
       .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"M", "N"}, .per_row = true}},
-      .rounding_points = {reference::kPartialSums, "log-sum-exp", "logarithm",
-                          "sum of exponentials", "exponentials"},
+      .rounding_points = {reference::kPartialSums, "log-sum-exp", "exponentials", "logarithm",
+                          "sum of exponentials"},
       .generate =
           [](const Recipe& r) {
             return Inputs{{{"x", HostTensor::generate(r.dtype, {r["M"], r["N"]}, logits(r))}}};
