@@ -1,0 +1,168 @@
+#include "audit/auditor.h"
+
+#include <algorithm>
+#include <format>
+
+#include "harness/baseline.h"
+#include "harness/common_rules.h"
+#include "harness/paths.h"
+#include "harness/supports.h"
+
+namespace guardbit::audit {
+
+using namespace harness;
+
+namespace {
+
+// The failing cases of a fault whose causes are scored.
+constexpr int kExplainedFailures = 3;
+
+bool is_normal(const Case& c) { return c.family == "normal" && c.layout == "contiguous"; }
+
+// Whether a usual test would have these inputs: bell-shaped, dense, and of the op's first shape.
+bool is_ordinary(const Case& c, const std::vector<Case>& cases) {
+  return is_normal(c) && c.sizes == std::ranges::find_if(cases, is_normal)->sizes;
+}
+
+// A kernel that dies gives no outputs, which every test notices.
+bool objects(const Result& result, const std::string& rule) {
+  return !result.common_rules.contains(rule) || !result.common_rules.at(rule);
+}
+
+void add_objection(const std::string& rule, bool ordinary, Objections& rules) {
+  rules.on_all_inputs.insert(rule);
+  if (ordinary) rules.on_normal_inputs.insert(rule);
+}
+
+bool failed(const Result& result) { return !result.findings.empty(); }
+
+Names checks_of(const Result& result) {
+  Names checks;
+  for (const Finding& finding : result.findings) {
+    if (std::ranges::count(checks, finding.check) == 0) checks.push_back(finding.check);
+  }
+  return checks;
+}
+
+void score_cause(const Result& result, Outcome& outcome) {
+  if (outcome.cause == CauseScore::kWrong || !result.cause || result.cause->kind == "unknown")
+    return;
+  if (std::ranges::count(outcome.specimen.causes, result.cause->kind) == 0) {
+    outcome.cause = CauseScore::kWrong;
+    outcome.named_cause = result.cause->kind;
+    outcome.wrong_cause = result.id + ": " + result.cause->message;
+  } else if (outcome.cause != CauseScore::kRight) {
+    outcome.cause = CauseScore::kRight;
+    outcome.named_cause = result.cause->kind;
+  }
+}
+
+}  // namespace
+
+Auditor::Auditor(Settings settings)
+    : settings_(std::move(settings)), bundled_(load_cases({bundled("cases")})) {}
+
+std::vector<Case> Auditor::cases_for(const zoo::Specimen& specimen) const {
+  std::vector<Case> cases;
+  std::ranges::copy_if(bundled_, std::back_inserter(cases), [&](const Case& c) {
+    return c.op == specimen.op && c.tier == "quick" && c.runs_on(specimen.device);
+  });
+  return for_guest(std::move(cases), specimen.kernel);
+}
+
+Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
+  std::unique_ptr<Worker>& worker = workers_[device];
+  if (!worker) worker = std::make_unique<Worker>(program_path(), device, settings_.libraries);
+  Result result = worker->run(c, seed);
+  if (result.status == Status::kError)
+    throw UsageError(std::format("{} on {}: {}", c.kernel, c.id, result.findings[0].message));
+  return result;
+}
+
+const Result& Auditor::run_once(Case c, const std::string& kernel, const std::string& device,
+                                uint64_t seed) {
+  const std::tuple key(c.id, kernel, device, seed);
+  if (results_.contains(key)) return results_.at(key);
+  c.kernel = kernel;
+  c.extras = {.common_rules = settings_.rules && seed == settings_.first_seed, .outputs_file = {}};
+  return results_[key] = run(c, device, seed);
+}
+
+Result Auditor::run_fault(const Case& c, const zoo::Specimen& fault, uint64_t seed) {
+  Result result = run(c, fault.device, seed);
+  if (!fault.needs_baseline) return result;
+  const DeviceInfo& device = workers_.at(fault.device)->device();
+  const Result& before = run_once(c, fault.control, fault.device, seed);
+  BaselineFile accepted;
+  accepted.cases[c.id] = {c.kernel,
+                          before.input_hash,
+                          before.exact_hash,
+                          before.behaviour,
+                          {{device.machine(), before.measured}}};
+  compare_with_baseline(result, accepted, device, seed);
+  return result;
+}
+
+void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome& outcome) {
+  for (const Case& c : cases) {
+    const Result& result = run_once(c, c.kernel, outcome.specimen.device, seed);
+    if (failed(result)) {
+      if (outcome.checks.empty()) outcome.checks = checks_of(result);
+      outcome.problems.push_back(std::format("rejected by {} with --seed {}: {}: {}", c.id, seed,
+                                             result.findings[0].check, result.findings[0].message));
+    }
+    for (const auto& [rule, accepts] : result.common_rules) {
+      if (!accepts) add_objection(rule, is_ordinary(c, cases), outcome.rules);
+    }
+  }
+}
+
+// An objection, ours or a rule's, counts only where the control draws none. The case that catches
+// the fault moves to the front, for the next seed to start with.
+void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outcome) {
+  const zoo::Specimen& fault = outcome.specimen;
+  const bool first = seed == settings_.first_seed;
+  const bool explain = first && settings_.causes && !fault.causes.empty();
+  if (explain) outcome.cause = CauseScore::kUnknown;
+  std::vector<size_t> catches;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    Case c = cases[i];
+    const bool ordinary = is_ordinary(c, cases);
+    const auto& objecting = ordinary ? outcome.rules.on_normal_inputs : outcome.rules.on_all_inputs;
+    const bool hunting = std::ssize(catches) < (explain ? kExplainedFailures : 1);
+    c.extras.explain = explain && hunting;
+    c.extras.common_rules = first && settings_.rules && objecting.size() < kCommonRules.size();
+    if (!hunting && !c.extras.common_rules) continue;
+
+    const Result result = run_fault(c, fault, seed);
+    const auto control = [&] { return run_once(c, fault.control, fault.device, seed); };
+    for (const std::string& rule : c.extras.common_rules ? kCommonRules : Names()) {
+      if (objects(result, rule) && !objects(control(), rule))
+        add_objection(rule, ordinary, outcome.rules);
+    }
+    if (!hunting || !failed(result) || failed(control())) continue;
+    if (outcome.checks.empty()) outcome.checks = checks_of(result);
+    if (explain) score_cause(result, outcome);
+    catches.push_back(i);
+  }
+  if (catches.empty()) {
+    outcome.problems.push_back(std::format("survives with --seed {}", seed));
+  } else {
+    std::swap(cases[0], cases[catches[0]]);
+  }
+}
+
+Outcome Auditor::audit(const zoo::Specimen& specimen) {
+  Outcome outcome{specimen};
+  std::vector<Case> cases = cases_for(specimen);
+  for (uint64_t i = 0; i < settings_.seeds; ++i) {
+    if (specimen.is_sound()) {
+      audit_sound(settings_.first_seed + i, cases, outcome);
+    } else {
+      audit_fault(settings_.first_seed + i, cases, outcome);
+    }
+  }
+  return outcome;
+}
+
+}  // namespace guardbit::audit

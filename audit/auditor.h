@@ -1,0 +1,67 @@
+// Runs the zoo's kernels as strangers', on the bundled cases.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "cases/faults/zoo/catalogue.h"
+#include "harness/worker.h"
+
+namespace guardbit::audit {
+
+struct Settings {
+  uint64_t first_seed = harness::kDefaultSeed;
+  uint64_t seeds = 1;
+  bool rules = true;   ///< Whether to try the common rules, on the first seed.
+  bool causes = true;  ///< Whether to score the causes, on the first seed.
+  harness::Names libraries;
+};
+
+enum class CauseScore { kNotScored, kRight, kUnknown, kWrong };
+
+/// The common rules that object to a kernel.
+struct Objections {
+  std::set<std::string> on_normal_inputs;
+  std::set<std::string> on_all_inputs;
+};
+
+struct Outcome {
+  zoo::Specimen specimen;
+  /// The checks that failed first: they caught a fault, or rejected a sound kernel.
+  harness::Names checks = {};
+  /// Each seed on which a fault survived, or each case that rejected a sound kernel.
+  harness::Names problems = {};
+  Objections rules = {};
+  CauseScore cause = CauseScore::kNotScored;
+  std::string named_cause = {};
+  std::string wrong_cause = {};  ///< The case that named it, and what it said.
+};
+
+class Auditor {
+ public:
+  explicit Auditor(Settings settings);
+
+  Outcome audit(const zoo::Specimen& specimen);
+
+ private:
+  std::vector<harness::Case> cases_for(const zoo::Specimen& specimen) const;
+  harness::Result run(const harness::Case& c, const std::string& device, uint64_t seed);
+  const harness::Result& run_once(harness::Case c, const std::string& kernel,
+                                  const std::string& device, uint64_t seed);
+  harness::Result run_fault(const harness::Case& c, const zoo::Specimen& fault, uint64_t seed);
+  void audit_sound(uint64_t seed, const std::vector<harness::Case>& cases, Outcome& outcome);
+  void audit_fault(uint64_t seed, std::vector<harness::Case>& cases, Outcome& outcome);
+
+  Settings settings_;
+  std::vector<harness::Case> bundled_;
+  std::map<std::string, std::unique_ptr<harness::Worker>> workers_;  // By device.
+  /// Of sound kernels, by case, kernel, device and seed.
+  std::map<std::tuple<std::string, std::string, std::string, uint64_t>, harness::Result> results_;
+};
+
+}  // namespace guardbit::audit

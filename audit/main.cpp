@@ -1,0 +1,112 @@
+// `guardbit audit`: the proof that the checks catch faults and pass sound kernels.
+#include <CLI/CLI.hpp>
+
+#include <iostream>
+
+#include "audit/table.h"
+#include "harness/ops/op.h"
+#include "harness/paths.h"
+#include "harness/probes/kernel.h"
+#include "reports/terminal.h"
+
+namespace guardbit::audit {
+namespace {
+
+using namespace harness;
+
+constexpr int kUsageStatus = 2;
+
+struct Choice {
+  std::string op;
+  std::string filter;
+  std::string only;
+  Names faults;
+  Names sound;
+  Names causes;
+};
+
+std::vector<zoo::Specimen> own_specimens(const Choice& choice) {
+  if (choice.op.empty()) throw UsageError("say with --op what the kernels compute");
+  const std::string op = find_op(choice.op).name;
+  std::vector<zoo::Specimen> specimens;
+  for (const std::string& kernel : choice.sound) specimens.push_back({op, kernel, kernel});
+  for (const std::string& kernel : choice.faults)
+    specimens.push_back({op, kernel, kernel, "zoo::plain", choice.causes});
+  return specimens;
+}
+
+std::vector<zoo::Specimen> select(const Choice& choice) {
+  const bool own = !choice.faults.empty() || !choice.sound.empty();
+  std::vector<zoo::Specimen> specimens = own ? own_specimens(choice) : zoo::catalogue();
+  const std::string op = choice.op.empty() ? "" : find_op(choice.op).name;
+  const bool is_pattern = choice.filter.find_first_of("*?[") != std::string::npos;
+  const std::string pattern = lowercase(is_pattern ? choice.filter : "*" + choice.filter + "*");
+  std::erase_if(specimens, [&](const zoo::Specimen& s) {
+    return (!op.empty() && s.op != op) || !matches_glob(pattern, lowercase(s.op + "/" + s.name)) ||
+           choice.only == (s.is_sound() ? "faults" : "sound");
+  });
+  if (specimens.empty()) throw UsageError("no kernel of the zoo is selected");
+  std::ranges::stable_sort(specimens, {}, &zoo::Specimen::op);
+  return specimens;
+}
+
+int run_audit(const Choice& choice, Settings settings, bool markdown) {
+  const std::vector<zoo::Specimen> specimens = select(choice);
+  settings.libraries.push_back(library_folder() / GUARDBIT_ZOO);
+  Auditor auditor(settings);
+  const Table table(settings, markdown);
+  std::vector<Outcome> outcomes;
+  std::cout << table.heading();
+  for (const zoo::Specimen& specimen : specimens)
+    std::cout << table.line(outcomes.emplace_back(auditor.audit(specimen))) << std::flush;
+  std::cout << '\n' << table.totals(outcomes) << std::flush;
+
+  const Names failures = complaints(outcomes);
+  for (const std::string& failure : failures)
+    std::cerr << "FAIL  " << reports::printable(failure) << '\n';
+  return failures.empty() ? 0 : 1;
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app("Runs planted faults and sound kernels, and shows which check catches what.",
+               "guardbit audit");
+  app.footer(
+      "Exit status: 0 all held; 1 a fault survived, a sound kernel was rejected, a cause was wrong "
+      "or under 80% were right; 2 could not run as asked.");
+  Choice choice;
+  Settings settings;
+  bool markdown = false;
+  app.add_option("--op", choice.op, "Only this op's kernels");
+  app.add_option("--filter", choice.filter, "Only kernels whose OP/NAME matches or contains this");
+  app.add_option("--only", choice.only, "Only the faults, or only the sound kernels")
+      ->transform(CLI::IsMember({"faults", "sound"}, CLI::ignore_case));
+  app.add_option("--seed", settings.first_seed, "The first seed")->check(CLI::NonNegativeNumber);
+  app.add_option("--seeds", settings.seeds, "How many seeds")->check(CLI::Range(1, 1000));
+  app.add_flag("!--no-rules", settings.rules, "Leave out the common rules");
+  app.add_flag("!--no-causes", settings.causes, "Leave out the causes");
+  app.add_flag("--markdown", markdown, "Print Markdown");
+  app.add_option("--load", settings.libraries, "A shared library of kernels");
+  app.add_option("--sound", choice.sound, "In place of the zoo, a kernel that must pass");
+  auto* fault =
+      app.add_option("--fault", choice.faults, "In place of the zoo, a kernel that must fail");
+  app.add_option("--cause", choice.causes, "A kind of cause that is true of it")->needs(fault);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+  return run_audit(choice, settings, markdown);
+}
+
+}  // namespace
+}  // namespace guardbit::audit
+
+int main(int argc, char** argv) {
+  try {
+    return guardbit::audit::parse_and_run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "guardbit: " << guardbit::reports::printable(guardbit::harness::message_of(error))
+              << '\n';
+    return guardbit::audit::kUsageStatus;
+  }
+}

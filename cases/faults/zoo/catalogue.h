@@ -1,0 +1,27 @@
+// The zoo: kernels with a planted fault, and sound ones that differ in legitimate ways.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace guardbit::zoo {
+
+struct Specimen {
+  std::string op;
+  std::string name;
+  std::string kernel;  ///< Its name in the dispatcher.
+  /// The same kernel without the fault; empty if this one is sound.
+  std::string control = {};
+  /// The kinds of cause that are true of a fault in the values. Rounding to float16, for one, costs
+  /// both precision and range. "unknown" stands for a cause of no listed kind.
+  std::vector<std::string> causes = {};
+  std::string device = "cpu";
+  bool needs_baseline = false;  ///< Whether the fault is only a change from the control.
+
+  bool is_sound() const { return control.empty(); }
+};
+
+/// Loading the zoo's library registers all of these, but for the twins.
+std::vector<Specimen>& catalogue();
+
+}  // namespace guardbit::zoo
