@@ -11,7 +11,8 @@ namespace {
 constexpr std::chrono::seconds kTimeLimit(30);
 
 // From the loosest to the one in force.
-std::vector<std::optional<std::string>> accumulators(const Case& c, const DeviceInfo& device) {
+std::vector<std::optional<std::string>> accumulators(const Case& c, const DeviceInfo& device,
+                                                     bool with_narrow) {
   const Op& op = find_op(c.op);
   const DType working = c.is_generated()
                             ? parse_dtype(c.dtype)
@@ -20,7 +21,8 @@ std::vector<std::optional<std::string>> accumulators(const Case& c, const Device
   const auto has = [&](const char* point) {
     return std::ranges::count(op.rounding_points, point) > 0;
   };
-  if (has(reference::kPartialSums) && size_of(working) == 2) ladder.emplace_back(name_of(working));
+  if (with_narrow && has(reference::kPartialSums) && size_of(working) == 2)
+    ladder.emplace_back(name_of(working));
   // Only a dump can come from tensor cores that nobody named.
   if (has(reference::kProducts) && device.kind.empty() && !c.contract.accumulator)
     ladder.insert(ladder.end(), {"volta", "ampere", "hopper"});
@@ -30,11 +32,12 @@ std::vector<std::optional<std::string>> accumulators(const Case& c, const Device
 
 class Search {
  public:
-  Search(const std::vector<Case>& cases, const DeviceInfo& device, const Invoker& invoke)
+  Search(const std::vector<Case>& cases, std::vector<std::optional<std::string>> accumulators,
+         const Invoker& invoke)
       : cases_(cases),
         invoke_(invoke),
         stated_(cases[0].contract),
-        accumulators_(accumulators(cases[0], device)) {}
+        accumulators_(std::move(accumulators)) {}
 
   // Tightens against a few hard cases, and adds to them any other that the outcome fails.
   std::optional<ContractChanges> run() {
@@ -74,7 +77,7 @@ class Search {
     const auto with = [&](const std::optional<std::string>& name) {
       return attempt([&](ContractChanges& c) { c.accumulator = name; });
     };
-    if (accumulators_.size() > 1) with(accumulators_[1]);
+    if (accumulators_.size() > 1 && accumulators_[0] != "volta") with(accumulators_[1]);
     for (const std::string& point : Names(found_.may_round)) {
       if (std::ranges::count(stated_.may_round, point) == 0)
         attempt([&](ContractChanges& c) { std::erase(c.may_round, point); });
@@ -131,8 +134,10 @@ bool is_a_mistake(const Result& result) {
 
 std::optional<ContractChanges> find_looser_contract(const std::vector<Case>& cases,
                                                     const DeviceInfo& device,
+                                                    bool accumulator_suspected,
                                                     const Invoker& invoke) {
-  return cases.empty() ? std::nullopt : Search(cases, device, invoke).run();
+  if (cases.empty()) return std::nullopt;
+  return Search(cases, accumulators(cases[0], device, accumulator_suspected), invoke).run();
 }
 
 }  // namespace guardbit::harness

@@ -15,9 +15,11 @@ bool may_be_precision(const Result& result);
 bool is_a_mistake(const Result& result);
 
 /// Changes to the cases' common contract under which they all pass, and of which none can be
-/// taken back. The cases are of one op and one dtype.
+/// taken back. The cases are of one op and one dtype. A 16-bit accumulator would excuse almost
+/// anything, so it is tried only if `accumulator_suspected`.
 std::optional<ContractChanges> find_looser_contract(const std::vector<Case>& cases,
                                                     const DeviceInfo& device,
+                                                    bool accumulator_suspected,
                                                     const Invoker& invoke);
 
 }  // namespace guardbit::harness

@@ -109,8 +109,10 @@ void Runner::name_looser_contracts(std::span<Result> results) const {
     std::erase_if(group, [](const Result* r) { return !may_be_precision(*r); });
     std::vector<Case> cases;
     for (const Result* result : group) cases.push_back(failed_.at(result->id));
+    const bool suspected = std::ranges::any_of(
+        group, [](const Result* r) { return r->cause && r->cause->kind == "narrow accumulator"; });
     const std::optional<ContractChanges> looser =
-        find_looser_contract(cases, settings_.info, invoke_);
+        find_looser_contract(cases, settings_.info, suspected, invoke_);
     if (!looser) continue;
     const Names switches = loose_switches(settings_.info.fingerprint);
     for (Result* result : group) {

@@ -41,17 +41,22 @@ std::string kernel_to_run(const Bundle& bundle, const ReproOptions& options, con
   throw UsageError("say with --kernel which kernel to run");
 }
 
+// A bundle only names the libraries that were loaded: opening it must not run code.
+void require_built_in(const Bundle& bundle) {
+  const Case& c = bundle.failure.c;
+  try {
+    find_kernel(c.kernel, find_op(c.op));
+  } catch (const UsageError&) {
+    const Names& libraries = bundle.settings.libraries;
+    throw UsageError(std::format(
+        "the kernel {} came from {}: give that with --load, or another kernel with --kernel",
+        c.kernel, libraries.empty() ? "a library" : join(libraries)));
+  }
+}
+
 // Runs the kernel, and leaves in `bundle` the smaller failure if one was asked for.
 Replay run_kernel(Bundle& bundle, const ReproOptions& options) {
-  // The bundle's libraries are only named: opening it must not run code.
-  if (!options.kernel && options.libraries.empty() && !bundle.settings.libraries.empty()) {
-    const std::string& own = bundle.failure.c.kernel;
-    if (!std::ranges::binary_search(kernel_names(), own)) {
-      throw UsageError(std::format(
-          "the kernel {} came from {}: give that with --load, or another kernel with --kernel", own,
-          join(bundle.settings.libraries)));
-    }
-  }
+  if (!options.kernel && options.libraries.empty()) require_built_in(bundle);
   std::optional<Worker> worker;
   RunSettings here = bundle.settings;
   here.origin = Origin::kNamed;

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from guardbit import _callables, _native
+from guardbit import _callables, _native, _sim
 from guardbit._report import Report
 
 Kernel = Callable[..., Any] | str
@@ -80,6 +80,7 @@ def verify(
         shrink_seconds=shrink_seconds,
     )
     name, adapt = _resolve(kernel, options or {})
+    _sim.prepare(device)
     with _callables.counting_warnings():
         return Report(_native.verify(name, adapt, request, _arguments(inputs)))
 
@@ -112,6 +113,7 @@ def repro(
     it holds are judged.
     """
     name, adapt = (None, None) if kernel is None else _resolve(kernel, {})
+    _sim.prepare(device)
     where = None if device is None else str(device)
     with _callables.counting_warnings():
         return Report(_native.repro(os.fspath(bundle), name, adapt, where))

@@ -8,7 +8,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from guardbit import _callables, _native
+from guardbit import _callables, _native, _sim
 
 
 def load(file: str) -> None:
@@ -39,6 +39,7 @@ def main() -> int:
     parser.add_argument("--device", required=True)
     parser.add_argument("--load", action="append", default=[])
     arguments = parser.parse_args()
+    _sim.prepare(arguments.device)
     with _callables.counting_warnings():
         return _native.serve(arguments.device, arguments.load, load)
 

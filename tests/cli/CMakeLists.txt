@@ -12,6 +12,7 @@ file(GLOB suites CONFIGURE_DEPENDS test_*.py)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite STEM name)
   add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -rs "${suite}")
-  set_tests_properties(${name} PROPERTIES LABELS cli ENVIRONMENT "GUARDBIT_BUILD=${PROJECT_BINARY_DIR}")
+  set_tests_properties(${name} PROPERTIES LABELS cli ENVIRONMENT
+    "GUARDBIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python/site")
 endforeach()
 set_tests_properties(test_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")

@@ -185,3 +185,13 @@ def test_a_case_reads_its_inputs_from_files_beside_it(project, dump):
     assert (outcome.code, outcome.statuses) == (2, ["new", "new", "error"])
     assert outcome.results[0]["input_hash"] == outcome.results[1]["input_hash"]
     assert "absent.safetensors" in outcome.text
+
+
+def test_a_misspelt_option_in_the_metadata_is_not_judged_as_its_default(check):
+    inputs = {"logits": torch.randn(4, 8), "k": torch.tensor(2)}
+    weights, ids = inputs["logits"].softmax(-1).topk(2)
+    outputs = {"ids": ids, "weights": weights}
+    assert check("route", inputs, outputs, metadata={"format": "pt"}).code == 0
+    outcome = check("route", inputs, outputs, metadata={"renormalise": "True"})
+    assert outcome.code == 2
+    assert 'did you mean "renormalize"' in outcome.text
