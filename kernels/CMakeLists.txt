@@ -24,9 +24,10 @@ guardbit_kernel_sources(ops
   lm_head/front.cpp lm_head/cpu.cpp lm_head/portable.cpp lm_head/tiles.cpp
   moe/front.cpp moe/cpu.cpp moe/portable.cpp moe/steps.cpp)
 
-# In no group: each of these includes itself once for every instruction set.
+# In no group: each of the simd files includes itself once for every instruction set.
 target_sources(guardbit_kernels PRIVATE
-  capture_copy/simd.cpp gemm_4bit/simd.cpp lm_head/simd.cpp moe/simd.cpp)
+  cpu_target.cpp capture_copy/simd.cpp gemm_4bit/simd.cpp gemm_4bit/simd_fused.cpp
+  lm_head/simd.cpp moe/simd.cpp)
 
 if(GUARDBIT_HAS_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
   add_subdirectory(cuda)

@@ -39,6 +39,29 @@ void capture_piece(const Matrix& slot, const Matrix& hidden, const Matrix* resid
   narrow(sum, slot, row, column, count);
 }
 
+// The usual call, with dense rows and sources of one type, needs no stop in the L1 cache.
+template <class From, class To>
+void add_rows(const Matrix& slot, const Matrix& hidden, const Matrix& residual, Range rows) {
+  constexpr int64_t kAhead = 1024 / sizeof(From);
+  const int64_t width = slot.columns;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const From* first = element<From>(hidden, row);
+    const From* second = element<From>(residual, row);
+    To* to = element<To>(slot, row);
+    const auto add = [&](int64_t i, int64_t count) HWY_ATTR {
+      const Vector sum = hn::Add(load(first + i, count), load(second + i, count));
+      store(std::is_same_v<From, To> ? sum : rounded_to<From>(sum), to + i, count);
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= width; i += kLanes) {
+      prefetch(first, i + kAhead, kLanes);
+      prefetch(second, i + kAhead, kLanes);
+      add(i, kLanes);
+    }
+    if (i < width) add(i, width - i);
+  }
+}
+
 template <class T>
 void copy_rows(const Matrix& slot, const Matrix& hidden, Range rows) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -47,8 +70,15 @@ void copy_rows(const Matrix& slot, const Matrix& hidden, Range rows) {
 }
 
 void capture_rows(const Matrix& slot, const Matrix& hidden, const Matrix* residual, Range rows) {
-  if (residual == nullptr && slot.format == hidden.format && slot.column_stride == 1 &&
-      hidden.column_stride == 1) {
+  const bool dense = slot.column_stride == 1 && hidden.column_stride == 1;
+  if (dense && residual != nullptr && residual->column_stride == 1 &&
+      residual->format == hidden.format) {
+    return with_type(hidden.format, [&]<class From>(From) HWY_ATTR {
+      with_type(slot.format,
+                [&]<class To>(To) HWY_ATTR { add_rows<From, To>(slot, hidden, *residual, rows); });
+    });
+  }
+  if (dense && residual == nullptr && slot.format == hidden.format) {
     return slot.format == Format::kF32 ? copy_rows<float>(slot, hidden, rows)
                                        : copy_rows<uint16_t>(slot, hidden, rows);
   }
@@ -69,7 +99,7 @@ namespace guardbit::simd {
 HWY_EXPORT(capture_rows);
 
 void capture_rows(const Matrix& slot, const Matrix& hidden, const Matrix* residual, Range rows) {
-  HWY_DYNAMIC_DISPATCH(capture_rows)(slot, hidden, residual, rows);
+  GUARDBIT_DISPATCH(capture_rows)(slot, hidden, residual, rows);
 }
 
 }  // namespace guardbit::simd

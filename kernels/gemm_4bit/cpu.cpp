@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "kernels/gemm_4bit/front.h"
 #include "kernels/gemm_4bit/simd.h"
@@ -56,26 +57,48 @@ class HostWeight {
   simd::Packed view_;
 };
 
-void multiply_fused(const at::Tensor& a, const HostWeight& weight, const Gemm4bitSizes& sizes,
-                    const at::Tensor& out) {
-  const simd::Matrix inputs = as_matrix(a);
-  const simd::Matrix outputs = as_matrix(out);
-  at::parallel_for(0, sizes.n, grain_size(sizes.m * sizes.k), [&](int64_t begin, int64_t end) {
-    simd::multiply_4bit(inputs, weight.view(), {begin, end}, outputs);
-  });
+// Adds the bias to f32 sums, and rounds them into `out`.
+void round_into(const at::Tensor& out, const at::Tensor& sums, const at::Tensor& bias) {
+  if (bias.defined()) sums.add_(bias.to(at::kFloat));
+  out.copy_(sums);
 }
 
-// Decodes a panel of rows at a time, so the f32 weight never exists whole.
-void multiply_decoded(const at::Tensor& a, const HostWeight& weight, const Gemm4bitSizes& sizes,
-                      const at::Tensor& out) {
+void multiply_fused(const at::Tensor& a, const HostWeight& weight, const at::Tensor& bias,
+                    const Gemm4bitSizes& sizes, const at::Tensor& out) {
+  const at::Tensor flat = a.reshape({sizes.m, sizes.k});
+  // A line between rows keeps those of a power-of-two length out of each other's sets in the cache.
+  const int64_t stride = sizes.k + 16;
+  const at::Tensor inputs = at::empty({sizes.m, stride}, a.options().dtype(at::kFloat));
+  const at::Tensor sums = at::empty(out.sizes(), inputs.options());
+  std::vector<simd::RowProduct> rows;
+  for (int64_t row = 0; row < sizes.m; ++row) {
+    float* input = inputs.data_ptr<float>() + row * stride;
+    simd::arrange_for_4bit(as_matrix(flat), row, input);
+    rows.push_back({input, sums.data_ptr<float>() + row * sizes.n});
+  }
+  at::parallel_for(0, sizes.n, grain_size(sizes.m * sizes.k), [&](int64_t begin, int64_t end) {
+    simd::multiply_4bit(rows, weight.view(), sizes.k, {begin, end});
+  });
+  round_into(out, sums, bias);
+}
+
+// Decodes a panel of rows at a time, so neither the weight nor the result exists whole in f32.
+void multiply_decoded(const at::Tensor& a, const HostWeight& weight, const at::Tensor& bias,
+                      const Gemm4bitSizes& sizes, const at::Tensor& out) {
   constexpr int64_t kPanelRows = 512;
   static_assert(kPanelRows % kSmallestBlocksize == 0);
-  const at::Tensor scratch = at::empty({std::min(kPanelRows, sizes.n), sizes.k}, out.options());
+  const at::Tensor inputs = dense_f32(a).view({sizes.m, sizes.k});
+  const int64_t widest = std::min(kPanelRows, sizes.n);
+  const at::Tensor all_weights = at::empty({widest, sizes.k}, inputs.options());
+  const at::Tensor all_sums = at::empty({sizes.m, widest}, inputs.options());
   for (int64_t first = 0; first < sizes.n; first += kPanelRows) {
-    const at::Tensor panel = scratch.narrow(0, 0, std::min(kPanelRows, sizes.n - first));
-    weight.decode(first * sizes.k, panel);
-    at::Tensor columns = out.narrow(1, first, panel.size(0));
-    at::mm_out(columns, a, panel.t());
+    const int64_t width = std::min(kPanelRows, sizes.n - first);
+    const at::Tensor weights = all_weights.narrow(0, 0, width);
+    at::Tensor sums = all_sums.narrow(1, 0, width);
+    weight.decode(first * sizes.k, weights);
+    at::mm_out(sums, inputs, weights.t());
+    round_into(out.narrow(1, first, width), sums,
+               bias.defined() ? bias.narrow(0, first, width) : bias);
   }
 }
 
@@ -91,14 +114,12 @@ at::Tensor gemm_4bit_cpu(const at::Tensor& a, const at::Tensor& packed, at::IntA
   const bool fused = may_fuse(host_wants_fused(sizes), sizes);
   announce_path(fused ? "fused" : "dequantize");
 
-  const at::Tensor out = at::empty({sizes.m, sizes.n}, a.options().dtype(at::kFloat));
+  const at::Tensor out = at::empty({sizes.m, sizes.n}, a.options());
   if (sizes.m > 0) {
     const HostWeight weight(sizes.weight, packed, absmax, absmax_8bit, absmax_code, absmax_offset);
-    const at::Tensor rows = dense_f32(a).view({sizes.m, sizes.k});
-    (fused ? multiply_fused : multiply_decoded)(rows, weight, sizes, out);
+    (fused ? multiply_fused : multiply_decoded)(a, weight, bias.value_or(at::Tensor()), sizes, out);
   }
-  if (bias) out.add_(bias->to(at::kFloat));
-  return out.to(a.scalar_type()).view(gemm_4bit_shape(a, sizes));
+  return out.view(gemm_4bit_shape(a, sizes));
 }
 
 std::tuple<at::Tensor, at::Tensor> quantize_4bit_cpu(const at::Tensor& w, int64_t blocksize,

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kernels/dispatch.h"
+#include "kernels/gemm_4bit/simd.h"
 #include "kernels/support.h"
 
 namespace guardbit {
@@ -175,11 +176,7 @@ std::string unaligned_warning(int64_t k, int64_t blocksize) {
                   ", so small batches fall back from the fused kernel to dequantising the weight");
 }
 
-bool host_wants_fused(const Gemm4bitSizes& sizes) {
-  // The measured crossover: see docs/kernels.md.
-  constexpr int64_t kLargestFusedBatch = 16;
-  return sizes.m <= kLargestFusedBatch;
-}
+bool host_wants_fused(const Gemm4bitSizes& sizes) { return sizes.m <= simd::kLargestFusedBatch; }
 
 at::Tensor packed_bytes(const at::Tensor& packed) {
   // Copied as integers if at all, since codes may look like NaNs, whose bits a copy need not keep.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "kernels/gemm_4bit/codes.h"
 #include "kernels/simd/matrix.h"
@@ -24,9 +25,16 @@ struct Packed {
 /// from `column` on.
 void decode_4bit(const Packed& weight, Range elements, const Matrix& out, int64_t column);
 
-/// Computes a range of columns of f32 `out` [M,N], for a weight whose rows are whole blocks.
-/// `a` is f32 [M,K], with column stride 1.
-void multiply_4bit(const Matrix& a, const Packed& weight, Range columns, const Matrix& out);
+/// Writes a row of `a`, whose width is a multiple of 32, in f32 and in multiply_4bit's order.
+void arrange_for_4bit(const Matrix& a, int64_t row, float* out);
+
+/// The most rows that multiply_4bit takes, and the measured crossover: see docs/kernels.md.
+inline constexpr int64_t kLargestFusedBatch = 64;
+
+/// Computes a range of columns for one or more arranged rows, with a weight whose rows are `depth`
+/// elements in whole blocks. An output's bits depend only on the two rows that are multiplied.
+void multiply_4bit(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
+                   Range columns);
 
 /// Quantises a range of blocks of the one row of `w`, into their places in `bytes` and `absmax`.
 void encode_4bit(const Matrix& w, QuantType type, int64_t blocksize, Range blocks, uint8_t* bytes,

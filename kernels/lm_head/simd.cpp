@@ -70,11 +70,11 @@ HWY_EXPORT(summarise_logits);
 HWY_EXPORT(exponentiate_logits);
 
 RowSummary summarise_logits(float* logits, int64_t count, float temperature) {
-  return HWY_DYNAMIC_DISPATCH(summarise_logits)(logits, count, temperature);
+  return GUARDBIT_DISPATCH(summarise_logits)(logits, count, temperature);
 }
 
 void exponentiate_logits(float* z, int64_t count, float maximum, float factor) {
-  HWY_DYNAMIC_DISPATCH(exponentiate_logits)(z, count, maximum, factor);
+  GUARDBIT_DISPATCH(exponentiate_logits)(z, count, maximum, factor);
 }
 
 }  // namespace guardbit::simd

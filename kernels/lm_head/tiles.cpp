@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/mm.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -61,6 +62,46 @@ struct Tiling {
   std::vector<Rows> chunks;
 };
 
+// f32 memory that one tile after another uses: fresh pages would cost a fifth of the time.
+class Scratch {
+ public:
+  explicit Scratch(const at::Tensor& like) : options_(like.options().dtype(at::kFloat)) {}
+
+  // A dense matrix in the place of the last one. The first must be the largest.
+  at::Tensor matrix(int64_t rows, int64_t columns) {
+    if (!memory_.defined()) memory_ = at::empty({rows * columns}, options_);
+    return memory_.narrow(0, 0, rows * columns).view({rows, columns});
+  }
+
+ private:
+  at::TensorOptions options_;
+  at::Tensor memory_;
+};
+
+// Computes tiles of logits, each in the memory of the one before.
+class Logits {
+ public:
+  Logits(at::Tensor inputs, at::Tensor weight)
+      : inputs_(std::move(inputs)), weight_(std::move(weight)), widened_(weight_), tile_(weight_) {}
+
+  // A chunk of the weight in dense f32, valid until the next is asked for.
+  at::Tensor weights(Rows chunk) {
+    if (weight_.scalar_type() == at::kFloat) return dense_f32(chunk.of(weight_));
+    return widened_.matrix(chunk.count, weight_.size(1)).copy_(chunk.of(weight_));
+  }
+
+  at::Tensor of(Rows tile, const at::Tensor& weights) {
+    at::Tensor logits = tile_.matrix(tile.count, weights.size(0));
+    return at::mm_out(logits, tile.of(inputs_), weights.t());
+  }
+
+ private:
+  at::Tensor inputs_;
+  at::Tensor weight_;
+  Scratch widened_;
+  Scratch tile_;
+};
+
 SoftmaxSummary empty_summary(int64_t tokens, at::TensorOptions f32) {
   return {at::full({tokens, 1}, kLowestMaximum, f32), at::zeros({tokens, 1}, f32),
           at::zeros({tokens, 1}, f32)};
@@ -86,13 +127,13 @@ void merge_into(const SoftmaxSummary& total, Rows tile, const SoftmaxSummary& pa
 
 // Summarises each token's whole softmax, showing every tile of z to `visit` on the way.
 template <class Visit>
-SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, const at::Tensor& inputs,
-                             const at::Tensor& weight, Visit visit) {
-  SoftmaxSummary total = empty_summary(inputs.size(0), inputs.options());
+SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, Logits& logits,
+                             Visit visit) {
+  SoftmaxSummary total = empty_summary(tiling.temperature.size(0), tiling.temperature.options());
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor weights = dense_f32(chunk.of(weight));
+    const at::Tensor weights = logits.weights(chunk);
     for (const Rows tile : tiling.tiles) {
-      const at::Tensor z = tile.of(inputs).mm(weights.t());
+      const at::Tensor z = logits.of(tile, weights);
       merge_into(total, tile, ops.summarise(z, tile.of(tiling.temperature)));
       visit(tile, chunk, z);
     }
@@ -107,10 +148,10 @@ std::tuple<at::Tensor, at::Tensor> run_lm_head(const TileOps& ops, const LmHeadS
                                                const at::Tensor& labels,
                                                const at::Tensor& temperature) {
   const Tiling tiling(sizes, labels, temperature);
-  const at::Tensor inputs = dense_f32(hidden);
-  const at::Tensor label_z = at::zeros({sizes.tokens, 1}, inputs.options());
+  Logits logits(dense_f32(hidden), weight);
+  const at::Tensor label_z = at::zeros({sizes.tokens, 1}, temperature.options());
   const SoftmaxSummary softmax =
-      summarise_all(ops, tiling, inputs, weight, [&](Rows tile, Rows chunk, const at::Tensor& z) {
+      summarise_all(ops, tiling, logits, [&](Rows tile, Rows chunk, const at::Tensor& z) {
         const auto [column, elsewhere] = tiling.find_labels(tile, chunk);
         tile.of(label_z).add_(z.gather(1, column).masked_fill_(elsewhere, 0));
       });
@@ -130,10 +171,11 @@ std::tuple<at::Tensor, at::Tensor> run_lm_head_backward(
   tiling.temperature.masked_fill_(tiling.ignored, 1);
   const at::Tensor inputs = dense_f32(hidden).masked_fill(tiling.ignored, 0);
 
+  Logits logits(inputs, weight);
   const bool one_tile = tiling.tiles.size() == 1 && tiling.chunks.size() == 1;
   at::Tensor only_z;
   const SoftmaxSummary softmax =
-      summarise_all(ops, tiling, inputs, weight, [&](Rows, Rows, const at::Tensor& z) {
+      summarise_all(ops, tiling, logits, [&](Rows, Rows, const at::Tensor& z) {
         if (one_tile) only_z = z;
       });
   // The gradient of the logits is upstream * (one_hot(label) - softmax(z)).
@@ -143,12 +185,13 @@ std::tuple<at::Tensor, at::Tensor> run_lm_head_backward(
 
   const at::Tensor grad_hidden = at::zeros(hidden.sizes(), inputs.options());
   const at::Tensor grad_weight = at::empty(weight.sizes(), weight.options());
+  Scratch chunk_gradient(weight);
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor weights = dense_f32(chunk.of(weight));
-    const at::Tensor grad_weights = at::zeros(weights.sizes(), weights.options());
+    const at::Tensor weights = logits.weights(chunk);
+    const at::Tensor grad_weights = chunk_gradient.matrix(chunk.count, sizes.hidden).zero_();
     for (const Rows tile : tiling.tiles) {
       const at::Tensor grad_logits =
-          one_tile ? only_z : tile.of(inputs).mm(weights.t()).div_(tile.of(tiling.temperature));
+          one_tile ? only_z : logits.of(tile, weights).div_(tile.of(tiling.temperature));
       ops.exponentiate(grad_logits, tile.of(softmax.maximum), tile.of(factor));
       const auto [column, elsewhere] = tiling.find_labels(tile, chunk);
       grad_logits.scatter_add_(1, column, tile.of(upstream).masked_fill(elsewhere, 0));

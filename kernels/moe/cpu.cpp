@@ -1,7 +1,6 @@
 // The MoE ops on the CPU. A token's bits depend on neither the other tokens nor the threads.
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -29,38 +28,49 @@ class GroupedExperts final : public Experts {
       TORCH_CHECK_INDEX(id[slot] >= kNoExpert && id[slot] < experts, op,
                         ": ids must be -1 or in [0, ", experts, "), got ", id[slot], " for token ",
                         slot / ids.size(1));
-      if (id[slot] != kNoExpert) slots_of_[id[slot]].push_back(slot);
+      (id[slot] == kNoExpert ? empty_slots_ : slots_of_[id[slot]]).push_back(slot);
     }
   }
 
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& w) const override {
-    // Few enough weight rows to stay in cache while an expert's tokens pass over them.
-    constexpr int64_t kPanel = 24;
-    const int64_t n = w.size(1);
-    std::vector<Group> groups;
-    for (int64_t expert = 0; expert < w.size(0); ++expert) {
-      if (slots_of_[expert].empty()) continue;
-      const at::Tensor weights = w.stride(2) == 1 ? w[expert] : w[expert].contiguous();
-      groups.push_back({slots_of_[expert], weights, as_matrix(weights)});
-    }
-    at::Tensor out = at::zeros({slots_, n}, x.options());
-    if (groups.empty()) return out;
+    return scaled_product(x, w, std::vector<float>(slots_, 1));
+  }
 
-    const simd::Matrix inputs = as_matrix(x);
-    const simd::Matrix outputs = as_matrix(out);
-    const int64_t share = slots_ / x.size(0);
-    const int64_t count = std::ssize(groups);
-    // Experts vary fastest, so that each thread gets its share of the busy ones.
-    const auto run = [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        const Group& group = groups[task % count];
-        const int64_t first = task / count * kPanel;
-        simd::multiply_expert(inputs, share, group.slots, group.matrix,
-                              {first, std::min(first + kPanel, n)}, outputs);
+  at::Tensor staged_product(const at::Tensor& h, const at::Tensor& w,
+                            Scaling scaling) const override {
+    if (scaling == Scaling::kL2 || scaling == Scaling::kTensor || w.scalar_type() == at::kFloat) {
+      return Experts::staged_product(h, w, scaling);
+    }
+    const int64_t k = h.size(1);
+    const simd::Format format = as_matrix(w[0]).format;
+    const at::Tensor staged = at::empty(h.sizes(), h.options());
+    const auto* in = h.const_data_ptr<float>();
+    auto* out = staged.data_ptr<float>();
+    std::vector<float> scales(slots_, 1);
+    at::parallel_for(0, slots_, grain_size(k), [&](int64_t begin, int64_t end) {
+      for (int64_t slot = begin; slot < end; ++slot) {
+        if (scaling == Scaling::kRow) scales[slot] = simd::row_scale(in + slot * k, k);
+        simd::stage_row(in + slot * k, k, scales[slot], format, out + slot * k);
       }
-    };
-    at::parallel_for(0, ceil_div(n, kPanel) * count,
-                     grain_size(slots_ / count * kPanel * w.size(2)), run);
+    });
+    return scaled_product(staged, w, scales);
+  }
+
+  at::Tensor add_slots(const at::Tensor& results, const at::Tensor& weights,
+                       at::ScalarType dtype) const override {
+    const int64_t slots = results.size(1);
+    const int64_t width = results.size(2);
+    at::Tensor out = at::empty({results.size(0), width}, results.options().dtype(dtype));
+    const at::Tensor dense = weights.contiguous();
+    const simd::Matrix sums = as_matrix(out);
+    const auto* terms = results.const_data_ptr<float>();
+    const auto* factors = dense.const_data_ptr<float>();
+    at::parallel_for(0, sums.rows, grain_size(slots * width), [&](int64_t begin, int64_t end) {
+      for (int64_t token = begin; token < end; ++token) {
+        simd::add_slots(terms + token * slots * width, std::span(factors + token * slots, slots),
+                        sums, token);
+      }
+    });
     return out;
   }
 
@@ -75,13 +85,42 @@ class GroupedExperts final : public Experts {
 
  private:
   struct Group {
-    std::span<const int64_t> slots;
+    std::vector<simd::RowProduct> rows;
     at::Tensor weights;
-    simd::Matrix matrix;
   };
+
+  // As `multiply`, with each slot's results multiplied by its scale.
+  at::Tensor scaled_product(const at::Tensor& x, const at::Tensor& w,
+                            std::span<const float> scales) const {
+    const int64_t n = w.size(1);
+    const int64_t k = w.size(2);
+    const int64_t share = slots_ / x.size(0);
+    at::Tensor out = at::empty({slots_, n}, x.options());
+    const auto* inputs = x.const_data_ptr<float>();
+    auto* outputs = out.data_ptr<float>();
+    for (const int64_t slot : empty_slots_) std::fill_n(outputs + slot * n, n, 0);
+
+    std::vector<Group> groups;
+    for (int64_t expert = 0; expert < w.size(0); ++expert) {
+      if (slots_of_[expert].empty()) continue;
+      Group& group = groups.emplace_back();
+      group.weights = w.stride(2) == 1 ? w[expert] : w[expert].contiguous();
+      for (const int64_t slot : slots_of_[expert]) {
+        group.rows.push_back({inputs + slot / share * k, outputs + slot * n, scales[slot]});
+      }
+    }
+    // A thread takes the same columns of every expert, so busy experts are shared out evenly.
+    at::parallel_for(0, n, grain_size(slots_ * k), [&](int64_t begin, int64_t end) {
+      for (const Group& group : groups) {
+        simd::multiply_expert(group.rows, as_matrix(group.weights), {begin, end});
+      }
+    });
+    return out;
+  }
 
   int64_t slots_;
   std::vector<std::vector<int64_t>> slots_of_;
+  std::vector<int64_t> empty_slots_;
 };
 
 at::Tensor expert_matmul_cpu(const at::Tensor& h, const at::Tensor& w, const at::Tensor& ids,

@@ -34,38 +34,42 @@ at::Tensor row_scales(const at::Tensor& h, Scaling scaling) {
                             1);
 }
 
-// Rounds dense f32 h to the dtype of w, as a 16-bit matrix unit needs it, and multiplies in f32.
-at::Tensor staged_product(const Experts& experts, const at::Tensor& h, const at::Tensor& w,
-                          Scaling scaling) {
+}  // namespace
+
+at::Tensor Experts::staged_product(const at::Tensor& h, const at::Tensor& w,
+                                   Scaling scaling) const {
   const auto staged = [&](const at::Tensor& x) { return x.to(w.scalar_type()).to(at::kFloat); };
-  if (scaling == Scaling::kNone) return experts.multiply(staged(h), w);
+  if (scaling == Scaling::kNone) return multiply(staged(h), w);
   const at::Tensor scales = row_scales(h, scaling);
-  return experts.multiply(staged(h.div(scales)), w).mul_(scales);
+  return multiply(staged(h.div(scales)), w).mul_(scales);
 }
 
-}  // namespace
+at::Tensor Experts::add_slots(const at::Tensor& results, const at::Tensor& weights,
+                              at::ScalarType dtype) const {
+  results.mul_(weights.unsqueeze(2));
+  const at::Tensor sum = results.select(1, 0).contiguous();
+  for (int64_t slot = 1; slot < results.size(1); ++slot) sum.add_(results.select(1, slot));
+  return sum.to(dtype);
+}
 
 at::Tensor run_expert_matmul(const Experts& experts, const ExpertMatmulSizes& sizes,
                              const at::Tensor& h, const at::Tensor& w) {
-  return staged_product(experts, dense_f32(h).view({-1, sizes.k}), w, sizes.scaling)
+  return experts.staged_product(dense_f32(h).view({-1, sizes.k}), w, sizes.scaling)
       .view({sizes.tokens, sizes.slots, sizes.n});
 }
 
 at::Tensor run_moe_ffn(const Experts& experts, const MoeFfnSizes& sizes, const at::Tensor& x,
                        const at::Tensor& gate, const at::Tensor& up, const at::Tensor& down,
                        const at::Tensor& ids, const at::Tensor& weights) {
-  const at::Tensor inputs = dense_f32(x);
   const at::Tensor hidden = [&] {
+    const at::Tensor inputs = dense_f32(x);
     at::Tensor gated = experts.multiply(inputs, gate);
     return experts.swiglu(std::move(gated), experts.multiply(inputs, up));
   }();
-  const at::Tensor results = staged_product(experts, hidden, down, sizes.scaling)
+  const at::Tensor results = experts.staged_product(hidden, down, sizes.scaling)
                                  .view({sizes.tokens, sizes.slots, sizes.hidden});
   // An empty slot adds nothing, whatever its weight holds.
-  results.mul_(weights.masked_fill(ids.eq(kNoExpert), 0).unsqueeze(2));
-  const at::Tensor sum = results.select(1, 0).contiguous();
-  for (int64_t slot = 1; slot < sizes.slots; ++slot) sum.add_(results.select(1, slot));
-  return sum.to(x.scalar_type());
+  return experts.add_slots(results, weights.masked_fill(ids.eq(kNoExpert), 0), x.scalar_type());
 }
 
 }  // namespace guardbit

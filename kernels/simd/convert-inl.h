@@ -6,6 +6,7 @@
 #define GUARDBIT_SIMD_CONVERT_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -31,6 +32,41 @@ inline constexpr bool kConvertsF16 = (HWY_TARGET & (HWY_AVX2 | HWY_AVX3)) != 0 |
 /// How many elements `widen` and `narrow` take at most: few enough to stay in the L1 cache.
 inline constexpr int64_t kPiece = 512;
 
+/// Calls `body` with a value of the type that holds this format.
+template <class Body>
+HWY_INLINE void with_type(Format format, const Body& body) {
+  switch (format) {
+    case Format::kF32:
+      return body(float());
+    case Format::kBf16:
+      return body(hwy::bfloat16_t());
+    case Format::kF16:
+      return body(hwy::float16_t());
+  }
+}
+
+/// Widens a vector of a 16-bit type.
+template <class T>
+HWY_INLINE Vector promote(hn::Vec<hn::Rebind<T, Floats>> narrow) {
+  const Vector values = hn::PromoteTo(kFloats, narrow);
+  if constexpr (std::is_same_v<T, hwy::float16_t> && !kConvertsF16) {
+    // Highway's software conversion reads inf and NaN as numbers from 65536 up.
+    const auto special = hn::Ge(hn::Abs(values), hn::Set(kFloats, 65536));
+    return hn::Or(values, hn::IfThenElseZero(special, hn::Inf(kFloats)));
+  }
+  return values;
+}
+
+/// The nearest values of type T, ties to even.
+template <class T>
+HWY_INLINE Vector rounded_to(Vector values) {
+  if constexpr (std::is_same_v<T, float>) {
+    return values;
+  } else {
+    return promote<T>(hn::DemoteTo(hn::Rebind<T, Floats>(), values));
+  }
+}
+
 /// Loads `count` elements, at most kLanes, as f32; the other lanes are 0.
 template <class T>
 HWY_INLINE Vector load(const T* from, int64_t count = kLanes) {
@@ -40,13 +76,7 @@ HWY_INLINE Vector load(const T* from, int64_t count = kLanes) {
     const hn::Rebind<uint16_t, Floats> words;
     const auto* raw = reinterpret_cast<const uint16_t*>(from);
     const auto bits = count >= kLanes ? hn::LoadU(words, raw) : hn::LoadN(words, raw, count);
-    const Vector values = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<T, Floats>(), bits));
-    if constexpr (std::is_same_v<T, hwy::float16_t> && !kConvertsF16) {
-      // Highway's software conversion reads inf and NaN as numbers from 65536 up.
-      const auto special = hn::Ge(hn::Abs(values), hn::Set(kFloats, 65536));
-      return hn::Or(values, hn::IfThenElseZero(special, hn::Inf(kFloats)));
-    }
-    return values;
+    return promote<T>(hn::BitCast(hn::Rebind<T, Floats>(), bits));
   }
 }
 
@@ -60,6 +90,18 @@ HWY_INLINE void store(Vector values, T* to, int64_t count = kLanes) {
     auto* raw = reinterpret_cast<uint16_t*>(to);
     const auto bits = hn::BitCast(words, hn::DemoteTo(hn::Rebind<T, Floats>(), values));
     count >= kLanes ? hn::StoreU(bits, words, raw) : hn::StoreN(bits, words, raw, count);
+  }
+}
+
+/// Asks the cache for `count` elements from `base[offset]` on, which need not exist. The CPU's own
+/// prefetcher starts afresh on every page.
+template <class T>
+HWY_INLINE void prefetch(const T* base, int64_t offset, int64_t count) {
+  constexpr size_t kCacheLine = 64;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T);
+  for (size_t byte = 0; byte < count * sizeof(T); byte += kCacheLine) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+    hwy::Prefetch(reinterpret_cast<const char*>(address + byte));
   }
 }
 
@@ -97,27 +139,15 @@ void narrow_as(const float* in, const Matrix& matrix, int64_t row, int64_t colum
 
 /// Reads `count` elements of a row into f32, and pads them with zeros to whole vectors.
 inline void widen(const Matrix& matrix, int64_t row, int64_t column, int64_t count, float* out) {
-  switch (matrix.format) {
-    case Format::kF32:
-      return widen_as<float>(matrix, row, column, count, out);
-    case Format::kBf16:
-      return widen_as<hwy::bfloat16_t>(matrix, row, column, count, out);
-    case Format::kF16:
-      return widen_as<hwy::float16_t>(matrix, row, column, count, out);
-  }
+  with_type(matrix.format,
+            [&]<class T>(T) HWY_ATTR { widen_as<T>(matrix, row, column, count, out); });
 }
 
 /// Rounds `count` elements into a row. `in` must be readable in whole vectors.
 inline void narrow(const float* in, const Matrix& matrix, int64_t row, int64_t column,
                    int64_t count) {
-  switch (matrix.format) {
-    case Format::kF32:
-      return narrow_as<float>(in, matrix, row, column, count);
-    case Format::kBf16:
-      return narrow_as<hwy::bfloat16_t>(in, matrix, row, column, count);
-    case Format::kF16:
-      return narrow_as<hwy::float16_t>(in, matrix, row, column, count);
-  }
+  with_type(matrix.format,
+            [&]<class T>(T) HWY_ATTR { narrow_as<T>(in, matrix, row, column, count); });
 }
 
 }  // namespace guardbit::simd::HWY_NAMESPACE

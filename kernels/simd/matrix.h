@@ -23,4 +23,12 @@ struct Range {
   int64_t end = 0;
 };
 
+/// A dense f32 row to multiply by a weight, and the dense f32 row that takes the products.
+struct RowProduct {
+  const float* input = nullptr;
+  float* output = nullptr;
+  /// What each finished sum is multiplied by.
+  float scale = 1;
+};
+
 }  // namespace guardbit::simd

@@ -15,3 +15,9 @@ set_target_properties(kernel_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_S
 target_compile_options(kernel_tests PRIVATE -O0)
 
 catch_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS kernels)
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME test_cpu_targets
+  COMMAND Python::Interpreter -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}/test_cpu_targets.py")
+set_tests_properties(test_cpu_targets PROPERTIES
+  LABELS kernels ENVIRONMENT "GUARDBIT_BUILD=${PROJECT_BINARY_DIR}")

@@ -114,8 +114,8 @@ TEST_CASE("packed bytes are reinterpreted, whatever dtype stores them") {
 }
 
 TEST_CASE("gemm_4bit multiplies by the decoded weight on every path and instruction set") {
-  const int64_t m = GENERATE(1, 2, 3, 7, 16, 17);
-  const int64_t k = GENERATE(64, 97, 448);
+  const int64_t m = GENERATE(1, 2, 3, 4, 6, 7, 64, 65);
+  const int64_t k = GENERATE(64, 97, 576);
   CAPTURE(m, k);
   Recorder heard;
   const Layer layer(515, k);
@@ -126,7 +126,7 @@ TEST_CASE("gemm_4bit multiplies by the decoded weight on every path and instruct
   for_each_target([&] {
     heard.paths.clear();
     CHECK(relative_error(layer.times(a, Path::kCpu, bias), expected) < 2e-6);
-    CHECK(heard.paths == Strings{m <= 16 && k != 97 ? "fused" : "dequantize"});
+    CHECK(heard.paths == Strings{m <= 64 && k != 97 ? "fused" : "dequantize"});
   });
   CHECK(layer.times(normal({2, 0, k})).sizes() == at::IntArrayRef{2, 0, 515});
   CHECK(layer.times(normal({k})).sizes() == at::IntArrayRef{515});
@@ -134,7 +134,7 @@ TEST_CASE("gemm_4bit multiplies by the decoded weight on every path and instruct
 
 TEST_CASE("gemm_4bit keeps sums and the bias in f32 until its one rounding") {
   const Path path = GENERATE(Path::kCpu, Path::kPortable);
-  const int64_t m = GENERATE(1, 64);
+  const int64_t m = GENERATE(1, 8, 65);
   Layer ones(1, 512);
   std::tie(ones.packed, ones.absmax) = quantize_4bit(at::ones({1, 512}), 64, "nf4");
   const at::Tensor a = at::zeros({m, 512}, at::kBFloat16);
@@ -148,11 +148,16 @@ TEST_CASE("gemm_4bit keeps sums and the bias in f32 until its one rounding") {
 }
 
 TEST_CASE("fused gemm_4bit gives a row the same bits in any batch and on any threads") {
-  const Layer layer(301, 1024);
-  const at::Tensor a = normal({7, 1024});
+  const Layer layer(301, 1088);
+  const at::Tensor a = normal({64, 1088});
   check_thread_invariance([&] { return layer.times(a); });
   check_thread_invariance([&] { return layer.decoded(); });
-  CHECK(same_bits(layer.times(a)[5], layer.times(a[5])));
+  for_each_target([&] {
+    const at::Tensor all = layer.times(a);
+    for (int64_t count = 1; count <= 8; ++count) {
+      CHECK(same_bits(layer.times(a.narrow(0, 5, count)), all.narrow(0, 5, count)));
+    }
+  });
 }
 
 TEST_CASE("unaligned gemm_4bit warns once, and only where it would have fused") {

@@ -100,6 +100,20 @@ TEST_CASE("row scaling starts just outside the range that it leaves alone") {
   CHECK(!survives(0x1.004p15F, 0x1.004p-14F));
 }
 
+TEST_CASE("every instruction set stages a row of any size as the portable path does") {
+  const char* scaling = GENERATE("none", "row");
+  // From f32's subnormals to its largest numbers, with a non-finite value in the last two rows.
+  const at::Tensor sizes = at::arange(-149, 125, at::kDouble).exp2().unsqueeze(1);
+  const at::Tensor rows = normal({sizes.size(0), 19}).mul(sizes).to(at::kFloat);
+  rows[-1][18] = kNaN;
+  rows[-2][0] = -kInf;
+  const at::Tensor expected = staged(Path::kPortable, rows, scaling);
+  for_each_target([&] {
+    const at::Tensor result = staged(Path::kCpu, rows, scaling);
+    CHECK(result.allclose(expected, 0, 0, /*equal_nan=*/true));
+  });
+}
+
 TEST_CASE("a non-finite activation stays in its own row") {
   const Path path = GENERATE(Path::kCpu, Path::kPortable);
   const char* scaling = GENERATE("none", "l2", "tensor", "row");

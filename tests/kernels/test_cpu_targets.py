@@ -1,0 +1,49 @@
+"""The quick tier on each instruction set that the CPU kernels have and this CPU runs."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+GUARDBIT = Path(os.environ.get("GUARDBIT_BUILD", ROOT / "build")).resolve() / "guardbit"
+
+
+def run(target, folder, *arguments):
+    return subprocess.run(
+        [
+            GUARDBIT,
+            "run",
+            ROOT / "cases",
+            "--baselines",
+            folder / "none",
+            "--out",
+            folder,
+            *arguments,
+        ],
+        env=os.environ | {"GUARDBIT_CPU_TARGET": target},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+def test_every_instruction_set_passes_the_quick_tier(tmp_path):
+    refusal = run("mmx", tmp_path / "mmx", "--filter", "capture_copy/full/*")
+    assert refusal.returncode != 0
+    text = " ".join(refusal.stdout.split())
+    offer = re.search(r'GUARDBIT_CPU_TARGET must be (.+?) on this CPU, got "mmx"', text)
+    assert offer, refusal.stdout
+
+    bits = {}
+    for target in offer[1].split(" or "):
+        outcome = run(target.lower(), tmp_path / target)
+        assert outcome.returncode == 0, outcome.stdout
+        results = json.loads((tmp_path / target / "results.json").read_text())["results"]
+        bits[target] = tuple(result["measured"]["bits"] for result in results if result["measured"])
+
+    # Sums have as many chains as a vector has lanes, so equal bits would mean the same code.
+    x86 = [bits[target] for target in ("AVX512", "AVX2", "SSE2") if target in bits]
+    assert len(set(x86)) == len(x86)
