@@ -22,13 +22,10 @@ namespace guardbit::harness {
 namespace {
 
 // Variables with which a user steers the maths libraries to other code.
-constexpr std::array kSteeringVariables{"MKL_CBWR",
-                                        "MKL_ENABLE_INSTRUCTIONS",
-                                        "ONEDNN_MAX_CPU_ISA",
-                                        "DNNL_MAX_CPU_ISA",
-                                        "ONEDNN_DEFAULT_FPMATH_MODE",
-                                        "NVIDIA_TF32_OVERRIDE",
-                                        "CUBLAS_WORKSPACE_CONFIG"};
+constexpr std::array kSteeringVariables{"GUARDBIT_CPU_TARGET",     "MKL_CBWR",
+                                        "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA",
+                                        "DNNL_MAX_CPU_ISA",        "ONEDNN_DEFAULT_FPMATH_MODE",
+                                        "NVIDIA_TF32_OVERRIDE",    "CUBLAS_WORKSPACE_CONFIG"};
 
 at::Float32Precision matmul_precision(at::Float32Backend backend) {
   return at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
