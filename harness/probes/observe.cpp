@@ -38,25 +38,6 @@ bool same_bytes(const Tensors& a, const Tensors& b) {
   return std::ranges::equal(a, b, {}, &HostTensor::bytes, &HostTensor::bytes);
 }
 
-c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
-                           const DeviceTensors& tensors) {
-  if (argument.is_tensor()) {
-    return tensors.contains(argument.name) ? c10::IValue(tensors.at(argument.name)) : c10::IValue();
-  }
-  const Json& value = inputs.scalars.at(argument.name);
-  if (argument.kind == Kind::kInteger) return value.get<int64_t>();
-  if (argument.kind == Kind::kNumber) return value.get<double>();
-  if (argument.kind == Kind::kText) return value.get<std::string>();
-  if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
-  if (argument.kind == Kind::kSizes) return value.get<Shape>();
-  DeviceTensors parts;
-  for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(argument.name + "."))
-      parts[name.substr(argument.name.size() + 1)] = tensor;
-  }
-  return argument.build(value, parts);
-}
-
 // One set of inputs on the device, ready to be passed to a kernel.
 class Stage {
  public:
@@ -239,6 +220,25 @@ class Observer {
 };
 
 }  // namespace
+
+c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
+                           const DeviceTensors& tensors) {
+  if (argument.is_tensor()) {
+    return tensors.contains(argument.name) ? c10::IValue(tensors.at(argument.name)) : c10::IValue();
+  }
+  const Json& value = inputs.scalars.at(argument.name);
+  if (argument.kind == Kind::kInteger) return value.get<int64_t>();
+  if (argument.kind == Kind::kNumber) return value.get<double>();
+  if (argument.kind == Kind::kText) return value.get<std::string>();
+  if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
+  if (argument.kind == Kind::kSizes) return value.get<Shape>();
+  DeviceTensors parts;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(argument.name + "."))
+      parts[name.substr(argument.name.size() + 1)] = tensor;
+  }
+  return argument.build(value, parts);
+}
 
 Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device) {
   const Tf32Scope precision(c.contract.tf32);
