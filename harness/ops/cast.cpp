@@ -51,11 +51,23 @@ Values source_values(const Recipe& r, const Format& source) {
   return activations(r, "x", r["N"], /*top_exponent=*/6);
 }
 
+// Rounding in integers carries out of a NaN with every bit set, and cuts one with only its lowest
+// bit set down to an infinity.
+void add_payloads(HostTensor& x) {
+  const size_t width = size_of(x.dtype);
+  for (int64_t i = 0; i < x.size(); i += 3) {
+    const auto element = x.bytes.begin() + i * width;
+    if (std::isnan(x.at(i))) std::fill_n(element, width, std::byte{0xFF});
+    if (std::isinf(x.at(i))) *element |= std::byte{1};
+  }
+}
+
 Inputs generate(const Recipe& r) {
   const DType source = parse_dtype(plain(r.parameters["source"]));
-  return {
-      {{"x", HostTensor::generate(source, {r["M"], r["N"]}, source_values(r, format_of(source)))}},
-      {{"dtype", name_of(r.dtype)}}};
+  HostTensor x =
+      HostTensor::generate(source, {r["M"], r["N"]}, source_values(r, format_of(source)));
+  if (r.family == "nonfinite") add_payloads(x);
+  return {{{"x", std::move(x)}}, {{"dtype", name_of(r.dtype)}}};
 }
 
 const bool kRegistered = register_op({
