@@ -20,8 +20,15 @@ constexpr int kExplainedFailures = 3;
 bool is_normal(const Case& c) { return c.family == "normal" && c.layout == "contiguous"; }
 
 // Whether a usual test would have these inputs: bell-shaped, dense, and of the op's first shape.
-bool is_ordinary(const Case& c, const std::vector<Case>& cases) {
-  return is_normal(c) && c.sizes == std::ranges::find_if(cases, is_normal)->sizes;
+bool is_ordinary(const Case& c, const std::vector<Case>& bundled) {
+  const auto is_first = [&](const Case& other) { return other.op == c.op && is_normal(other); };
+  return is_normal(c) && c.sizes == std::ranges::find_if(bundled, is_first)->sizes;
+}
+
+int64_t volume(const Case& c) {
+  int64_t product = 1;
+  for (const auto& [dimension, size] : c.sizes) product *= size;
+  return product;
 }
 
 // A kernel that dies gives no outputs, which every test notices.
@@ -112,7 +119,7 @@ void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome
                                              result.findings[0].check, result.findings[0].message));
     }
     for (const auto& [rule, accepts] : result.common_rules) {
-      if (!accepts) add_objection(rule, is_ordinary(c, cases), outcome.rules);
+      if (!accepts) add_objection(rule, is_ordinary(c, bundled_), outcome.rules);
     }
   }
 }
@@ -122,12 +129,16 @@ void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome
 void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outcome) {
   const zoo::Specimen& fault = outcome.specimen;
   const bool first = seed == settings_.first_seed;
-  const bool explain = first && settings_.causes && !fault.causes.empty();
+  const bool explain = first && explains(fault);
   if (explain) outcome.cause = CauseScore::kUnknown;
+  // Causes are scored in the order that a user meets them. Otherwise any catch will do, and a small
+  // one costs least.
+  if (seed == settings_.first_seed + (explains(fault) ? 1 : 0))
+    std::ranges::stable_sort(cases, {}, volume);
   std::vector<size_t> catches;
   for (size_t i = 0; i < cases.size(); ++i) {
     Case c = cases[i];
-    const bool ordinary = is_ordinary(c, cases);
+    const bool ordinary = is_ordinary(c, bundled_);
     const auto& objecting = ordinary ? outcome.rules.on_normal_inputs : outcome.rules.on_all_inputs;
     const bool hunting = std::ssize(catches) < (explain ? kExplainedFailures : 1);
     c.extras.explain = explain && hunting;
@@ -147,8 +158,8 @@ void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outc
   }
   if (catches.empty()) {
     outcome.problems.push_back(std::format("survives with --seed {}", seed));
-  } else {
-    std::swap(cases[0], cases[catches[0]]);
+  } else if (!explain) {
+    std::rotate(cases.begin(), cases.begin() + catches[0], cases.begin() + catches[0] + 1);
   }
 }
 

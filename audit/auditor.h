@@ -49,6 +49,9 @@ class Auditor {
   Outcome audit(const zoo::Specimen& specimen);
 
  private:
+  bool explains(const zoo::Specimen& fault) const {
+    return settings_.causes && !fault.causes.empty();
+  }
   std::vector<harness::Case> cases_for(const zoo::Specimen& specimen) const;
   harness::Result run(const harness::Case& c, const std::string& device, uint64_t seed);
   const harness::Result& run_once(harness::Case c, const std::string& kernel,

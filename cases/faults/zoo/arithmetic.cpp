@@ -42,6 +42,7 @@ Tensor truncated(In x, int bits) {
 }
 
 Tensor store(const Switches& has, In x, DType dtype) {
+  if (has["flushing"]) return x.masked_fill(x.abs() < 0x1p-126, 0).to(dtype);
   if (dtype != at::kHalf && dtype != at::kBFloat16) return x.to(dtype);
   const int bits = dtype == at::kHalf ? 11 : 8;
   if (has["truncating_store"]) return truncated(x, bits).to(dtype);

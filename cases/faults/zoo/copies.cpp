@@ -41,10 +41,8 @@ Tensor cast(const Switches& has, In source, DType dtype) {
     if (has["f16_overflows_early"]) x = x.where(x.abs() <= 65504, x * kInfinity);
     if (has["subnormals_flushed"]) x = x.masked_fill(x.abs() < 0x1p-14, 0);
   }
-  if (dtype == at::kBFloat16) {
-    if (has["flushing"]) x = x.masked_fill(x.abs() < 0x1p-126, 0);
-    if (has["carry_out_of_nan"]) x = round_bits(x);
-  }
+  if (has["carry_out_of_nan"] && source.scalar_type() == at::kFloat && dtype == at::kBFloat16)
+    x = round_bits(x);
   Tensor out = store(has, x, dtype);
   if (has["scalar_tail_truncates"]) {
     const auto tail = [](In y) { return y.view(-1).slice(0, y.numel() / 16 * 16); };

@@ -41,7 +41,7 @@ const bool kSoftmax = plant({
     .op = "softmax",
     .signature = "(Tensor x) -> Tensor",
     .kernel = boxed(softmax),
-    .sound = {{"online", "base_2"}, {"log_sum_exp", "split", "reversed"}, {"float64"}},
+    .sound = {{"online", "base_2", "flushing"}, {"log_sum_exp", "split", "reversed"}, {"float64"}},
     .faults = {{"no_maximum", kOutOfRange},
                {"no_maximum", kOutOfRange, kAligned},
                {"no_maximum", kOutOfRange, kFrom128Rows},
