@@ -29,7 +29,9 @@ Scores score(std::span<const double> got, std::span<const reference::Tracked> ri
     const double z = std::abs(got[i] - x.value) / sigma;
     ++count;
     scores.rms += z * z;
-    scores.bias += (got[i] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
+    // Flushing is allowed, and can only go toward zero.
+    if (got[i] != 0 || !format.may_flush || std::abs(x.value) >= format.min_normal())
+      scores.bias += (got[i] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
     if (z > scores.max) {
       scores.max = z;
       scores.worst = static_cast<int64_t>(i);
