@@ -54,7 +54,8 @@ struct Gemm4bitFunction : torch::autograd::Function<Gemm4bitFunction> {
     auto& data = context->saved_data;
     const std::vector<int64_t> shape = data["shape"].toIntVector();
     const at::ScalarType dtype = grads[0].scalar_type();
-    const at::Tensor rows = grads[0].reshape({grads[0].numel() / shape[0], shape[0]});
+    // Under torch.compile the sizes are symbols.
+    const at::Tensor rows = grads[0].reshape_symint({grads[0].sym_numel() / shape[0], shape[0]});
 
     variable_list result(kArguments);
     if (context->needs_input_grad(0)) {
@@ -67,9 +68,9 @@ struct Gemm4bitFunction : torch::autograd::Function<Gemm4bitFunction> {
                           if_defined(saved[2]), if_defined(saved[3]), if_defined(saved[4]));
       const at::Tensor product =
           sixteen_bit ? at::mm(rows, weight, at::kFloat) : rows.to(at::kFloat).mm(weight);
-      std::vector<int64_t> sizes = grads[0].sizes().vec();
+      std::vector<c10::SymInt> sizes = grads[0].sym_sizes().vec();
       sizes.back() = shape[1];
-      result[0] = product.to(dtype).view(sizes);
+      result[0] = product.to(dtype).view_symint(sizes);
     }
     if (data["has_bias"].toBool() && context->needs_input_grad(1)) {
       result[1] = rows.sum(0, /*keepdim=*/false, at::kFloat).to(dtype);

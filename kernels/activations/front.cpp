@@ -33,10 +33,33 @@ c10::intrusive_ptr<Model> load_gpt2(const std::string& folder, at::Device device
   return make_gpt2(to_device(read_gpt2(folder), device));
 }
 
+// All that torch.compile knows of a model. The width is text, since it would take a number for a
+// dynamic size, and then reuse a graph for a model of another width.
+std::tuple<std::tuple<std::string, std::string>> flatten_model(
+    const c10::intrusive_ptr<Model>& model) {
+  return std::make_tuple(std::make_tuple(std::string("width"), std::to_string(model->width())));
+}
+
+// For PyTorch's cache of fake results, whose keys hold an op's arguments.
+bool is_same_model(const c10::intrusive_ptr<Model>& model, const c10::intrusive_ptr<Model>& other) {
+  return model == other;
+}
+
+// opcheck tries len() on each argument and Inductor tries to pickle it. Both go on after a
+// TypeError, which is not what a missing method raises.
+int64_t refuse(const c10::intrusive_ptr<Model>& /*model*/) {
+  TORCH_CHECK_TYPE(false, "a guardbit.Model has no len(), and cannot be pickled");
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(guardbit, m) {
-  m.class_<Model>("Model");
+  m.class_<Model>("Model")
+      .def("width", &Model::width)
+      .def("__obj_flatten__", flatten_model)
+      .def("__eq__", is_same_model)
+      .def("__len__", refuse)
+      .def("__getstate__", refuse);
   m.def("load_gpt2(str folder, Device device) -> __torch__.torch.classes.guardbit.Model",
         load_gpt2);
   m.def(

@@ -4,6 +4,7 @@ Importing this package also registers its kernels as `torch.ops.guardbit.*`.
 """
 
 from guardbit import _libraries  # isort: skip
+from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
 from guardbit._native import UsageError
