@@ -11,8 +11,10 @@ readers=("${@:2}")
 sources=(tests/fuzz/readers.cpp kernels/io/{safetensors,json}.cpp
   harness/{npy,dump,inputs,host_tensor,layout,json,node,settings,case,ops/op,repro/bundle}.cpp)
 torch=$(echo "$PWD"/.deps/lib/python3.*/site-packages/torch | cut -d' ' -f1)
-compiler=(.deps-lint/bin/clang --driver-mode=g++ -std=c++20 -O1 -gline-tables-only -fno-sanitize-recover=all
-  -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function)
+compiler=(.deps-lint/bin/clang --driver-mode=g++ -std=c++20 -O0 -gline-tables-only -fno-sanitize-recover=all
+  -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function
+  --gcc-install-dir="$(dirname "$(.deps/bin/c++ -print-libgcc-file-name)")"
+  --sysroot="$(.deps/bin/c++ -print-sysroot)")
 mkdir -p build/fuzz
 objects=()
 for source in "${sources[@]}"; do
