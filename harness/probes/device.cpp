@@ -138,6 +138,7 @@ Tf32Scope::~Tf32Scope() {
 }
 
 Names loose_switches(const Json& fingerprint) {
+  if (fingerprint.is_null()) return {};  // A dump comes from no device of ours.
   const bool on_gpu = fingerprint.contains("gpu");
   const Json switches = fingerprint.value("switches", Json::object());
   Names loose;
