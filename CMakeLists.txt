@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Conda.cmake)
 project(guardbit VERSION 0.1.0 LANGUAGES CXX)
 
 option(GUARDBIT_CUDA "Build the CUDA kernels if nvcc and a CUDA build of LibTorch are found" ON)
@@ -16,6 +17,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
 # With contraction off, bits depend on the source alone and not on what a compiler fuses.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 if(GUARDBIT_SANITIZE)
@@ -30,9 +34,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   link_libraries("$<BUILD_INTERFACE:guardbit_older_runtime>")
 endif()
 
-find_package(LibTorch REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-
 include(cmake/Cuda.cmake)
 
 add_subdirectory(reference)
@@ -44,6 +45,8 @@ add_subdirectory(benchmarks)
 if(GUARDBIT_PYTHON)
   add_subdirectory(python)
 endif()
+
+include(cmake/Install.cmake)
 
 if(GUARDBIT_TESTS)
   enable_testing()

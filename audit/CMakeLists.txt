@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 # `guardbit audit` becomes this program.
 add_executable(guardbit-audit auditor.cpp table.cpp main.cpp)
 target_link_libraries(guardbit-audit PRIVATE guardbit_harness guardbit_zoo CLI11::CLI11)

@@ -1,6 +1,3 @@
-find_package(benchmark 1.8 REQUIRED)
-find_package(CLI11 REQUIRED)
-
 # What decides a verdict, apart from all that takes a time, so that tests can feed it samples.
 add_library(guardbit_gate STATIC gate.cpp report.cpp statistics.cpp)
 target_link_libraries(guardbit_gate PUBLIC guardbit_harness)

@@ -11,7 +11,7 @@ if(NOT LibTorch_ROOT)
     OUTPUT_VARIABLE LibTorch_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 
-find_path(LibTorch_INCLUDE_DIR ATen/core/Tensor.h HINTS "${LibTorch_ROOT}/include")
+find_path(LibTorch_INCLUDE_DIR torch/headeronly/version.h HINTS "${LibTorch_ROOT}/include")
 foreach(name c10 torch_cpu c10_cuda torch_cuda)
   find_library(LibTorch_${name} ${name} HINTS "${LibTorch_ROOT}/lib")
 endforeach()
@@ -26,7 +26,7 @@ include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
   REQUIRED_VARS LibTorch_torch_cpu LibTorch_c10 LibTorch_INCLUDE_DIR
   VERSION_VAR LibTorch_VERSION
-  REASON_FAILURE_MESSAGE "Install torch with pip, or pass -DLibTorch_ROOT=<folder with lib/>.")
+  REASON_FAILURE_MESSAGE "Install torch 2.11 with pip, or pass -DLibTorch_ROOT=<folder with lib/>.")
 
 if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)
   # at::parallel_for is inlined from a header, and runs on one thread unless OpenMP is on.

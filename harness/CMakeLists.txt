@@ -1,23 +1,21 @@
-find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(CLI11 REQUIRED)
-find_package(reproc++ REQUIRED)
-find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-
 # Shared, so that every op and check that registers itself is linked in.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp causes/*.cpp repro/*.cpp
   cli/*.cpp ../reports/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
 add_library(guardbit_harness SHARED ${sources})
-target_include_directories(guardbit_harness SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_compile_definitions(guardbit_harness PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
 set_property(SOURCE probes/device.cpp PROPERTY COMPILE_DEFINITIONS
   GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-set_property(SOURCE worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${Python_EXECUTABLE}")
+# For a program that was started without the launcher. The Python that builds a wheel does not stay.
+set(python python3)
+if(Python_EXECUTABLE AND NOT SKBUILD)
+  set(python "${Python_EXECUTABLE}")
+endif()
+set_property(SOURCE worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${python}")
 target_link_libraries(guardbit_harness
   PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
-  PRIVATE Boost::headers reproc++ Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers reproc++ Threads::Threads xxHash::headers ${CMAKE_DL_LIBS})
 
 # The bundled cases and baselines, where an installed library finds them too.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/guardbit-data")

@@ -1,5 +1,3 @@
-find_package(hwy 1.2 REQUIRED)
-
 add_library(guardbit_kernels SHARED)
 target_link_libraries(guardbit_kernels
   PUBLIC LibTorch::cpu

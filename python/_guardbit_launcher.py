@@ -3,23 +3,30 @@
 import importlib.metadata
 import importlib.util
 import os
+import re
+import signal
 import sys
 from pathlib import Path
 
+import _guardbit_build
 from _guardbit_build import LIBRARY_FOLDER, TORCH_VERSION
 
-LIBRARIES = Path(__file__).parent / LIBRARY_FOLDER
+LIBRARIES = Path(_guardbit_build.__file__).parent / LIBRARY_FOLDER
 
 
 def mismatch(installed: str) -> str | None:
     """Why this build cannot run with that version of torch, if it cannot."""
-    if installed.partition("+")[0] == TORCH_VERSION:
+    if re.findall(r"\d+", installed)[:3] == TORCH_VERSION.split("."):
         return None
     return (
         f"this guardbit was built for torch {TORCH_VERSION}, but torch {installed} is installed. "
         f"Install torch=={TORCH_VERSION}, or build guardbit again with "
         "`pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps`."
     )
+
+
+def _prepend(variable: str, path: Path) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [str(path), os.environ.get(variable)]))
 
 
 def main() -> None:
@@ -32,7 +39,11 @@ def main() -> None:
         print(f"guardbit: {problem}", file=sys.stderr)
         sys.exit(2)
     variable = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
-    folders = [str(Path(torch.origin).parent / "lib"), os.environ.get(variable)]
-    os.environ[variable] = os.pathsep.join(filter(None, folders))
+    _prepend(variable, Path(torch.origin).parent / "lib")
+    # A conda Python has a libstdc++ of its own, which what its compiler builds will need.
+    runtime = Path(sys.base_prefix, "lib", "libstdc++.so.6")
+    if runtime.exists():
+        _prepend("LD_PRELOAD", runtime)
     os.environ["GUARDBIT_PYTHON"] = sys.executable
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited.
     os.execv(LIBRARIES / "guardbit", ["guardbit", *sys.argv[1:]])

@@ -1,5 +1,3 @@
-find_package(hwy REQUIRED)
-
 add_executable(kernel_tests
   support.cpp activations_test.cpp capture_copy_test.cpp gemm_4bit_test.cpp lm_head_test.cpp
   moe_test.cpp safetensors_test.cpp twins_test.cpp)
