@@ -69,12 +69,12 @@ Tensor mishandled(const Switches& has, In result, const Arguments& arguments) {
 
 Tensors call_with_common_faults(const Species& species, const Switches& has, Arguments arguments) {
   if (has.on.empty()) return species.kernel(has, arguments);
-  const auto reads = [](const c10::IValue& x) { return x.isTensor() && x.toTensor().numel() > 0; };
+  const auto is_tensor = [](const c10::IValue& x) { return x.isTensor(); };
   // The first argument that is only read, and the last tensor.
   const auto source = std::find_if(arguments.begin() + (species.op == "capture_copy" ? 1 : 0),
-                                   arguments.end(), reads);
-  if (source == arguments.end()) return species.kernel(has, arguments);
-  c10::IValue& last = *std::find_if(arguments.rbegin(), arguments.rend(), reads);
+                                   arguments.end(), is_tensor);
+  if (source->toTensor().numel() == 0) return species.kernel(has, arguments);
+  c10::IValue& last = *std::find_if(arguments.rbegin(), arguments.rend(), is_tensor);
   *source = misread(has, source->toTensor());
   if (has["last_strides_ignored"]) last = as_if_dense(last.toTensor());
   if (has["needless_warning"]) {
