@@ -1,7 +1,11 @@
 // `guardbit audit`: the proof that the checks catch faults and pass sound kernels.
 #include <CLI/CLI.hpp>
 
+#include <atomic>
+#include <cstdlib>
+#include <future>
 #include <iostream>
+#include <thread>
 
 #include "audit/table.h"
 #include "harness/ops/op.h"
@@ -50,15 +54,46 @@ std::vector<zoo::Specimen> select(const Choice& choice) {
   return specimens;
 }
 
-int run_audit(const Choice& choice, Settings settings, bool markdown) {
+// Each job takes an op at a time, since an op's faults share the results of their control.
+std::vector<Outcome> audit_all(const std::vector<zoo::Specimen>& specimens,
+                               const Settings& settings, int jobs, const Table& table) {
+  std::vector<std::promise<Outcome>> promises(specimens.size());
+  std::vector<std::future<Outcome>> futures;
+  for (std::promise<Outcome>& promise : promises) futures.push_back(promise.get_future());
+  std::map<std::string, std::atomic_flag> taken;
+  for (const zoo::Specimen& specimen : specimens) taken[specimen.op].clear();
+
+  const auto work = [&](const std::stop_token& stop) {
+    std::optional<Auditor> auditor;
+    bool mine = false;
+    for (size_t i = 0; i < specimens.size() && !stop.stop_requested(); ++i) {
+      if (i == 0 || specimens[i].op != specimens[i - 1].op)
+        mine = !taken.at(specimens[i].op).test_and_set();
+      if (!mine) continue;
+      try {
+        if (!auditor) auditor.emplace(settings);
+        promises[i].set_value(auditor->audit(specimens[i]));
+      } catch (...) {
+        promises[i].set_exception(std::current_exception());
+      }
+    }
+  };
+  std::vector<std::jthread> threads(jobs);
+  for (std::jthread& thread : threads) thread = std::jthread(work);
+  std::vector<Outcome> outcomes;
+  for (std::future<Outcome>& future : futures)
+    std::cout << table.line(outcomes.emplace_back(future.get())) << std::flush;
+  return outcomes;
+}
+
+int run_audit(const Choice& choice, Settings settings, int jobs, bool markdown) {
   const std::vector<zoo::Specimen> specimens = select(choice);
   settings.libraries.push_back(library_folder() / GUARDBIT_ZOO);
-  Auditor auditor(settings);
+  // The cases are too small for a worker to gain from threads.
+  setenv("OMP_NUM_THREADS", "1", /*overwrite=*/0);
   const Table table(settings, markdown);
-  std::vector<Outcome> outcomes;
   std::cout << table.heading();
-  for (const zoo::Specimen& specimen : specimens)
-    std::cout << table.line(outcomes.emplace_back(auditor.audit(specimen))) << std::flush;
+  const std::vector<Outcome> outcomes = audit_all(specimens, settings, jobs, table);
   std::cout << '\n' << table.totals(outcomes) << std::flush;
 
   const Names failures = complaints(outcomes);
@@ -75,6 +110,7 @@ int parse_and_run(int argc, char** argv) {
       "or under 80% were right; 2 could not run as asked.");
   Choice choice;
   Settings settings;
+  int jobs = 1;
   bool markdown = false;
   app.add_option("--op", choice.op, "Only this op's kernels");
   app.add_option("--filter", choice.filter, "Only kernels whose OP/NAME matches or contains this");
@@ -82,6 +118,7 @@ int parse_and_run(int argc, char** argv) {
       ->transform(CLI::IsMember({"faults", "sound"}, CLI::ignore_case));
   app.add_option("--seed", settings.first_seed, "The first seed")->check(CLI::NonNegativeNumber);
   app.add_option("--seeds", settings.seeds, "How many seeds")->check(CLI::Range(1, 1000));
+  app.add_option("--jobs", jobs, "How many ops to audit at once")->check(CLI::Range(1, 64));
   app.add_flag("!--no-rules", settings.rules, "Leave out the common rules");
   app.add_flag("!--no-causes", settings.causes, "Leave out the causes");
   app.add_flag("--markdown", markdown, "Print Markdown");
@@ -95,7 +132,7 @@ int parse_and_run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
-  return run_audit(choice, settings, markdown);
+  return run_audit(choice, settings, jobs, markdown);
 }
 
 }  // namespace

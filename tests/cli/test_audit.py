@@ -50,6 +50,13 @@ def test_the_common_rules_are_shown_on_normal_and_on_all_inputs(project, fault, 
     assert row(outcome, f"capture_copy/{fault}") == cells
 
 
+def test_jobs_leave_the_table_as_it_is(project):
+    arguments = ["audit", "--filter", "*quantize_4bit/nibbles*", "--no-causes"]
+    alone = project(*arguments)
+    assert "2 of 2" in alone.text
+    assert project(*arguments, "--jobs", 2).text == alone.text
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
