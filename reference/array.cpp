@@ -9,6 +9,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "reference/rounding.h"
+
 namespace guardbit::reference {
 namespace {
 
@@ -48,7 +50,7 @@ std::pair<int64_t, int64_t> row_of(const Array& x, int64_t index) {
 
 }  // namespace
 
-double Tracked::likely() const { return std::min(radius, 3 * std::sqrt(variance)); }
+double Tracked::likely() const { return inlined::likely(*this); }
 
 int64_t element_count(std::span<const int64_t> shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());

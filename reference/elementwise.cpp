@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "reference/evaluator.h"
+#include "reference/rounding.h"
 
 namespace guardbit::reference {
 namespace {
@@ -26,11 +27,12 @@ Array zip(Array a, const Array& b, Combine combine) {
   const Array& right = spread ? *spread : b;
 
   a.evaluator->work += 8 * a.size();
-  for (int64_t i = 0; i < a.lines(); ++i) {
+  const int64_t step = lines.back() == 1 ? 0 : 1;
+  for (int64_t i = 0, count = a.lines(); i < count; ++i) {
     const Tracked* other = right.line(i).data();
     for (Tracked& element : a.line(i)) {
       element = combine(element, *other);
-      if (lines.back() != 1) ++other;
+      other += step;
     }
   }
   return a;
@@ -39,21 +41,28 @@ Array zip(Array a, const Array& b, Combine combine) {
 // As zip, for an operation whose result is rounded to float32.
 template <typename Combine>
 Array rounded_zip(Array a, const Array& b, Combine combine) {
+  if (b.evaluator->witness()) {
+    return zip(std::move(a), b, [&](Tracked x, Tracked y) {
+      return Tracked{kFloat32.round_precision(combine(x, y).value)};
+    });
+  }
   return zip(std::move(a), b,
-             [&](Tracked x, Tracked y) { return b.evaluator->arithmetic(combine(x, y)); });
+             [&](Tracked x, Tracked y) { return inlined::rounded(combine(x, y), kFloat32); });
 }
 
-Tracked plus(Tracked a, Tracked b) {
+constexpr auto kPlus = [](Tracked a, Tracked b) -> Tracked {
   return {a.value + b.value, a.radius + b.radius, a.variance + b.variance};
-}
+};
 
-Tracked minus(Tracked a, Tracked b) { return plus(a, {-b.value, b.radius, b.variance}); }
+constexpr auto kMinus = [](Tracked a, Tracked b) {
+  return kPlus(a, {-b.value, b.radius, b.variance});
+};
 
-Tracked times(Tracked a, Tracked b) {
+constexpr auto kTimes = [](Tracked a, Tracked b) -> Tracked {
   return {a.value * b.value,
           std::abs(a.value) * b.radius + a.radius * (std::abs(b.value) + b.radius),
           a.value * a.value * b.variance + a.variance * (b.value * b.value + b.variance)};
-}
+};
 
 // Applies `f`, which is monotonic on each side of its `minimum`, if it has one. `cost(x, y)` is
 // the largest absolute error of a float32 implementation that should give y at x.
@@ -69,7 +78,7 @@ Array apply(Array x, Function f, Cost cost, std::optional<double> minimum = std:
       continue;
     }
     if (witness) {
-      element = x.evaluator->arithmetic({y + witness->function_skew() * cost(at, y)});
+      element = {kFloat32.round_precision(y + witness->function_skew() * cost(at, y))};
       continue;
     }
     // How far f moves when its argument moves by up to `distance`.
@@ -82,13 +91,13 @@ Array apply(Array x, Function f, Cost cost, std::optional<double> minimum = std:
       return std::max({below, above, passes_minimum ? y - f(*minimum) : 0.0});
     };
     // A secant, not the tangent, scales the variance: errors may be too large for f to be linear.
-    const double likely = element.likely();
+    const double likely = inlined::likely(element);
     const double slope = likely > 0 ? reach(likely) / likely : 0;
     const double moved = reach(element.radius);
     const double typical = cost(at, y);
-    element = x.evaluator->arithmetic(
-        {y, moved + cost(std::abs(at) + element.radius, std::abs(y) + moved),
-         slope * slope * element.variance + typical * typical / 3});
+    element = inlined::rounded({y, moved + cost(std::abs(at) + element.radius, std::abs(y) + moved),
+                                slope * slope * element.variance + typical * typical / 3},
+                               kFloat32);
   }
   return x;
 }
@@ -103,9 +112,9 @@ double gated_cost(double x, double y) { return 24 * kUlp * std::abs(y) + 2 * kUl
 
 }  // namespace
 
-Array operator+(Array a, const Array& b) { return rounded_zip(std::move(a), b, plus); }
-Array operator-(Array a, const Array& b) { return rounded_zip(std::move(a), b, minus); }
-Array operator*(Array a, const Array& b) { return rounded_zip(std::move(a), b, times); }
+Array operator+(Array a, const Array& b) { return rounded_zip(std::move(a), b, kPlus); }
+Array operator-(Array a, const Array& b) { return rounded_zip(std::move(a), b, kMinus); }
+Array operator*(Array a, const Array& b) { return rounded_zip(std::move(a), b, kTimes); }
 
 Array operator/(Array a, const Array& b) {
   Array reciprocal = apply(
@@ -124,7 +133,7 @@ Array constant(const Array& like, double value) {
 }
 
 Array add_exactly(Array a, const Array& b) {
-  return zip(std::move(a), b, [](Tracked x, Tracked y) { return settle(plus(x, y)); });
+  return zip(std::move(a), b, [](Tracked x, Tracked y) { return settle(kPlus(x, y)); });
 }
 
 Array masked_fill(Array x, const Array& mask, double value) {

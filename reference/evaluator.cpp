@@ -4,13 +4,18 @@
 #include <cmath>
 #include <utility>
 
+#include "reference/operand.h"
+#include "reference/rounding.h"
+
 namespace guardbit::reference {
 namespace {
 
 double largest_finite(std::span<const Tracked> elements) {
   double largest = 0;
   for (const Tracked& x : elements) {
-    if (std::isfinite(x.value)) largest = std::max(largest, std::abs(x.value) + x.likely());
+    const double size = std::abs(x.value);
+    if (size + x.radius <= largest || !std::isfinite(size)) continue;
+    largest = std::max(largest, size + inlined::likely(x));
   }
   return largest;
 }
@@ -30,7 +35,7 @@ Array optional_rounding(std::string_view name, Array x, const Format& format, do
         const double step = format.ulp(std::max(std::abs(element.value), floor));
         element.value = witness->round(element.value, step);
       } else {
-        element = with_rounding(element, format, floor);
+        element = inlined::rounded(element, format, floor);
       }
     }
   }
@@ -46,9 +51,8 @@ Evaluator::Evaluator(Contract contract, std::optional<Witness> witness,
 Array Evaluator::input(Shape shape, std::span<const double> values) {
   Array x(this, std::move(shape));
   work += 4 * x.size();
-  std::ranges::transform(values, x.data.begin(), [this](double value) -> Tracked {
-    const bool flushable = !witness_ && std::abs(value) < kFloat32.min_normal();
-    return flushable ? Tracked{value, std::abs(value), value * value} : Tracked{value};
+  std::ranges::transform(values, x.data.begin(), [this](double value) {
+    return witness_ ? Tracked{value} : as_read(value);
   });
   return x;
 }
@@ -67,33 +71,18 @@ void Evaluator::record(std::string_view name, const Array& x) {
   for (int64_t row = 0; row < x.dim(0); ++row) {
     entry.largest.push_back(largest_finite(std::span(x.data).subspan(row * width, width)));
   }
+  double smallest = kInfinity;
   for (const Tracked& element : x.data) {
-    if (element.value != 0) entry.smallest = std::min(entry.smallest, std::abs(element.value));
+    const double size = std::abs(element.value);
+    if (size < smallest && size != 0) smallest = size;
   }
+  entry.smallest = smallest;
 }
 
-Tracked settle(Tracked x) {
-  if (!std::isfinite(x.value)) return {x.value};
-  if (std::isnan(x.radius)) x.radius = kInfinity;
-  if (std::isnan(x.variance)) x.variance = kInfinity;
-  return x;
-}
+Tracked settle(Tracked x) { return inlined::settled(x); }
 
 Tracked with_rounding(Tracked x, const Format& format, double floor) {
-  x = settle(x);
-  const double size = std::abs(x.value);
-  if (!std::isfinite(size) || (size == 0 && x.radius == 0)) return x;
-
-  const double flushed = format.may_flush ? kFloat32.min_normal() : 0;
-  const double step = format.ulp(std::max(size + x.likely(), floor));
-  const bool unchanged = x.radius == 0 && Format::round_to_multiple(size, step) == size;
-  if (unchanged && size >= flushed) return x;
-
-  if (size - x.radius < flushed) x.radius += flushed;
-  if (size < flushed) x.variance += size * size;
-  x.radius += format.ulp(std::max(size + x.radius, floor)) / 2;
-  x.variance += step * step / 12;
-  return x;
+  return inlined::rounded(x, format, floor);
 }
 
 Array may_round(std::string_view name, Array x) {

@@ -28,15 +28,40 @@ Array line_maximum(const Array& x) {
   return out;
 }
 
-// Every element's log-probability when it alone moves by `direction` times its `distance`, and
-// all the others move the opposite way: the furthest that it can go.
+struct Chance {
+  double probability;
+  double logprob;
+};
+
+// The odds against an element, (1 - p) / p, as share·e^gap. The share is at least 1, or else 0.
+struct Odds {
+  double share;
+  double gap;
+
+  double value() const { return share * std::exp(gap); }
+  double probability() const { return 1 / (1 + value()); }
+  double logprob() const { return chance().logprob; }
+  Chance chance() const {
+    const double odds = value();
+    // Where the odds overflow, the 1 beside them is nothing. From 1 on, log is as good as log1p.
+    const double surprise = std::isinf(odds) ? gap + std::log(share)
+                            : odds >= 1      ? std::log(1 + odds)
+                                             : std::log1p(odds);
+    return {1 / (1 + odds), -surprise};
+  }
+};
+
+// The odds against every element when it alone moves by `direction` times its `distance`, and all
+// the others move the opposite way: the furthest that it can go.
 template <typename Distance>
-std::vector<double> extreme_logprobs(Line x, Distance distance, double direction) {
-  const auto moved = [&](size_t j, double sign) {
-    return x[j].value + sign * std::invoke(distance, x[j]);
-  };
+std::vector<Odds> extreme_odds(Line x, Distance distance, double direction) {
   std::vector<double> rivals(x.size());
-  for (size_t j = 0; j < x.size(); ++j) rivals[j] = moved(j, -direction);
+  std::vector<Odds> odds(x.size());
+  for (size_t j = 0; j < x.size(); ++j) {
+    const double move = direction * std::invoke(distance, x[j]);
+    rivals[j] = x[j].value - move;
+    odds[j].gap = -(x[j].value + move);
+  }
 
   // The leader's rivals are summed apart: taking it out of the total would cancel them away.
   const size_t leader = std::ranges::max_element(rivals) - rivals.begin();
@@ -49,24 +74,21 @@ std::vector<double> extreme_logprobs(Line x, Distance distance, double direction
   }
 
   const double to_top = std::exp(second - top);
-  std::vector<double> logprobs(x.size());
   for (size_t j = 0; j < x.size(); ++j) {
-    const double others =
-        j == leader ? second + std::log(rest) : top + std::log1p((rest - rivals[j]) * to_top);
-    const double gap = others - moved(j, direction);
-    logprobs[j] = -(std::max(gap, 0.0) + std::log1p(std::exp(-std::abs(gap))));
+    odds[j] = j == leader ? Odds{rest, odds[j].gap + second}
+                          : Odds{1 + (rest - rivals[j]) * to_top, odds[j].gap + top};
   }
-  return logprobs;
+  return odds;
 }
 
-// The interval of each log-probability in a line.
+// The odds against each element of a line where its probability is lowest, and where highest.
 struct Spread {
-  std::vector<double> low;
-  std::vector<double> high;
+  std::vector<Odds> low;
+  std::vector<Odds> high;
 
   template <typename Distance>
   Spread(Line x, Distance distance)
-      : low(extreme_logprobs(x, distance, -1)), high(extreme_logprobs(x, distance, 1)) {}
+      : low(extreme_odds(x, distance, -1)), high(extreme_odds(x, distance, 1)) {}
 };
 
 // Slopes are taken a standard deviation uphill, since errors may be too large for exp to be linear.
@@ -80,11 +102,13 @@ void add_logit_errors(Line x, std::span<Tracked> y) {
   std::vector<double> through_sum(x.size());
   double all = 0;
   for (size_t j = 0; j < x.size(); ++j) {
-    all += through_sum[j] = std::exp(2 * typical.high[j]) * x[j].variance;
+    const double p = typical.high[j].probability();
+    all += through_sum[j] = p * p * x[j].variance;
   }
   for (size_t j = 0; j < x.size(); ++j) {
-    const double own = std::expm1(typical.low[j]);
-    const double reach = std::max(worst.high[j] - y[j].value, y[j].value - worst.low[j]);
+    const double own = 1 / (1 + 1 / typical.low[j].value());
+    const double reach =
+        std::max(worst.high[j].logprob() - y[j].value, y[j].value - worst.low[j].logprob());
     y[j] = settle({y[j].value, y[j].radius + std::abs(reach),
                    y[j].variance + own * own * x[j].variance + (all - through_sum[j])});
   }
@@ -92,20 +116,25 @@ void add_logit_errors(Line x, std::span<Tracked> y) {
 
 // Adds to the entropy h what the errors of the logits x do to it.
 void add_logit_errors(Line x, Tracked& h) {
-  const Spread none(x, [](const Tracked&) { return 0.0; });
+  const std::vector<Odds> unmoved = extreme_odds(x, [](const Tracked&) { return 0.0; }, 0);
   const Spread worst(x, &Tracked::radius);
   const Spread typical(x, deviation);
-  // The entropy is the sum of these terms, which peak at a log-probability of -1.
-  const auto term = [](double logprob) { return -logprob * std::exp(logprob); };
   for (size_t j = 0; j < x.size(); ++j) {
     if (x[j].value == -kInfinity) continue;
-    const double y = none.low[j];
-    const double peak = term(std::min(std::max(-1.0, worst.low[j]), worst.high[j]));
-    h.radius +=
-        std::max(peak - term(y), term(y) - std::min(term(worst.low[j]), term(worst.high[j])));
+    const Chance own = unmoved[j].chance();
+    const Chance low = worst.low[j].chance();
+    const Chance high = worst.high[j].chance();
+    // The entropy is the sum of these terms, which peak at a log-probability of -1.
+    const auto term = [](const Chance& s) { return -s.logprob * s.probability; };
+    const double peak = high.logprob < -1  ? term(high)
+                        : low.logprob > -1 ? term(low)
+                                           : 1 / std::numbers::e;
+    h.radius += std::max(peak - term(own), term(own) - std::min(term(low), term(high)));
     // dh/dx[j] = -p[j]·(y + h)
-    const double lever = std::abs(y + h.value) + (typical.high[j] - typical.low[j]);
-    const double slope = std::exp(typical.high[j]) * lever;
+    const Chance uphill = typical.high[j].chance();
+    const double lever =
+        std::abs(own.logprob + h.value) + (uphill.logprob - typical.low[j].logprob());
+    const double slope = uphill.probability * lever;
     h.variance += slope * slope * x[j].variance;
   }
   h = settle(h);

@@ -4,14 +4,45 @@
 #include <array>
 #include <bit>
 #include <format>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/operand.h"
+#include "reference/parallel.h"
 #include "reference/sums.h"
+#include "reference/tiles.h"
 
 namespace guardbit::reference {
+namespace {
+
+// How many weights are decoded at a time, unless that is too few rows to be worth a pass over `a`.
+constexpr int64_t kDecodedWeights = 1 << 17;
+constexpr int64_t kMostRowsForA = 128;
+
+void check_lengths(std::span<const uint8_t> packed, int64_t count, const Array& scales,
+                   int64_t blocksize) {
+  if (scales.size() != block_count(count, blocksize) || std::ssize(packed) < (count + 1) / 2) {
+    throw std::invalid_argument(
+        std::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
+                    packed.size(), scales.size(), count, blocksize));
+  }
+}
+
+// a · weightᵀ + bias, where product(b) gives a · weightᵀ with b among the terms of its sums.
+template <typename Product>
+Array add_bias(const Array& a, int64_t columns, const std::optional<Array>& bias, Product product) {
+  if (bias && bias->size() != columns) {
+    throw std::invalid_argument(
+        std::format("the bias must have {} elements, not {}", columns, bias->size()));
+  }
+  if (!bias || !a.evaluator->contract().allows(kSumBeforeBias)) return product(bias);
+  return may_round(kSumBeforeBias, product(std::nullopt)) + *bias;
+}
+
+}  // namespace
 
 int64_t block_count(int64_t elements, int64_t blocksize) {
   if (blocksize < 1 || blocksize > 4096) {
@@ -48,11 +79,7 @@ Array nested_scales(const Indices& absmax_8bit, const Array& code, const Array& 
 Array dequantize_4bit(std::span<const uint8_t> packed, const Shape& shape, const Array& scales,
                       int64_t blocksize, std::string_view quant_type) {
   const int64_t count = element_count(shape);
-  if (scales.size() != block_count(count, blocksize) || std::ssize(packed) < (count + 1) / 2) {
-    throw std::invalid_argument(
-        std::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
-                    packed.size(), scales.size(), count, blocksize));
-  }
+  check_lengths(packed, count, scales, blocksize);
   const std::array<double, 16> values = code_values(quant_type);
   Array blocks(scales.evaluator, {scales.size(), blocksize});
   for (int64_t i = 0; i < count; ++i) {
@@ -97,15 +124,38 @@ std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_
   return {packed, absmax};
 }
 
+Array gemm_4bit(const Array& a, const PackedWeight& w, const std::optional<Array>& bias) {
+  const int64_t columns = w.shape.at(0);
+  const int64_t width = w.shape.at(1);
+  check_lengths(w.packed, columns * width, w.scales, w.blocksize);
+  // A tile starts on a whole block and a whole byte.
+  const int64_t unit = std::lcm(w.blocksize, 2);
+  const int64_t wanted =
+      std::max(divide_up(kDecodedWeights, width), std::min(a.lines(), kMostRowsForA));
+  const Tiling tiling{columns, round_up(wanted, unit / std::gcd(unit, width)), /*last_axis=*/true};
+
+  return add_bias(a, columns, bias, [&](const std::optional<Array>& term) {
+    const Array left = term ? concat(a, Array(a.evaluator, {a.lines(), 1}, 1)) : a;
+    const auto some_columns = [&](Evaluator& e, int64_t first, int64_t last) {
+      const Array scales = rows_for(e, w.scales, first * width / w.blocksize,
+                                    block_count(last * width, w.blocksize));
+      Array weight =
+          may_round("decoded weight",
+                    dequantize_4bit(w.packed.subspan(first * width / 2), {last - first, width},
+                                    scales, w.blocksize, w.quant_type));
+      if (term)
+        weight = concat(weight, reshape(rows_for(e, *term, first, last), {last - first, 1}));
+      return results(linear(e, left, weight));
+    };
+    return std::move(in_tiles(*a.evaluator, tiling, some_columns)[0]);
+  });
+}
+
 Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias) {
-  if (bias && bias->size() != weight.dim(0)) {
-    throw std::invalid_argument(
-        std::format("the bias must have {} elements, not {}", weight.dim(0), bias->size()));
-  }
   weight = may_round("decoded weight", std::move(weight));
-  if (!bias) return linear(a, weight);
-  if (!a.evaluator->contract().allows(kSumBeforeBias)) return linear(a, weight, *bias);
-  return may_round(kSumBeforeBias, linear(a, weight)) + *bias;
+  return add_bias(a, weight.dim(0), bias, [&](const std::optional<Array>& term) {
+    return term ? linear(a, weight, *term) : linear(a, weight);
+  });
 }
 
 }  // namespace guardbit::reference

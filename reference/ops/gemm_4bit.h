@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "reference/array.h"
@@ -34,5 +35,17 @@ std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_
 
 /// a · weightᵀ + bias, for a decoded weight.
 Array gemm_4bit(const Array& a, Array weight, const std::optional<Array>& bias);
+
+/// The arguments of dequantize_4bit, for a matrix.
+struct PackedWeight {
+  std::span<const uint8_t> packed;
+  Shape shape;
+  Array scales;
+  int64_t blocksize;
+  std::string quant_type;
+};
+
+/// a · weightᵀ + bias. Only a few rows of the weight are ever decoded at a time.
+Array gemm_4bit(const Array& a, const PackedWeight& w, const std::optional<Array>& bias);
 
 }  // namespace guardbit::reference

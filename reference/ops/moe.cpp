@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
@@ -16,7 +17,7 @@ namespace guardbit::reference {
 namespace {
 
 // Multiplies each (token, slot) row of h with its own expert's matrix.
-Array routed_linear(const Array& h, const Array& w, const Indices& ids) {
+Array routed_linear(const Array& h, const Operand& w, const Indices& ids) {
   std::map<int64_t, Indices> slots_of;
   for (int64_t slot = 0; slot < std::ssize(ids); ++slot) {
     if (ids[slot] != -1) slots_of[ids[slot]].push_back(slot);
@@ -24,9 +25,9 @@ Array routed_linear(const Array& h, const Array& w, const Indices& ids) {
   const Array rows = reshape(h, {h.lines(), h.dim(-1)});
   Array out(h.evaluator, {h.lines(), w.dim(1)});
   for (const auto& [expert, slots] : slots_of) {
-    put(out, slots, linear(take(rows, slots), select(w, expert)));
+    put(out, slots, linear(*h.evaluator, take(rows, slots), w[expert]));
   }
-  return reshape(out, {h.dim(0), h.dim(1), w.dim(1)});
+  return reshape(std::move(out), {h.dim(0), h.dim(1), w.dim(1)});
 }
 
 }  // namespace
@@ -64,12 +65,12 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
   return {ids, renormalize ? weights / sum(weights) : weights};
 }
 
-Array expert_matmul(const Array& h, const Array& w, const Indices& ids) {
+Array expert_matmul(const Array& h, const Operand& w, const Indices& ids) {
   return could_round("result",
                      routed_linear(may_round_scaled("h", h, /*subnormals=*/false), w, ids));
 }
 
-Array moe_ffn(const Array& x, const Array& gate, const Array& up, const Array& down,
+Array moe_ffn(const Array& x, const Operand& gate, const Operand& up, const Operand& down,
               const Indices& ids, const Array& weights) {
   const int64_t tokens = x.dim(0);
   const int64_t slots = weights.dim(1);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "reference/array.h"
+#include "reference/operand.h"
 
 namespace guardbit::reference {
 
@@ -13,10 +14,10 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
                          bool renormalize);
 
 /// out[t,u,:] = w[ids[t,u]] · h[t,u,:], and zeros for id -1.
-Array expert_matmul(const Array& h, const Array& w, const Indices& ids);
+Array expert_matmul(const Array& h, const Operand& w, const Indices& ids);
 
 /// Σ_u weights[t,u] · down[e](silu(gate[e]·x) ⊙ up[e]·x), with e = ids[t,u].
-Array moe_ffn(const Array& x, const Array& gate, const Array& up, const Array& down,
+Array moe_ffn(const Array& x, const Operand& gate, const Operand& up, const Operand& down,
               const Indices& ids, const Array& weights);
 
 }  // namespace guardbit::reference
