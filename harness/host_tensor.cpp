@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "harness/names.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -19,24 +20,37 @@ struct DTypeInfo {
   std::string_view name;
   std::array<std::string_view, 3> aliases;
   size_t size;
-  double (*load)(const std::byte*);
-  void (*store)(std::byte*, double);
+  void (*load)(const std::byte* from, int64_t step, std::span<double> to);
+  void (*store)(std::span<const double> from, std::byte* to);
   const reference::Format* format;
 };
 
 template <typename T>
-constexpr DTypeInfo describe(std::string_view name, std::array<std::string_view, 3> aliases,
-                             const reference::Format* format = nullptr) {
-  const auto load = [](const std::byte* from) {
-    T value;
-    std::memcpy(static_cast<void*>(&value), from, sizeof(T));
-    return static_cast<double>(value);
-  };
-  const auto store = [](std::byte* to, double x) {
+void load(const std::byte* from, int64_t step, std::span<double> to) {
+  const T* const elements = reinterpret_cast<const T*>(from);
+  double* const values = to.data();
+  const int64_t count = std::ssize(to);
+  if (step == 1) {
+#pragma omp simd
+    for (int64_t k = 0; k < count; ++k) values[k] = static_cast<double>(elements[k]);
+  } else {
+    for (int64_t k = 0; k < count; ++k) values[k] = static_cast<double>(elements[k * step]);
+  }
+}
+
+template <typename T>
+void store(std::span<const double> from, std::byte* to) {
+  for (const double x : from) {
     const auto value = static_cast<T>(x);
     std::memcpy(to, &value, sizeof(T));
-  };
-  return {name, aliases, sizeof(T), load, store, format};
+    to += sizeof(T);
+  }
+}
+
+template <typename T>
+constexpr DTypeInfo describe(std::string_view name, std::array<std::string_view, 3> aliases,
+                             const reference::Format* format = nullptr) {
+  return {name, aliases, sizeof(T), load<T>, store<T>, format};
 }
 
 // In the order of DType.
@@ -104,21 +118,31 @@ HostTensor HostTensor::generate(DType dtype, Shape shape,
   const int64_t width = shape.empty() ? 1 : shape.back();
   HostTensor tensor{dtype, std::move(shape), {}};
   tensor.bytes.resize(tensor.size() * type.size);
-  for (int64_t i = 0, count = tensor.size(); i * width < count; ++i) {
-    for (int64_t k = 0; k < width; ++k) {
+  const int64_t count = tensor.size();
+  reference::parallel_for(piece_count(count), 10 * count, [&](int64_t piece) {
+    const int64_t first = piece * kPieceSize;
+    std::vector<double> values(std::min(kPieceSize, count - first));
+    for (int64_t i = first / width, k = first % width; double& x : values) {
       // c10 would round to float32 on the way to 16 bits, which is a second rounding.
-      const double x = type.format != nullptr ? type.format->round(value(i, k)) : value(i, k);
-      type.store(&tensor.bytes[(i * width + k) * type.size], x);
+      x = type.format != nullptr ? type.format->round(value(i, k)) : value(i, k);
+      if (++k < width) continue;
+      k = 0;
+      ++i;
     }
-  }
+    type.store(values, &tensor.bytes[first * type.size]);
+  });
   return tensor;
 }
 
-double HostTensor::at(int64_t index) const { return info(dtype).load(element_bytes(index).data()); }
+double HostTensor::at(int64_t index) const {
+  double value = 0;
+  read_values(*this, index, 1, {&value, 1});
+  return value;
+}
 
 std::vector<double> HostTensor::values() const {
   std::vector<double> all(size());
-  for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = at(i);
+  read_values(*this, 0, 1, all);
   return all;
 }
 
@@ -140,9 +164,34 @@ HostTensor HostTensor::slice(size_t axis, int64_t start, int64_t stop) const {
 }
 
 HostTensor HostTensor::map(DType to, const std::function<double(double)>& change) const {
-  HostTensor flat = generate(to, {size()}, [&](int64_t, int64_t k) { return change(at(k)); });
+  std::vector<double> changed = values();
+  for (double& x : changed) x = change(x);
+  HostTensor flat = generate(to, {size()}, [&](int64_t, int64_t k) { return changed[k]; });
   flat.shape = shape;
   return flat;
+}
+
+void read_values(const HostTensor& tensor, int64_t first, int64_t step, std::span<double> values) {
+  const DTypeInfo& type = info(tensor.dtype);
+  type.load(tensor.bytes.data() + first * type.size, step, values);
+}
+
+// The standard library compares vectors of std::byte one byte at a time.
+bool same_bytes(const HostTensor& a, const HostTensor& b) {
+  return a.bytes.size() == b.bytes.size() &&
+         (a.bytes.empty() || std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0);
+}
+
+HostTensor take_rows(const HostTensor& tensor, const reference::Indices& rows) {
+  HostTensor part{tensor.dtype, tensor.shape, {}};
+  part.shape[0] = std::ssize(rows);
+  const size_t width = tensor.bytes.size() / std::max<int64_t>(tensor.shape[0], 1);
+  part.bytes.reserve(rows.size() * width);
+  for (const int64_t row : rows) {
+    const auto start = tensor.bytes.begin() + row * width;
+    part.bytes.insert(part.bytes.end(), start, start + width);
+  }
+  return part;
 }
 
 }  // namespace guardbit::harness

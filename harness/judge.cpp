@@ -3,47 +3,30 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <limits>
+#include <memory>
 
 #include "harness/causes/explain.h"
 #include "harness/checks/scores.h"
 #include "harness/common_rules.h"
-#include "harness/hash.h"
 #include "harness/inputs.h"
+#include "harness/output_hash.h"
 #include "harness/probes/observe.h"
+#include "harness/sample.h"
 
 namespace guardbit::harness {
 namespace {
 
-// NaN payloads vary by instruction set, and where `exact` is checked so may the sign of zero.
-std::string hash_of(const Tensors& outputs, bool merge_zeros) {
-  Hash hash;
-  for (const HostTensor& output : outputs) {
-    std::vector<double> values = output.values();
-    for (double& value : values) {
-      if (std::isnan(value)) value = std::numeric_limits<double>::quiet_NaN();
-      if (merge_zeros && value == 0) value = 0;
-    }
-    hash.add(std::as_bytes(std::span(values)));
-  }
-  return hash.hex();
-}
-
-void measure_values(const Observation& seen, const Oracle& oracle, bool deterministic,
-                    Result& result) {
-  if (!comparable(seen, oracle)) return;
+void measure_values(const Observation& seen, const Oracle& oracle, Result& result) {
   double worst = 0;
   result.score_is_portable = true;
   for (size_t i = 0; i < seen.outputs.size(); ++i) {
     const std::vector<reference::Tracked>& right = oracle.outputs()[i].data;
-    const double rms = score(seen.outputs[i].values(), right, oracle.format(i)).rms;
+    const double rms = score(seen.outputs[i], right, oracle.format(i)).rms;
     worst = std::max(worst, rms);
     result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
     result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));
   }
   result.measured.score = std::round(worst * 1000) / 1000;
-  if (oracle.is_exact()) result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
-  if (deterministic) result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
 }
 
 void record_behaviour(const Observation& seen, const Case& c, Result& result) {
@@ -128,21 +111,89 @@ void adopt_options(Case& c, const Inputs& inputs) {
   }
 }
 
-void add_extras(const Evidence& evidence, Result& result) {
-  const Extras& extras = evidence.c.extras;
-  if (extras.common_rules) result.common_rules = apply_common_rules(evidence.seen, evidence.oracle);
-  if (result.status != Status::kWrong) return;
-  if (!extras.outputs_file.empty())
-    write_dump(dump_of(evidence.oracle.op(), {}, evidence.seen.outputs), extras.outputs_file);
-  if (extras.explain) explain(evidence, result);
+// Inputs in memory are used where they are, unless the case adds to them.
+std::shared_ptr<const Inputs> inputs_of(const Case& c, uint64_t seed) {
+  const auto is_object = [](const Argument& argument) { return argument.kind == Kind::kObject; };
+  const Op& op = find_op(c.op);
+  if (!c.given || !c.arguments.empty() || std::ranges::any_of(op.arguments, is_object))
+    return std::make_shared<Inputs>(make_inputs(c, seed));
+  op.validate(*c.given);
+  return c.given;
 }
+
+// A call that was seen, and what is expected of it besides its values.
+struct Hearing {
+  const Case& c;
+  Call call;
+  const Observation& seen;
+  int64_t counted_calls = 0;
+  std::string output_device = {};
+  decltype(Evidence::call_again) call_again = nullptr;
+
+  Findings check(const Observation& part, const Oracle& oracle) const {
+    return run_checks(part, {oracle, c.expect, counted_calls, output_device});
+  }
+
+  // The verdict that these findings give, with all that is measured on the outputs in `part`.
+  Result measure(const Findings& findings, const Observation& part, const Oracle& oracle) const {
+    Result result = conclude(c, findings);
+    if (result.status != Status::kKnownFailure && comparable(part, oracle))
+      measure_values(part, oracle, result);
+    if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
+    return result;
+  }
+
+  void finish(Result& result) const {
+    result.input_hash = hash_of(call.inputs);
+    if (result.measured.score && c.contract.deterministic)
+      result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
+    if (result.status == Status::kWrong && !c.extras.outputs_file.empty())
+      write_dump(dump_of(call.op, {}, seen.outputs), c.extras.outputs_file);
+  }
+
+  Result judge_whole() const {
+    const Oracle oracle(call.op, call.inputs, call.options, call.contract);
+    const Findings findings = check(seen, oracle);
+    Result result = measure(findings, seen, oracle);
+    if (result.measured.score && oracle.is_exact())
+      result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
+    finish(result);
+    if (result.status == Status::kWrong && c.extras.explain)
+      explain({c, call.inputs, call.options, seen, oracle, findings, call_again}, result);
+    return result;
+  }
+
+  Result judge_in_part(int64_t stride) const {
+    Result measured;
+    const SampledVerdict verdict = judge_sample(
+        call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
+          Findings findings = check(part, oracle);
+          if (main) measured = measure(findings, part, oracle);
+          return findings;
+        });
+    Result result = conclude(c, verdict.findings);
+    result.notes.push_back(verdict.note);
+    result.measured = measured.measured;
+    result.score_is_portable = measured.score_is_portable;
+    result.bound_is_vacuous = measured.bound_is_vacuous;
+    result.common_rules = measured.common_rules;
+    finish(result);
+    return result;
+  }
+
+  Result judge() const {
+    const int64_t stride = affordable_stride(call, seen);
+    return stride == 1 ? judge_whole() : judge_in_part(stride);
+  }
+};
 
 Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
                        const ProgressHook& progress) {
   const Op& op = find_op(c.op);
   Names notes;
   if (!fit_options(c, kernel, notes)) return skipped(c, notes.back());
-  const Inputs inputs = make_inputs(c, seed);
+  const std::shared_ptr<const Inputs> held = inputs_of(c, seed);
+  const Inputs& inputs = *held;
   adopt_options(c, inputs);
   Json options = kernel.defaults;
   options.update(c.options);
@@ -167,19 +218,15 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   // The kernel runs first, so that it cannot find the reference's answer in freed memory.
   const Observation seen = call(inputs, c.layout);
 
-  const Oracle oracle(op, inputs, options, contract_for(working, c.contract, info.tensor_core));
+  const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
   const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
   const std::string output_device = on_host ? "cpu" : device.torch_device().str();
-  const Findings findings = run_checks(seen, {oracle, c.expect, c.calls, output_device});
-  Result result = conclude(c, findings);
-  result.input_hash = hash_of(inputs);
+  Result result =
+      Hearing{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
   record_behaviour(seen, c, result);
-  if (result.status != Status::kKnownFailure)
-    measure_values(seen, oracle, c.contract.deterministic, result);
-  add_extras({c, inputs, options, seen, oracle, findings, call}, result);
   return result;
 }
 
@@ -228,20 +275,15 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
 Result judge_outputs(const Case& c, Tensors outputs,
                      const std::optional<std::string>& tensor_core) {
   const Op& op = find_op(c.op);
-  const Inputs inputs = make_inputs(c, kDefaultSeed);
+  const std::shared_ptr<const Inputs> held = inputs_of(c, kDefaultSeed);
+  const Inputs& inputs = *held;
   Case full = c;
   adopt_options(full, inputs);
-  const Oracle oracle(
-      op, inputs, full.options,
-      contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core));
+  const reference::Contract contract =
+      contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core);
   Observation seen;
   seen.outputs = std::move(outputs);
-  const Findings findings = run_checks(seen, {oracle, c.expect});
-  Result result = conclude(c, findings);
-  result.input_hash = hash_of(inputs);
-  measure_values(seen, oracle, c.contract.deterministic, result);
-  add_extras({full, inputs, full.options, seen, oracle, findings, nullptr}, result);
-  return result;
+  return Hearing{full, {op, inputs, full.options, contract}, seen}.judge();
 }
 
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,

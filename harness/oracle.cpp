@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "reference/tiles.h"
+
 namespace guardbit::harness {
 namespace {
 
@@ -13,6 +15,21 @@ constexpr int64_t kWitnessBudget = 400'000'000;
 constexpr int kFewestWitnesses = reference::Witness::kRealRoundings + 2;
 constexpr int kMostWitnesses = 96;
 constexpr int64_t kFewestRows = 8;
+// How many elements of the rows that an op takes in are worked on at a time.
+constexpr int64_t kTileElements = 1 << 16;
+
+// How many rows the reference takes at a time. Each tile reads all weights, so an op with large
+// ones takes all rows, and its products do the tiling.
+int64_t tile_rows(const Op& op, const Inputs& inputs) {
+  const int64_t rows = op.row_count(inputs);
+  int64_t own = 0;
+  int64_t shared = 0;
+  for (const auto& [name, tensor] : inputs.tensors)
+    (op.argument(name).per_row ? own : shared) += tensor.size();
+  if (rows == 0 || own < 2 * kTileElements) return rows;
+  const int64_t step = std::max<int64_t>(1, kTileElements * rows / own);
+  return shared <= 4 * step * (own / rows) ? step : rows;
+}
 
 }  // namespace
 
@@ -26,7 +43,17 @@ Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
 
 std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const {
   try {
-    return op_.reference(Operands(op_, inputs_, options_, evaluator));
+    // A witness of a large call computes only a sample of the rows.
+    const int64_t rows = op_.row_count(inputs_);
+    const int64_t step = evaluator.witness() ? rows : tile_rows(op_, inputs_);
+    return in_tiles(
+        evaluator, {rows, step}, [&](reference::Evaluator& e, int64_t first, int64_t last) {
+          if (last - first == rows) return op_.reference(Operands(op_, inputs_, options_, e));
+          Inputs part{{}, inputs_.scalars};
+          for (const auto& [name, tensor] : inputs_.tensors)
+            part.tensors[name] = op_.argument(name).per_row ? tensor.slice(0, first, last) : tensor;
+          return op_.reference(Operands(op_, part, options_, e));
+        });
   } catch (const std::logic_error& error) {
     throw UsageError(std::format("{}: {}", op_.name, error.what()));
   } catch (const Json::exception& error) {

@@ -8,6 +8,8 @@
 #include <iostream>
 #include <sstream>
 
+#include "harness/sampled.h"
+
 namespace guardbit::reports {
 namespace {
 
@@ -178,15 +180,20 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   std::map<Status, int> statuses;
   std::map<std::string, int> skipped;
   std::map<std::string, int> not_compared;
+  std::map<std::string, int> sampled;
   for (const Result& result : run.results) {
     ++statuses[result.status];
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
+    for (const std::string& note : result.notes) {
+      if (note.starts_with(harness::kSampled) && result.status >= Status::kNew) ++sampled[note];
+    }
   }
   if (unshown_ > 0)
     out_ << std::format("{} more like those above{}.\n", unshown_,
                         file.empty() ? "" : "; --verbose shows all");
   print_totals(out_, "Skipped", skipped);
+  print_totals(out_, "Judged by a sample", sampled);
   print_totals(out_, "Not compared with a baseline", not_compared);
   print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {

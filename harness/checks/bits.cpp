@@ -4,6 +4,7 @@
 #include <format>
 
 #include "harness/checks/check.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -13,7 +14,7 @@ std::optional<std::string> difference(const HostTensor& before, const HostTensor
     return std::format("{} {} becomes {} {}", name_of(before.dtype), to_string(before.shape),
                        name_of(after.dtype), to_string(after.shape));
   }
-  if (before.bytes == after.bytes) return std::nullopt;
+  if (same_bytes(before, after)) return std::nullopt;
   int64_t count = 0;
   int64_t first = 0;
   for (int64_t i = before.size() - 1; i >= 0; --i) {

@@ -4,6 +4,7 @@
 
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -13,14 +14,19 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
   for (size_t output = 0; output < seen.outputs.size(); ++output) {
     const std::vector<reference::Tracked>& right = oracle.outputs()[output].data;
     const reference::Format& format = oracle.format(output);
-    const std::vector<double> got = seen.outputs[output].values();
+    const HostTensor& got = seen.outputs[output];
+    const auto is_outside = [&](int64_t i, double y) {
+      const reference::Tracked& x = right[i];
+      if (!std::isfinite(y) || !std::isfinite(x.value)) return false;  // Left to `range`.
+      // Rounding keeps order, so these two lie within the interval, and are cheaper to test.
+      if (x.value - x.radius <= y && y <= x.value + x.radius) return false;
+      return y != format.round(x.value) && !Interval(x, x.radius, format).contains(y);
+    };
     Offenders outside(oracle, output);
     Offenders inexact(oracle, output);
-    for (int64_t i = 0; i < std::ssize(right); ++i) {
+    for (const int64_t i : positions_where(got, is_outside)) {
       const reference::Tracked& x = right[i];
-      if (!std::isfinite(got[i]) || !std::isfinite(x.value)) continue;  // Left to `range`.
-      if (Interval(x, x.radius, format).contains(got[i])) continue;
-      const double severity = std::abs(got[i] - x.value) / (x.radius + format.ulp(x.value));
+      const double severity = std::abs(got.at(i) - x.value) / (x.radius + format.ulp(x.value));
       (x.radius == 0 ? inexact : outside).add(i, severity);
     }
     if (!outside.empty()) {
@@ -28,8 +34,8 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
       const Interval allowed(right[i], right[i].radius, format);
       findings.push_back({"bound", std::format("{}; {} is {:.8g}, not within [{:.8g}, {:.8g}]",
                                                outside.summary("outside the worst-case bound"),
-                                               element_name(oracle, output, i), got[i], allowed.low,
-                                               allowed.high)});
+                                               element_name(oracle, output, i), got.at(i),
+                                               allowed.low, allowed.high)});
     }
     if (!inexact.empty()) {
       const int64_t i = inexact.worst();
@@ -37,7 +43,7 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
           {"exact",
            std::format("{}; {} is {:.9g}, not {:.9g}",
                        inexact.summary("not the one result that the contract allows"),
-                       element_name(oracle, output, i), got[i], format.round(right[i].value))});
+                       element_name(oracle, output, i), got.at(i), format.round(right[i].value))});
     }
   }
 }

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <format>
 
+#include "harness/checks/row_numbers.h"
+
 namespace guardbit::harness {
 
 double deviation(const reference::Tracked& x, const reference::Format& format) {
@@ -28,18 +30,20 @@ void Offenders::add(int64_t index, double severity) {
     worst_ = index;
     severity_ = severity;
   }
-  rows_.insert(row_of(oracle_.outputs()[output_], index));
+  rows_.insert(rows_.end(), row_of(oracle_.outputs()[output_], index));
 }
 
 std::string Offenders::summary(std::string_view state) const {
   const Op& op = oracle_.op();
   const reference::Array& array = oracle_.outputs()[output_];
-  std::string text =
-      std::format("{} of {} {} {} {}", count_, array.size(),
-                  op.outputs.size() == 1 ? "outputs" : "elements of " + op.outputs[output_].name,
-                  count_ == 1 ? "is" : "are", state);
+  std::string text = std::format(
+      "{} of {} {}{} {} {}", count_, array.size(), SampledRows::in_force() ? "sampled " : "",
+      op.outputs.size() == 1 ? "outputs" : "elements of " + op.outputs[output_].name,
+      count_ == 1 ? "is" : "are", state);
   if (count_ == 1 || array.shape.size() == 1 || std::ssize(rows_) == array.dim(0)) return text;
-  if (rows_.size() == 1) return text + std::format(", all in {} {}", op.row_noun, *rows_.begin());
+  if (rows_.size() == 1)
+    return text +
+           std::format(", all in {} {}", op.row_noun, SampledRows::number_of(*rows_.begin()));
   return text + std::format(", in {} of {}", rows_.size(), counted(array.dim(0), op.row_noun));
 }
 
@@ -50,6 +54,7 @@ std::string element_name(const Oracle& oracle, size_t output, int64_t index) {
     *axis = index % size;
     index /= size;
   }
+  if (!coordinates.empty()) coordinates[0] = SampledRows::number_of(coordinates[0]);
   return oracle.op().outputs[output].name + to_string(coordinates);
 }
 

@@ -18,7 +18,7 @@ void check_engaged(const Observation& seen, const Expectation& expectation, Find
         {"engaged", "the case requires lowering, but all of this call is in float32"});
     return;
   }
-  const Scores scores = score(seen.outputs[0].values(), oracle.outputs()[0].data, oracle.format(0));
+  const Scores scores = score(seen.outputs[0], oracle.outputs()[0].data, oracle.format(0));
   const Scores lowered = witness_scores(oracle, 0, 0, oracle.sample_rows({}));
   if (scores.rms >= kLeastShare * lowered.rms) return;
   findings.push_back(

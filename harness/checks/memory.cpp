@@ -3,6 +3,7 @@
 #include <format>
 
 #include "harness/checks/check.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -15,6 +16,7 @@ bool is_filled_with(const HostTensor& tensor, int64_t index, uint8_t byte) {
 // An element that holds each call's own poison was written by neither.
 int64_t count_unwritten(const HostTensor& first, const HostTensor& repeat) {
   if (first.bytes.size() != repeat.bytes.size() || first.dtype != repeat.dtype) return 0;
+  if (same_bytes(first, repeat)) return 0;
   int64_t count = 0;
   for (int64_t i = first.size() - 1; i >= 0; --i) {
     if (is_filled_with(first, i, kPoison[0]) && is_filled_with(repeat, i, kPoison[1])) ++count;

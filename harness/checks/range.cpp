@@ -5,6 +5,8 @@
 
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
+#include "harness/checks/row_numbers.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -30,7 +32,8 @@ std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int
         std::ranges::max(offenders.rows(), {}, [&](int64_t i) { return step.largest[i]; });
     if (step.largest[row] > limit) {
       return std::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
-                         step.largest[row], oracle.op().row_noun, row, limit);
+                         step.largest[row], oracle.op().row_noun, SampledRows::number_of(row),
+                         limit);
     }
   }
   return "";
@@ -40,16 +43,19 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
   const Oracle& oracle = expectation.oracle;
   for (size_t output = 0; output < seen.outputs.size(); ++output) {
     const reference::Array& right = oracle.outputs()[output];
-    const std::vector<double> got = seen.outputs[output].values();
+    const HostTensor& got = seen.outputs[output];
+    const reference::Format& format = oracle.format(output);
+    const auto is_wrong = [&, largest = format.max()](int64_t i, double x) {
+      const bool ordinary = std::isfinite(x) && std::abs(right.data[i].value) <= largest;
+      return !ordinary && !in_range(x, right.data[i], format);
+    };
     Offenders spurious(oracle, output);
     Offenders missing(oracle, output);
-    for (int64_t i = 0; i < right.size(); ++i) {
-      if (in_range(got[i], right.data[i], oracle.format(output))) continue;
-      (std::isfinite(got[i]) ? missing : spurious).add(i);
-    }
+    for (const int64_t i : positions_where(got, is_wrong))
+      (std::isfinite(got.at(i)) ? missing : spurious).add(i);
     const auto example = [&](int64_t i) {
       return std::format("; {} is {:.6g} where the reference is {:.6g}",
-                         element_name(oracle, output, i), got[i], right.data[i].value);
+                         element_name(oracle, output, i), got.at(i), right.data[i].value);
     };
     if (!spurious.empty()) {
       findings.push_back({"range", spurious.summary("NaN or infinite") + example(spurious.worst()) +

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "harness/checks/elements.h"
+#include "harness/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {
@@ -16,25 +17,43 @@ constexpr size_t kManySamples = 1400;
 
 bool is_scored(const reference::Tracked& x) { return x.radius > 0 && std::isfinite(x.value); }
 
-}  // namespace
+// The sums behind the scores of one piece of an output.
+struct Tally {
+  Scores sums;
+  int64_t count = 0;
+};
 
-Scores score(std::span<const double> got, std::span<const reference::Tracked> right,
-             const reference::Format& format) {
+Tally tally(int64_t first, std::span<const double> got, std::span<const reference::Tracked> right,
+            const reference::Format& format) {
+  Tally t;
+  for (int64_t k = 0; k < std::ssize(got); ++k) {
+    const reference::Tracked& x = right[first + k];
+    if (!is_scored(x) || !std::isfinite(got[k])) continue;
+    const double sigma = deviation(x, format);
+    const double z = std::abs(got[k] - x.value) / sigma;
+    ++t.count;
+    t.sums.rms += z * z;
+    // Flushing is allowed, and can only go toward zero.
+    if (got[k] != 0 || !format.may_flush || std::abs(x.value) >= format.min_normal())
+      t.sums.bias += (got[k] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
+    if (z > t.sums.max) {
+      t.sums.max = z;
+      t.sums.worst = first + k;
+    }
+  }
+  return t;
+}
+
+Scores scores_of(const std::vector<Tally>& pieces) {
   Scores scores;
   int64_t count = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    const reference::Tracked& x = right[i];
-    if (!is_scored(x) || !std::isfinite(got[i])) continue;
-    const double sigma = deviation(x, format);
-    const double z = std::abs(got[i] - x.value) / sigma;
-    ++count;
-    scores.rms += z * z;
-    // Flushing is allowed, and can only go toward zero.
-    if (got[i] != 0 || !format.may_flush || std::abs(x.value) >= format.min_normal())
-      scores.bias += (got[i] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
-    if (z > scores.max) {
-      scores.max = z;
-      scores.worst = static_cast<int64_t>(i);
+  for (const Tally& piece : pieces) {
+    count += piece.count;
+    scores.rms += piece.sums.rms;
+    scores.bias += piece.sums.bias;
+    if (piece.sums.max > scores.max) {
+      scores.max = piece.sums.max;
+      scores.worst = piece.sums.worst;
     }
   }
   if (count == 0) return scores;
@@ -43,10 +62,30 @@ Scores score(std::span<const double> got, std::span<const reference::Tracked> ri
   return scores;
 }
 
+}  // namespace
+
+Scores score(std::span<const double> got, std::span<const reference::Tracked> right,
+             const reference::Format& format) {
+  return scores_of({tally(0, got, right, format)});
+}
+
+Scores score(const HostTensor& got, std::span<const reference::Tracked> right,
+             const reference::Format& format) {
+  std::vector<Tally> pieces(piece_count(got.size()));
+  for_each_piece(got, [&](int64_t first, std::span<const double> values) {
+    pieces[first / kPieceSize] = tally(first, values, right, format);
+  });
+  return scores_of(pieces);
+}
+
 Scores witness_scores(const Oracle& oracle, int number, size_t output,
                       const std::optional<reference::Indices>& rows) {
+  return witness_scores(oracle, oracle.witness(number, rows)[output], output, rows);
+}
+
+Scores witness_scores(const Oracle& oracle, const reference::Array& result, size_t output,
+                      const std::optional<reference::Indices>& rows) {
   const reference::Format& format = oracle.format(output);
-  const reference::Array result = std::move(oracle.witness(number, rows)[output]);
   std::vector<double> got(result.size());
   std::ranges::transform(result.data, got.begin(),
                          [&](const auto& x) { return format.round(x.value); });

@@ -24,9 +24,14 @@ struct Scores {
 /// Scores the finite elements that the contract does not fix exactly.
 Scores score(std::span<const double> got, std::span<const reference::Tracked> right,
              const reference::Format& format);
+Scores score(const HostTensor& got, std::span<const reference::Tracked> right,
+             const reference::Format& format);
 
 /// The scores of one witness on one output, over the sampled rows.
 Scores witness_scores(const Oracle& oracle, int number, size_t output,
+                      const std::optional<reference::Indices>& rows);
+/// The same, for a result that the witness has already given.
+Scores witness_scores(const Oracle& oracle, const reference::Array& result, size_t output,
                       const std::optional<reference::Indices>& rows);
 
 /// The limits for unrelated errors, widened for an output with few distinct values.

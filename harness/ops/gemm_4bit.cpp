@@ -7,6 +7,7 @@
 
 #include "harness/ops/checkpoints.h"
 #include "harness/ops/families.h"
+#include "reference/tiles.h"
 
 namespace guardbit::harness {
 namespace {
@@ -102,19 +103,19 @@ Inputs generate(const Recipe& r) {
 
 std::string quant_type(const Operands& in) { return lowercase(plain(in.scalar("quant_type"))); }
 
-reference::Array decoded_weight(const Operands& in) {
+reference::PackedWeight packed_weight(const Operands& in) {
   const auto flat = [&](const std::string& name) {
     return reshape(in[name], {in.tensor(name).size()});
   };
   const Shape shape = in.scalar("shape");
   if (shape.size() != 2) throw UsageError("the shape of a 4-bit weight must be [N, K]");
-  const reference::Array scales =
-      in.optional("absmax_8bit") ? nested_scales(in.indices("absmax_8bit"), flat("absmax_code"),
-                                                 flat("absmax"), flat("absmax_offset"))
-                                 : flat("absmax");
+  reference::Array scales = in.optional("absmax_8bit")
+                                ? nested_scales(in.indices("absmax_8bit"), flat("absmax_code"),
+                                                flat("absmax"), flat("absmax_offset"))
+                                : flat("absmax");
   const std::vector<std::byte>& bytes = in.tensor("packed").bytes;
   const std::span packed(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-  return dequantize_4bit(packed, shape, scales, in.scalar("blocksize"), quant_type(in));
+  return {packed, shape, std::move(scales), in.scalar("blocksize"), quant_type(in)};
 }
 
 const Parameter kQuantType{"quant_type", "nf4", {"nf4", "fp4"}};
@@ -150,7 +151,7 @@ const bool kGemm = register_op({
     .generate = generate,
     .reference =
         [](const Operands& in) {
-          return std::vector{gemm_4bit(in["a"], decoded_weight(in), in.optional("bias"))};
+          return results(gemm_4bit(in["a"], packed_weight(in), in.optional("bias")));
         },
 });
 
@@ -171,9 +172,11 @@ const bool kDequantize = register_op({
     // A plain value is one float32 product. A nested scale may or may not come from an FMA.
     .reference =
         [](const Operands& in) {
-          const reference::Array weight = decoded_weight(in);
-          return std::vector{
-              in.optional("absmax_8bit") ? weight : round_to(reference::kFloat32, exact(weight))};
+          const reference::PackedWeight w = packed_weight(in);
+          reference::Array weight =
+              dequantize_4bit(w.packed, w.shape, w.scales, w.blocksize, w.quant_type);
+          if (in.optional("absmax_8bit")) return results(std::move(weight));
+          return results(round_to(reference::kFloat32, exact(std::move(weight))));
         },
 });
 

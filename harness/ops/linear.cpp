@@ -1,5 +1,6 @@
 #include "harness/ops/families.h"
-#include "reference/sums.h"
+#include "harness/ops/stored.h"
+#include "reference/tiles.h"
 
 namespace guardbit::harness {
 namespace {
@@ -18,7 +19,11 @@ const bool kRegistered = register_op({
                   {.name = "w", .kind = Kind::kWorking, .axes = {"N", "K"}}},
     .rounding_points = {reference::kPartialSums, reference::kProducts},
     .generate = generate,
-    .reference = [](const Operands& in) { return std::vector{linear(in["x"], in["w"])}; },
+    .reference =
+        [](const Operands& in) {
+          const reference::Array x = in["x"];
+          return results(linear(*x.evaluator, x, stored(in.tensor("w"), x)));
+        },
 });
 
 }  // namespace

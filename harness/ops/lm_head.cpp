@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "harness/ops/families.h"
+#include "harness/ops/stored.h"
 
 namespace guardbit::harness {
 namespace {
@@ -105,7 +106,9 @@ const bool kForward = register_op({
     .generate = [](const Recipe& r) { return generate(r, -reference::kInfinity); },
     .reference =
         [](const Operands& in) {
-          return lm_head(in["hidden"], in["weight"], in.indices("labels"), in["temperature"]);
+          const reference::Array hidden = in["hidden"];
+          return lm_head(hidden, stored(in.tensor("weight"), hidden), in.indices("labels"),
+                         in["temperature"]);
         },
 });
 
@@ -121,7 +124,8 @@ const bool kBackward = register_op({
     .generate = generate_backward,
     .reference =
         [](const Operands& in) {
-          return lm_head_backward(in["hidden"], in["weight"], in.indices("labels"),
+          const reference::Array hidden = in["hidden"];
+          return lm_head_backward(hidden, stored(in.tensor("weight"), hidden), in.indices("labels"),
                                   in["temperature"], in["grad"]);
         },
 });

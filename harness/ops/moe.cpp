@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "harness/ops/families.h"
+#include "harness/ops/stored.h"
+#include "reference/tiles.h"
 
 namespace guardbit::harness {
 namespace {
@@ -126,7 +128,8 @@ const bool kExpertMatmul = register_op({
     .generate = generate_expert_matmul,
     .reference =
         [](const Operands& in) {
-          return std::vector{reference::expert_matmul(in["h"], in["w"], in.indices("ids"))};
+          const reference::Array h = in["h"];
+          return results(expert_matmul(h, stored(in.tensor("w"), h), in.indices("ids")));
         },
 });
 
@@ -148,8 +151,10 @@ const bool kMoeFfn = register_op({
     .generate = generate_moe_ffn,
     .reference =
         [](const Operands& in) {
-          return std::vector{reference::moe_ffn(in["x"], in["gate"], in["up"], in["down"],
-                                                in.indices("ids"), in["weights"])};
+          const reference::Array x = in["x"];
+          const auto experts = [&](const char* name) { return stored(in.tensor(name), x); };
+          return results(moe_ffn(x, experts("gate"), experts("up"), experts("down"),
+                                 in.indices("ids"), in["weights"]));
         },
 });
 

@@ -4,6 +4,9 @@
 #include <format>
 #include <utility>
 
+#include "harness/tensor_values.h"
+#include "reference/operand.h"
+
 namespace guardbit::harness {
 namespace {
 
@@ -47,6 +50,18 @@ bool fits(Kind kind, const Json& value) {
   if (kind == Kind::kSizes)
     return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
   return value.is_object();
+}
+
+// As Evaluator::input, with no float64 copy on the way.
+reference::Array read_input(const HostTensor& tensor, reference::Evaluator& evaluator) {
+  reference::Array array(&evaluator, tensor.shape.empty() ? Shape{1} : tensor.shape);
+  evaluator.work += 4 * array.size();
+  const bool tracked = !evaluator.witness();
+  for_each_piece(tensor, [&](int64_t i, std::span<const double> values) {
+    for (const double x : values)
+      array.data[i++] = tracked ? reference::as_read(x) : reference::Tracked{x};
+  });
+  return array;
 }
 
 }  // namespace
@@ -140,9 +155,14 @@ const HostTensor& Operands::tensor(const std::string& name) const {
 
 reference::Array Operands::operator[](const std::string& name) const {
   const HostTensor& source = tensor(name);
-  reference::Array array =
-      evaluator_.input(source.shape.empty() ? Shape{1} : source.shape, source.values());
-  return op_.argument(name).per_row ? evaluator_.rows(std::move(array)) : std::move(array);
+  if (!evaluator_.witness() || !op_.argument(name).per_row || source.shape.empty()) {
+    reference::Array array = read_input(source, evaluator_);
+    return op_.argument(name).per_row ? evaluator_.rows(std::move(array)) : std::move(array);
+  }
+  // A witness may compute a few rows only, and then only those are read.
+  reference::Array numbers(&evaluator_, {source.shape[0]});
+  for (int64_t i = 0; i < numbers.size(); ++i) numbers.data[i].value = i;
+  return read_input(take_rows(source, indices_of(evaluator_.rows(std::move(numbers)))), evaluator_);
 }
 
 std::optional<reference::Array> Operands::optional(const std::string& name) const {

@@ -44,11 +44,13 @@ at::Tensor elements_in(const at::Tensor& image, Shape shape, const Strides& wher
   return image.as_strided(shape, where.strides, where.offset);
 }
 
+// Copying a bool keeps only whether it is 0.
+uint8_t guard_byte(DType dtype) { return dtype == DType::kBool ? 1 : kPoison[0]; }
+
 at::Tensor image_of(const HostTensor& tensor, const Geometry& geometry) {
   const at::Tensor values = as_torch(tensor);
   at::Tensor image = at::empty({geometry.pieces, geometry.piece_size}, values.options());
-  // Copying a bool keeps only whether it is 0.
-  std::memset(image.data_ptr(), tensor.dtype == DType::kBool ? 1 : kPoison[0], image.nbytes());
+  std::memset(image.data_ptr(), guard_byte(tensor.dtype), image.nbytes());
   const at::Tensor target = elements_in(image, tensor.shape, geometry.in_image);
   target.copy_(values.as_strided(target.sizes(), values.strides()));
   return image;
@@ -79,6 +81,43 @@ HostTensor rolled(HostTensor tensor) {
   return tensor;
 }
 
+// A dense tensor between its guard bands, in host memory. It needs no image: the tensor's own bytes
+// are, in two runs, what the memory should hold.
+class DenseSlab {
+ public:
+  DenseSlab(const at::Tensor& memory, const HostTensor& tensor, Contents contents)
+      : guard_{guard_byte(tensor.dtype)} {
+    const size_t width = size_of(tensor.dtype);
+    const std::span all(static_cast<std::byte*>(memory.data_ptr()), memory.nbytes());
+    bands_ = {all.first(kGuardElements * width), all.last(kGuardElements * width)};
+    elements_ = all.subspan(kGuardElements * width, tensor.bytes.size());
+    const size_t turn = contents == Contents::kDecoy ? width : 0;
+    runs_ = {std::span(tensor.bytes).subspan(turn), std::span(tensor.bytes).first(turn)};
+  }
+
+  void fill() const {
+    for (const std::span<std::byte> band : bands_) std::ranges::fill(band, guard_);
+    std::ranges::copy(runs_[1], std::ranges::copy(runs_[0], elements_.begin()).out);
+  }
+
+  bool holds_elements() const {
+    return std::memcmp(elements_.data(), runs_[0].data(), runs_[0].size()) == 0 &&
+           std::ranges::equal(elements_.subspan(runs_[0].size()), runs_[1]);
+  }
+
+  bool holds_guards() const {
+    return std::ranges::all_of(bands_, [&](std::span<std::byte> band) {
+      return std::ranges::count(band, guard_) == std::ssize(band);
+    });
+  }
+
+ private:
+  std::byte guard_;
+  std::array<std::span<std::byte>, 2> bands_;
+  std::span<std::byte> elements_;
+  std::array<std::span<const std::byte>, 2> runs_;
+};
+
 bool same_bytes(const at::Tensor& a, const at::Tensor& b) {
   return a.nbytes() == 0 || std::memcmp(a.contiguous().const_data_ptr(),
                                         b.contiguous().const_data_ptr(), a.nbytes()) == 0;
@@ -99,6 +138,14 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
     const Geometry geometry(tensor.shape, strides, far_apart);
     Slab& slab = slabs_[name];
     slab.in_image = geometry.in_image;
+    if (device.is_cpu() && !tensor.bytes.empty() &&
+        strides == strides_for(tensor.shape, "contiguous")) {
+      slab.dense = &tensor;
+      slab.memory = at::empty({1, geometry.piece_size}, to_torch(tensor.dtype));
+      DenseSlab(slab.memory, tensor, Contents::kReal).fill();
+      views_[name] = slab.memory.as_strided(tensor.shape, strides.strides, kGuardElements);
+      continue;
+    }
     slab.images = {image_of(rolled(tensor), geometry).to(device),
                    image_of(tensor, geometry).to(device)};
     const at::Tensor& image = slab.images[1];
@@ -114,7 +161,16 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
 }
 
 void Arena::load(Contents contents) {
-  for (auto& [name, slab] : slabs_) slab.memory.copy_(slab.images[static_cast<size_t>(contents)]);
+  for (auto& [name, slab] : slabs_) {
+    if (slab.dense == nullptr) {
+      slab.memory.copy_(slab.images[static_cast<size_t>(contents)]);
+      continue;
+    }
+    DenseSlab(slab.memory, *slab.dense, contents).fill();
+    // As a copy would: a kernel may rightly keep what it made of a weight until the version
+    // changes.
+    if (!slab.memory.is_inference()) slab.memory.unsafeGetTensorImpl()->bump_version();
+  }
   loaded_ = contents;
 }
 
@@ -123,6 +179,12 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
     const auto report = [&](Names& list) {
       if (std::ranges::count(list, name) == 0) list.push_back(name);
     };
+    if (slab.dense != nullptr) {
+      const DenseSlab dense(slab.memory, *slab.dense, loaded_);
+      if (name != written && !dense.holds_elements()) report(faults.changed_inputs);
+      if (!dense.holds_guards()) report(faults.trampled_inputs);
+      continue;
+    }
     const at::Tensor before = slab.images[static_cast<size_t>(loaded_)].cpu();
     at::Tensor after = slab.memory.cpu().contiguous();
     if (same_bytes(before, after)) continue;

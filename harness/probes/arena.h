@@ -21,7 +21,8 @@ enum class Contents { kDecoy, kReal };
 
 class Arena {
  public:
-  /// Supplied strides are kept, unless a layout other than "contiguous" is asked for.
+  /// Supplied strides are kept, unless a layout other than "contiguous" is asked for. `inputs` must
+  /// outlive the arena.
   Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10::Device device);
 
   const DeviceTensors& tensors() const { return views_; }
@@ -40,6 +41,7 @@ class Arena {
     at::Tensor memory;                 // The elements and their guard bands.
     std::array<at::Tensor, 2> images;  // What `memory` holds, by Contents.
     Strides in_image;
+    const HostTensor* dense = nullptr;  // On the host, a dense tensor serves in place of images.
   };
 
   std::map<std::string, Slab> slabs_;

@@ -12,6 +12,7 @@
 
 #include "harness/probes/arena.h"
 #include "harness/probes/call_probe.h"
+#include "harness/tensor_values.h"
 #include "harness/torch_tensor.h"
 
 namespace guardbit::harness {
@@ -35,7 +36,8 @@ Tensors on_host(const Results& results) {
 }
 
 bool same_bytes(const Tensors& a, const Tensors& b) {
-  return std::ranges::equal(a, b, {}, &HostTensor::bytes, &HostTensor::bytes);
+  return std::ranges::equal(
+      a, b, [](const HostTensor& x, const HostTensor& y) { return harness::same_bytes(x, y); });
 }
 
 // One set of inputs on the device, ready to be passed to a kernel.
@@ -129,12 +131,15 @@ class Observer {
       for (const at::Tensor& result : results)
         seen_.output_devices.push_back(result.device().str());
     }
-    seen_.outputs = outputs[1];
-    seen_.repeat_outputs = outputs[3];
+    seen_.outputs = std::move(outputs[1]);
+    seen_.repeat_outputs = std::move(outputs[3]);
     if (!case_.contract.deterministic) return;
-    const bool steady = same_bytes(outputs[1], outputs[3]);
-    seen_.reruns.push_back(steady ? Rerun{"when the first call is repeated", outputs[0], outputs[2]}
-                                  : Rerun{"when the call is repeated", outputs[1], outputs[3]});
+    if (same_bytes(seen_.outputs, seen_.repeat_outputs)) {
+      seen_.reruns.push_back(
+          {"when the first call is repeated", std::move(outputs[0]), std::move(outputs[2])});
+    } else {
+      seen_.reruns.push_back({"when the call is repeated", seen_.outputs, seen_.repeat_outputs});
+    }
   }
 
   void vary(const Invariance& invariance) {
