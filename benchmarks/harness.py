@@ -1,0 +1,193 @@
+"""Measures what the harness itself costs, in time and in memory.
+
+    .deps/bin/python benchmarks/harness.py build/guardbit [GROUP...]
+
+verdict  a verdict on `linear`, beside float64 `linear` and `assert_close`, taking turns
+suites   each op's default cases, from Python
+growth   ten times the cases, and ten times the tensor size
+head     a verdict on a 151936-word head, beside the size of its inputs
+
+A missed target is reported, not an error. Memory is the rise of a fresh process's peak. With
+OMP_NUM_THREADS=1 the clock is the process's CPU time, which a busy machine disturbs little.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import guardbit
+import torch
+from torch.nn.functional import linear
+
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+CLOCK = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+ROUNDS = 5
+# Noise, and caches that the larger size outgrows, may add this much to a tenfold cost.
+MOST_GROWTH = 12.5
+STOCK = ("softmax", "log_softmax", "rms_norm", "layer_norm", "attention", "cast")
+OURS = (
+    *("capture_copy", "route", "expert_matmul", "moe_ffn", "lm_head", "lm_head_backward"),
+    *("gemm_4bit", "quantize_4bit", "dequantize_4bit", "activations"),
+)
+KERNELS = (
+    {"linear": "aten::linear"}
+    | {op: f"stock::{op}" for op in STOCK}
+    | {op: f"guardbit::{op}" for op in OURS}
+)
+# Sizes, and the dimension that grows.
+GROWING = [
+    ("linear", {"M": 128, "N": 2048, "K": 2048}, "M"),
+    ("linear", {"M": 128, "N": 2048, "K": 2048}, "N"),
+    ("linear", {"M": 128, "N": 2048, "K": 2048}, "K"),
+    ("gemm_4bit", {"M": 4, "N": 1024, "K": 2048}, "N"),
+    ("softmax", {"M": 64, "N": 8192}, "M"),
+    ("softmax", {"M": 64, "N": 8192}, "N"),
+    ("lm_head", {"t": 32, "H": 256, "V": 15000}, "V"),
+    ("moe_ffn", {"t": 64, "U": 2, "E": 4, "H": 1024, "I": 512}, "t"),
+]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds - other.seconds, self.megabytes - other.megabytes)
+
+
+def standing(value: float, limit: float) -> str:
+    return f"<= {limit:g} {'met' if value <= limit else 'MISSED'}"
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    start = CLOCK()
+    call()
+    return CLOCK() - start
+
+
+def random(*shape: int, deviation: float = 1) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch.bfloat16).normal_(std=deviation)
+
+
+def kernel(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """A bfloat16 `linear` that is quick on every CPU."""
+    return linear(x.float(), w.float()).bfloat16()
+
+
+def verdict(_: Path) -> None:
+    x, w = random(512, 4096), random(4096, 4096, deviation=1 / 64)
+    out = kernel(x, w)
+    calls: dict[str, Callable[[], object]] = {
+        "peer": lambda: torch.testing.assert_close(out, linear(x.double(), w.double()).bfloat16()),
+        "judge": lambda: guardbit.judge(out, op="linear", inputs=(x, w)).raise_if_failed(),
+        "verify": lambda: guardbit.verify(kernel, op="linear", inputs=(x, w)).raise_if_failed(),
+        "kernel": lambda: kernel(x, w),
+    }
+    rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(ROUNDS)]
+    for name in calls:
+        seconds = statistics.median(times[name] for times in rounds)
+        ratio = statistics.median(times[name] / times["peer"] for times in rounds)
+        target = standing(ratio, 1.5) if name == "judge" else ""
+        print(f"linear 512x4096x4096  {name:8}{seconds * 1e3:7.0f} ms  {ratio:5.2f}x {target}")
+
+
+def suites(_: Path) -> None:
+    for op, name in KERNELS.items():
+        start = CLOCK()
+        report = guardbit.verify(name, op=op, shrink_seconds=0)
+        seconds = CLOCK() - start
+        print(f"{op:18}{len(report.results):4} cases {seconds:6.2f} s {standing(seconds, 5)}")
+
+
+def cost_of_run(command: Path, cases: list[dict[str, Any]]) -> Cost:
+    """The CPU time and the peak memory of `guardbit run`, its worker included."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "cases.json")
+        file.write_text(json.dumps({"format_version": 1, "cases": cases}))
+        process = subprocess.Popen(
+            [command, "run", file, "--device", "cpu", "--baselines", folder, "--out", folder],
+            stdout=subprocess.DEVNULL,
+            # A thread that spins while it waits would count as work.
+            env=os.environ | {"OMP_WAIT_POLICY": "passive"},
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_UNIT / 1e6)
+
+
+def growth(command: Path) -> None:
+    def cases(op: str, sizes: dict[str, int], count: int = 1) -> list[dict[str, Any]]:
+        same = {"op": op, "dtypes": "bf16", "shapes": sizes, "timeout": 600}
+        return [same | {"name": f"case{i}"} for i in range(count)]
+
+    def compare(name: str, usual: list[dict[str, Any]], tenfold: list[dict[str, Any]]) -> None:
+        before, after = (cost_of_run(command, each) - idle for each in (usual, tenfold))
+        ratios = after.seconds / before.seconds, after.megabytes / max(before.megabytes, 1)
+        print(
+            f"{name:22}{before.seconds:6.2f} to {after.seconds:6.2f} s {ratios[0]:5.1f}x   "
+            f"{before.megabytes:5.0f} to {after.megabytes:5.0f} MB {ratios[1]:5.1f}x   "
+            + standing(max(ratios), MOST_GROWTH)
+        )
+
+    idle = cost_of_run(command, cases("linear", {"M": 1, "N": 1, "K": 1}))
+    small = {"M": 16, "N": 24, "K": 64}
+    compare("1700 cases", cases("linear", small, 1700), cases("linear", small, 17000))
+    for op, sizes, grown in GROWING:
+        larger = sizes | {grown: 10 * sizes[grown]}
+        compare(f"{op} {grown}={sizes[grown]}", cases(op, sizes), cases(op, larger))
+
+
+def judge_head(tokens: int) -> str:
+    def peak() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 1e6
+
+    hidden, weight = random(tokens, 1024), random(1187, 1024, deviation=1 / 16).repeat(128, 1)
+    inputs = hidden, weight, torch.randint(151936, (tokens,)), torch.ones(tokens)
+    outputs = torch.ops.guardbit.lm_head(*inputs, chunk_size=1024)
+    before = peak()
+    seconds = seconds_of(
+        lambda: guardbit.judge(outputs, op="lm_head", inputs=inputs).raise_if_failed()
+    )
+    size = sum(x.nbytes for x in inputs) / 1e6
+    return (
+        f"lm_head t={tokens} H=1024 V=151936  {seconds:5.1f} s  "
+        f"{peak() - before:4.0f} MB for {size:.0f} MB of inputs"
+    )
+
+
+def head(_: Path) -> None:
+    for tokens in (16, 64):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            print(fresh.submit(judge_head, tokens).result())
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (growth, head, verdict, suites)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", type=Path, help="the guardbit executable")
+    parser.add_argument("groups", nargs="*", choices=list(groups), metavar="GROUP")
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    for name in arguments.groups or groups:
+        groups[name](arguments.command.absolute())
+
+
+if __name__ == "__main__":
+    main()
