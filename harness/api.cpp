@@ -68,7 +68,10 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
   c.guest = true;
   c.given = std::make_shared<Inputs>(inputs_from(op, options.inputs));
   c.dtype = name_of(op.working_dtype(*c.given, Json::object()));
-  if (keep_dtypes({c}, options.dtypes).empty())
+  const auto is_theirs = [&](const std::string& dtype) {
+    return name_of(parse_dtype(dtype)) == c.dtype;
+  };
+  if (!std::ranges::all_of(options.dtypes, is_theirs))
     throw UsageError(std::format("the inputs are {}, not {}", c.dtype, join(options.dtypes)));
   return c;
 }
@@ -83,10 +86,7 @@ std::vector<Case> default_cases(const Op& op, const std::string& kernel, const D
   });
   const Supports supports(Node(options.supports, "supports"), op);
   cases = supports.fit(for_guest(keep_dtypes(std::move(cases), options.dtypes), kernel));
-  if (cases.empty()) {
-    throw UsageError(std::format("no case of {} is for {} within these limits", op.name,
-                                 options.dtypes.empty() ? "any dtype" : join(options.dtypes)));
-  }
+  if (cases.empty()) throw UsageError(std::format("no case of {} is within these limits", op.name));
   return cases;
 }
 
@@ -94,6 +94,7 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
                  const Invoker& invoke) {
   for (Case& c : cases) amend(c, Node(options.settings, "guardbit"));
   cases = renamed(std::move(cases));
+  Supports(Node(options.supports, "supports"), find_op(options.op)).limit_invariances(cases);
   settings.seed = options.seed;
   settings.baselines = options.baselines;
   settings.out = options.out;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <set>
 
+#include "harness/argument_layout.h"
 #include "harness/node.h"
 #include "harness/ops/op.h"
 #include "harness/settings.h"
@@ -155,7 +156,7 @@ std::vector<Case> expand(const Node& entry) {
     vary_generated(grid, entry, m, op);
   }
   vary_choice(grid, find(m, "layouts"), "layout", kLayouts, {"contiguous"}, &Case::layout,
-              {kDistantLayout});
+              special_layouts());
   if (const Node* n = find(m, "options")) {
     for (const auto& [name, values] : n->members()) {
       grid.vary(values, [&](Case& c, const Node& value) { c.options[name] = value.json(); });

@@ -7,6 +7,11 @@
 #include "harness/names.h"
 
 namespace guardbit::harness {
+namespace {
+
+constexpr int64_t kLargestGaps = int64_t{1} << 27;
+
+}  // namespace
 
 Strides strides_for(const Shape& shape, const std::string& layout) {
   Strides result{Shape(shape.size()), layout == "offset" ? 1 : 0};
@@ -36,10 +41,12 @@ int64_t extent_of(const Shape& shape, const Strides& strides) {
     valid = strides.strides[axis] >= 0;
     extent += std::max(shape[axis] - 1.0, 0.0) * static_cast<double>(strides.strides[axis]);
   }
-  if (!valid || extent > HostTensor::kMaxElements) {
+  // Gaps are filled too, so a few bytes of metadata must not be able to ask for gigabytes of them.
+  const int64_t limit = std::max(kLargestGaps, 16 * reference::element_count(shape));
+  if (!valid || extent > static_cast<double>(limit)) {
     throw UsageError(std::format(
         "the strides {} and offset {} do not place a tensor of shape {} within {} elements",
-        to_string(strides.strides), strides.offset, to_string(shape), HostTensor::kMaxElements));
+        to_string(strides.strides), strides.offset, to_string(shape), limit));
   }
   return static_cast<int64_t>(extent);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "harness/argument_layout.h"
 #include "harness/checks/check.h"
 
 namespace guardbit::harness {
@@ -67,6 +68,12 @@ Names accumulator_names() {
   return names;
 }
 
+std::string read_layout(const Node& node) {
+  Names layouts = kLayouts;
+  std::ranges::copy(special_layouts(), std::back_inserter(layouts));
+  return node.choice("layout", layouts);
+}
+
 Json read_parameter(const Node& node, const Parameter& parameter) {
   if (!parameter.choices.empty()) return node.choice(parameter.name, parameter.choices);
   if (parameter.default_value.is_boolean()) return node.flag();
@@ -92,7 +99,7 @@ void amend(Case& c, const Node& settings) {
       {"layouts", "options", "contract", "expect", "invariant", "calls", "train", "timeout"});
   read_settings(m, c);
   if (const Node* n = find(m, "layouts")) {
-    c.layout = n->json() == kDistantLayout ? kDistantLayout : n->choice("layout", kLayouts);
+    c.layout = read_layout(*n);
   }
   if (const Node* n = find(m, "options")) {
     for (const auto& [name, value] : n->members()) c.options[name] = value.json();

@@ -10,6 +10,8 @@ namespace guardbit::harness {
 /// Reads "contract", "expect", "invariant", "calls", "train" and "timeout" into a case.
 void read_settings(const Members& members, Case& c);
 
+std::string read_layout(const Node& node);
+
 /// One value of a generator's setting.
 Json read_parameter(const Node& node, const Parameter& parameter);
 

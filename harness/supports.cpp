@@ -44,8 +44,7 @@ Supports::Supports(const Node& limits, const Op& op) {
   Names keys{"contiguous", "layouts", "dtypes", "finite"};
   keys.insert(keys.end(), op.dimensions.begin(), op.dimensions.end());
   for (const Parameter& parameter : op.parameters) keys.push_back(parameter.name);
-  Names layouts = kLayouts;
-  layouts.push_back(kDistantLayout);
+
   Names dtypes;
   for (const DType dtype : op.dtypes) dtypes.push_back(name_of(dtype));
 
@@ -57,7 +56,7 @@ Supports::Supports(const Node& limits, const Op& op) {
       finite_ = node.flag();
     } else if (key == "layouts") {
       layouts_.clear();
-      for (const Node& item : node.items()) layouts_.push_back(item.choice("layout", layouts));
+      for (const Node& item : node.items()) layouts_.push_back(read_layout(item));
     } else if (key == "dtypes") {
       for (const Node& item : node.items()) dtypes_.push_back(item.choice("dtype", dtypes));
     } else if (std::ranges::count(op.dimensions, key) > 0) {
@@ -100,6 +99,27 @@ std::vector<Case> Supports::fit(std::vector<Case> cases) const {
   return renamed(std::move(cases));
 }
 
+void Supports::limit_invariances(std::vector<Case>& cases) const {
+  const auto has = [](const Case& c, const char* kind) {
+    return std::ranges::count(c.invariant, kind, &Invariance::kind) > 0;
+  };
+  const auto any_has = [&](const char* kind) {
+    return std::ranges::any_of(cases, [&](const Case& c) { return has(c, kind); });
+  };
+  if (!layouts_.empty() && any_has("layout"))
+    throw UsageError("the invariance \"layout\" tries every layout, which these limits rule out");
+  if (!any_has("batch")) return;
+  for (Case& c : cases) {
+    const Op& op = find_op(c.op);
+    const std::string& axis = op.dimensions[0];
+    const int64_t rows = c.given ? op.row_count(*c.given) : c.is_generated() ? c.sizes.at(axis) : 0;
+    if (const int64_t half = rows - rows / 2; nearest(axis, half) != half)
+      std::erase_if(c.invariant, [](const Invariance& each) { return each.kind == "batch"; });
+  }
+  if (!any_has("batch"))
+    throw UsageError("the invariance \"batch\" halves the rows, which these limits rule out");
+}
+
 std::vector<Case> renamed(std::vector<Case> cases) {
   std::set<std::string> ids;
   for (Case& c : cases) c.id = id_of(c);
@@ -110,8 +130,12 @@ std::vector<Case> renamed(std::vector<Case> cases) {
 std::vector<Case> keep_dtypes(std::vector<Case> cases, const Names& dtypes) {
   std::set<std::string> wanted;
   for (const std::string& dtype : dtypes) wanted.insert(name_of(parse_dtype(dtype)));
-  if (!wanted.empty())
-    std::erase_if(cases, [&](const Case& c) { return !wanted.contains(c.dtype); });
+  if (wanted.empty()) return cases;
+  std::erase_if(cases, [&](const Case& c) { return !wanted.contains(c.dtype); });
+  for (const std::string& dtype : wanted) {
+    if (std::ranges::count(cases, dtype, &Case::dtype) == 0)
+      throw UsageError("none of these cases is for " + dtype);
+  }
   return cases;
 }
 

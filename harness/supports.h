@@ -26,6 +26,10 @@ class Supports {
   /// The cases, with sizes and settings moved into the limits, and without those that cannot be.
   std::vector<Case> fit(std::vector<Case> cases) const;
 
+  /// Takes the batch invariance from the cases where half the rows are outside the limits. An
+  /// invariance that no case could then try is a UsageError.
+  void limit_invariances(std::vector<Case>& cases) const;
+
  private:
   struct SizeLimit {
     int64_t min = 0;

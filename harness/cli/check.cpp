@@ -69,9 +69,16 @@ int check_command(const CheckOptions& options) {
   const Json settings{{"contract", brief(options.contract)}};
   amend(c, Node(settings, "check"));
 
-  Inputs inputs = inputs_in(op, read_dumps(options.inputs));
+  const Dump dump = read_dumps(options.inputs);
+  Inputs inputs = inputs_in(op, dump);
   Tensors outputs;
-  if (!options.outputs.empty()) outputs = outputs_in(op, read_dumps(options.outputs), c.kernel);
+  if (!options.outputs.empty()) {
+    outputs = outputs_in(op, read_dumps(options.outputs), c.kernel);
+  } else if (std::ranges::any_of(dump.tensors, [&](const auto& entry) {
+               return lowercase(entry.first) == op.outputs[0].name;
+             })) {
+    outputs = outputs_in(op, dump, c.kernel = join(options.inputs));
+  }
   if (options.dtype) {
     const DType working = parse_dtype(*options.dtype);
     for (auto& [name, tensor] : inputs.tensors) {
@@ -88,8 +95,12 @@ int check_command(const CheckOptions& options) {
     const Oracle oracle(
         op, *c.given, scalars,
         contract_for(op.working_dtype(*c.given, scalars), c.contract, std::nullopt));
-    std::cout << reports::describe_headroom(*c.given, oracle);
-    return 0;
+    std::cout << reports::describe_headroom(*c.given, oracle) << '\n';
+    if (outputs.empty()) {
+      std::cout << "These are the reference's values. No kernel was judged; --outputs gives its "
+                   "results.\n";
+      return 0;
+    }
   }
 
   Runner runner([&](const Case& each) { return judge_outputs(each, outputs, std::nullopt); },

@@ -8,7 +8,7 @@
 #include "harness/node.h"
 #include "harness/ops/op.h"
 #include "harness/supports.h"
-#include "harness/worker.h"
+#include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
@@ -50,12 +50,12 @@ std::map<std::string, std::string> guests_of(const RunOptions& options, const Na
 }
 
 // A green run of other kernels than the loaded ones must not be taken for a verdict on those.
-void complain_of_unused(const RunOptions& options) {
+void complain_of_unused(const RunOptions& options, bool all_bundled) {
   const std::string problem = std::format(
       "no kernel of {} is named after an op or in a case; say which to verify with --op and "
       "--kernel",
       join(options.libraries));
-  if (std::ranges::any_of(options.libraries, is_python_file)) throw UsageError(problem);
+  if (all_bundled) throw UsageError(problem);
   std::cerr << "guardbit: " << problem << '\n';
 }
 
@@ -63,12 +63,15 @@ std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& option
                                const Names& loaded) {
   const bool may_have_guests = options.kernel ? is_among(*options.kernel, loaded) : !loaded.empty();
 
-  if (may_have_guests && std::ranges::all_of(cases, is_bundled)) {
+  const bool all_bundled = std::ranges::all_of(cases, is_bundled);
+  if (may_have_guests && all_bundled) {
     std::vector<Case> hosted;
     for (const auto& [op, kernel] : guests_of(options, loaded)) {
       std::vector<Case> of_op;
       std::ranges::copy_if(cases, std::back_inserter(of_op),
                            [&](const Case& c) { return c.op == op; });
+      if (!options.kernel && !of_op.empty())
+        std::cout << reports::printable(std::format("Verifying {} as {}\n", kernel, op));
       std::ranges::move(for_guest(std::move(of_op), kernel), std::back_inserter(hosted));
     }
     if (!hosted.empty()) return hosted;
@@ -81,7 +84,7 @@ std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& option
   }
   if (may_have_guests &&
       std::ranges::none_of(kernels, [&](const std::string& k) { return is_among(k, loaded); }))
-    complain_of_unused(options);
+    complain_of_unused(options, all_bundled);
   return cases;
 }
 
@@ -99,7 +102,9 @@ std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options
     throw UsageError("--supports is about one op; say which with --op");
   const Json limits = parse_json(*options.supports, "--supports");
   const Supports supports(Node(limits, "--supports"), find_op(cases[0].op));
-  return supports.fit(std::move(cases));
+  cases = supports.fit(std::move(cases));
+  supports.limit_invariances(cases);
+  return cases;
 }
 
 }  // namespace guardbit::harness

@@ -2,6 +2,7 @@
 
 #include <format>
 
+#include "harness/argument_layout.h"
 #include "harness/hash.h"
 #include "harness/inputs.h"
 #include "harness/node.h"
@@ -15,11 +16,14 @@ namespace {
 constexpr int kFormatVersion = 1;
 constexpr const char* kKey = "guardbit";
 
-// A flipped bit in a tensor would otherwise pass for other inputs.
+// A flipped bit in a tensor or a scalar would otherwise pass for other inputs.
 std::string checksum_of(const Dump& dump) {
   Hash hash;
   for (const auto& [name, tensor] : dump.tensors)
     hash.add(name + name_of(tensor.dtype) + to_string(tensor.shape)).add(tensor.bytes);
+  for (const auto& [name, text] : dump.metadata) {
+    if (name != kKey) hash.add(name).add(text);
+  }
   return hash.hex();
 }
 
@@ -29,7 +33,7 @@ Bundle unpack(const Dump& dump, const std::string& source) {
   const Json document = parse_json(dump.metadata.at(kKey), "its description");
   require_format_version(document, kFormatVersion, "its description");
   if (document.at("checksum") != checksum_of(dump))
-    throw UsageError("it is damaged: its tensors are not those that it was written with");
+    throw UsageError("it is damaged: its inputs or outputs are not those that it was written with");
 
   Bundle bundle;
   Result& result = bundle.failure.result = document.at("result");
@@ -72,7 +76,7 @@ Inputs inputs_as_laid_out(const Case& c) {
   Inputs inputs = *c.given;
   if (c.layout == "contiguous") return inputs;
   for (const auto& [name, tensor] : inputs.tensors)
-    inputs.strides[name] = strides_for(tensor.shape, c.layout);
+    inputs.strides[name] = strides_for(find_op(c.op), name, tensor.shape, c.layout);
   return inputs;
 }
 

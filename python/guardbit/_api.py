@@ -23,7 +23,8 @@ File = str | os.PathLike[str]
 def verify(
     kernel: Kernel,
     *,
-    op: str,
+    op: str | None = None,
+    reference: Callable[..., Any] | None = None,
     dtype: DType | Sequence[DType] | None = None,
     inputs: Sequence[object] | torch.Tensor | None = None,
     device: torch.device | str | None = None,
@@ -43,6 +44,7 @@ def verify(
     Args:
         kernel: Any callable that takes the op's arguments in order, or a dispatcher op's name.
         op: What it computes; `guardbit list --ops` shows the ops.
+        reference: Reserved for a PyTorch function in place of `op`; it is refused.
         dtype: The working dtype, or several; by default each that the op has.
         inputs: The op's arguments, in place of generated ones. Their strides are kept.
         device: By default that of `inputs`, or the CPU.
@@ -70,7 +72,7 @@ def verify(
             "invariant": invariant or None,
         },
         out,
-        op=op,
+        op=_catalogue_op(op, reference),
         dtypes=[dtype] if isinstance(dtype, DType) else dtype,
         device=device,
         seed=seed,
@@ -88,7 +90,8 @@ def verify(
 def judge(
     output: torch.Tensor | Sequence[torch.Tensor],
     *,
-    op: str,
+    op: str | None = None,
+    reference: Callable[..., Any] | None = None,
     inputs: Sequence[object] | torch.Tensor,
     contract: Settings | None = None,
     options: Settings | None = None,
@@ -100,7 +103,12 @@ def judge(
     The other arguments are those of `verify`. The device of `inputs` says which tensor cores may
     have been used.
     """
-    request = _request({"contract": contract, "options": options}, out, op=op, baselines=baselines)
+    request = _request(
+        {"contract": contract, "options": options},
+        out,
+        op=_catalogue_op(op, reference),
+        baselines=baselines,
+    )
     return Report(_native.judge(_callables.as_tensors(output), request, _arguments(inputs)))
 
 
@@ -119,6 +127,15 @@ def repro(
         return Report(_native.repro(os.fspath(bundle), name, adapt, where))
 
 
+def _catalogue_op(op: str | None, reference: object) -> str:
+    if reference is not None or op is None:
+        raise _native.UsageError(
+            "give `op`, one of those that `guardbit list --ops` shows; bounds cannot be derived "
+            "from a `reference` function"
+        )
+    return op
+
+
 def _resolve(
     kernel: Kernel, options: Settings
 ) -> tuple[str, Callable[[int], tuple[str, _callables.Call]] | None]:
@@ -129,21 +146,13 @@ def _resolve(
     return _callables.name_of(kernel), functools.partial(_callables.adapt, kernel, options)
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, torch.dtype | torch.device | os.PathLike):
-        return str(value)
-    if isinstance(value, set | frozenset | range):
-        return sorted(value, key=str)
-    raise TypeError(f"{value!r} cannot be a setting; bind it with functools.partial")
-
-
 def _request(settings: Settings, out: File | None, **rest: object) -> str:
     def given(items: Settings) -> dict[str, object]:
         return {key: value for key, value in items.items() if value is not None}
 
     folder = Path(out or Path(tempfile.gettempdir(), f"guardbit-{uuid.uuid4().hex[:12]}"))
     request = given(rest) | {"settings": given(settings), "out": folder.absolute()}
-    return json.dumps(request, default=_plain)
+    return json.dumps(request, default=_callables.plain)
 
 
 def _arguments(inputs: Sequence[object] | torch.Tensor | None) -> list[object]:

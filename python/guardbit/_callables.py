@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import math
+import os
 import sys
 import traceback
 import warnings
@@ -63,6 +64,15 @@ def _parameters(function: Function) -> list[inspect.Parameter]:
         return list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
 
 
+def plain(value: object) -> object:
+    """A setting that JSON has no type for, as one that it has."""
+    if isinstance(value, torch.dtype | torch.device | os.PathLike):
+        return str(value)
+    if isinstance(value, set | frozenset | range):
+        return sorted(value, key=str)
+    raise TypeError(f"{value!r} cannot be a setting; bind it with functools.partial")
+
+
 def _is_plain(value: object) -> bool:
     is_finite = isinstance(value, float) and math.isfinite(value)
     return is_finite or value is None or isinstance(value, bool | int | str)
@@ -77,7 +87,8 @@ def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tu
     taken = {parameter.name for parameter in positional[:arguments]}
     others = {p.name: p.default for p in parameters if p.name not in taken}
     defaults = {name: value for name, value in others.items() if _is_plain(value)}
-    for name, value in asked.items():
+    as_json = json.loads(json.dumps(asked, default=plain))
+    for name, value in as_json.items():
         if name in others or inspect.Parameter.VAR_KEYWORD in kinds:
             defaults.setdefault(name, value)
 
@@ -85,9 +96,12 @@ def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tu
         # A kernel need not name optional arguments that it never gets.
         while len(values) > most and values[-1] is None:
             values.pop()
+        # JSON has made text of a dtype and a list of a tuple; the kernel gets what was given.
+        named = json.loads(options)
+        named |= {name: asked[name] for name in asked if named.get(name) == as_json[name]}
         try:
             with _always_compiling():
-                return as_tensors(function(*values, **json.loads(options)))
+                return as_tensors(function(*values, **named))
         except (Exception, SystemExit) as error:
             raise RuntimeError(describe(error)) from None
 

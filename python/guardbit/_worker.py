@@ -1,6 +1,7 @@
 """The worker that `guardbit run --load FILE.py` starts."""
 
 import argparse
+import ast
 import functools
 import importlib.machinery
 import importlib.util
@@ -9,6 +10,8 @@ import warnings
 from pathlib import Path
 
 from guardbit import _callables, _native, _sim
+
+_offered: dict[str, object] = {}
 
 
 def load(file: str) -> None:
@@ -28,9 +31,26 @@ def load(file: str) -> None:
             loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise RuntimeError(f"cannot load {file}: {_callables.describe(error)}") from None
+    borrowed = _imported_from_torch(path)
     for attribute, value in vars(module).items():
-        if callable(value) and not attribute.startswith("_") and not isinstance(value, type):
-            _native.register_kernel(attribute, functools.partial(_callables.adapt, value, {}))
+        is_function = callable(value) and not isinstance(value, type)
+        if not is_function or attribute.startswith("_") or borrowed.get(attribute) is value:
+            continue
+        if _offered.setdefault(attribute, value) is not value:
+            raise RuntimeError(f"cannot load {file}: an earlier file defines {attribute} too")
+        _native.register_kernel(attribute, functools.partial(_callables.adapt, value, {}))
+
+
+def _imported_from_torch(path: Path) -> dict[str, object]:
+    """`from torch.nn.functional import linear` must not pass for the file's own kernel."""
+    borrowed: dict[str, object] = {}
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] == "torch":
+            names = getattr(sys.modules.get(node.module or ""), "__dict__", {})
+            for alias in node.names:
+                one = {alias.asname or alias.name: names.get(alias.name)}
+                borrowed |= names if alias.name == "*" else one
+    return borrowed
 
 
 def main() -> int:

@@ -58,10 +58,18 @@ def test_a_python_kernels_signal_exit_and_warnings_cost_one_case_each(project):
 
 
 def test_a_file_whose_kernels_would_not_run_is_no_green(project):
-    write_kernels(project, "def fast(x, w):\n    return x\n")
-    outcome = project("run", "--load", "kernels.py")
+    write_kernels(project, "from torch.nn.functional import linear\nfast = lambda x, w: x\n")
+    for outcome in (project("run", "--load", "kernels.py"), project.run()):
+        assert outcome.code == 2
+        assert "say which to verify" in outcome.text
+
+
+def test_a_function_that_two_files_define_is_refused(project):
+    for name in ("a.py", "b.py"):
+        (project.folder / name).write_text("linear = lambda x, w: x @ w.T")
+    outcome = project("run", "--load", "a.py", "--load", "b.py")
     assert outcome.code == 2
-    assert "say which to verify" in outcome.text
+    assert "defines linear too" in outcome.text
 
 
 def test_a_file_that_cannot_be_loaded_is_named_with_its_line(project):

@@ -65,8 +65,11 @@ def test_a_bundle_is_a_dump_whose_inputs_show_what_would_overflow(moe, project):
     assert project("check", "moe_ffn", "--inputs", moe[0], "--outputs", moe[0]).code == 1
     table = project("check", "moe_ffn", "--inputs", moe[0])
     overflowing = [line.split()[0] for line in table.text.splitlines() if "OVERFLOWS" in line]
-    assert (table.code, overflowing[0]) == (0, "hidden")
+    assert (table.code, overflowing[0]) == (1, "hidden")  # The outputs in it are judged too.
     assert "gate" not in overflowing
+    save_file({k: v for k, v in load_file(moe[0]).items() if k != "out"}, project.folder / "in")
+    table = project("check", "moe_ffn", "--inputs", "in")
+    assert table.code == 0 and "OVERFLOWS" in table.text and "No kernel was judged" in table.text
 
 
 def test_a_bundle_becomes_a_case_that_guards_the_fix(moe, project):
@@ -147,6 +150,16 @@ def test_a_damaged_bundle_is_refused_with_the_reason(moe, project, change, compl
     outcome = project("repro", rewritten(moe[0], project.folder / "b", **change))
     assert outcome.code == 2
     assert complaint in outcome.text
+
+
+def test_strides_that_would_take_gigabytes_are_refused(project):
+    tensors = {"x": torch.ones(3, 2), "w": torch.ones(1, 2)}
+    strides = json.dumps({"x": {"strides": [700_000_000, 1], "offset": 0}})
+    save_file(tensors, project.folder / "dump", {"strides": strides})
+    project.write({"name": "a", "op": "linear", "inputs": "../dump"})
+    outcome = project("run")
+    assert outcome.code == 2
+    assert "do not place a tensor" in outcome.text
 
 
 def test_a_truncated_bundle_and_a_plain_dump_are_refused(moe, project):

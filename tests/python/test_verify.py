@@ -210,6 +210,45 @@ def test_options_reach_the_kernel_and_its_defaults_are_recorded(operands):
     assert not verify(tiled, inputs=operands, options={"flip": True}).passed
 
 
+def test_an_option_keeps_its_letter_case_and_its_type(operands):
+    def tuned(x, w, BLOCK_K=64, accumulator=torch.float32):
+        seen.add((BLOCK_K, accumulator))
+        return sound(x, w)
+
+    seen = set()
+    verify(tuned, options={"BLOCK_K": (8, 4), "accumulator": torch.float16}).raise_if_failed()
+    assert seen == {((8, 4), torch.float16)}
+
+
+def test_one_arguments_strides_taken_for_anothers_are_found():
+    def checks_only_x(x, w):
+        if not x.is_contiguous():
+            x, w = x.contiguous(), w.contiguous()
+        return sound(x, w.as_strided(w.shape, (w.shape[1], 1)))
+
+    def merges_heads(q, k, v, mask):
+        b, _, row, column = v.stride()
+        v = v.as_strided(v.shape, (b, v.shape[2] * row, row, column)) if column == 1 else v
+        return F.scaled_dot_product_attention(q, k, v, mask)
+
+    assert {f.case.split("/")[-1] for f in verify(checks_only_x).findings} == {"first-dense"}
+    report = verify(merges_heads, op="attention", supports={"layouts": ["sliced", "permuted"]})
+    assert {f.case.split("/")[-2] for f in report.findings} == {"permuted"}
+
+
+def test_a_kernel_for_causal_masks_gets_no_other():
+    def causal(q, k, v, mask):
+        assert torch.equal(mask, torch.ones_like(mask).tril())
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    limits = {"mask": "causal", "Lq": 16, "Lk": 16, "finite": True}
+    verify(causal, op="attention", supports=limits).raise_if_failed()
+
+
+def test_a_cast_to_the_same_dtype_may_return_its_input(operands):
+    verify(torch.Tensor.to, op="cast", inputs=(operands[0], BF16), supports={}).raise_if_failed()
+
+
 def test_a_host_copy_fails_on_the_simulated_accelerator(operands):
     verify(sound, inputs=operands, device="sim").raise_if_failed()
     report = verify(lambda x, w: sound(x.cpu().to(x.device), w), inputs=operands, device="sim")
@@ -259,7 +298,12 @@ def test_an_overflow_of_e4m3_may_saturate_or_be_nan(overflowed):
     ("arguments", "complaint"),
     [
         ({"op": "lineer"}, 'did you mean "linear"'),
-        ({"dtype": torch.float64}, "no case of linear is for torch.float64"),
+        ({"dtype": torch.float64}, "none of these cases is for float64"),
+        ({"dtype": [BF16, torch.float64]}, "none of these cases is for float64"),
+        ({"op": None, "reference": sound}, "give `op`"),
+        ({"supports": {"M": 4}, "invariant": "batch"}, "halves the rows"),
+        ({"supports": {"contiguous": True}, "invariant": "layout"}, "every layout"),
+        ({"supports": {"Q": 3}, "inputs": (torch.ones(2, 3).to(BF16),) * 2}, "unknown key"),
         ({"contract": {"tf23": True}}, 'did you mean "tf32"'),
         ({"contract": {"may_round": ["partial sum"]}}, 'did you mean "partial sums"'),
         ({"supports": {"Q": 3}}, 'unknown key "Q"'),
