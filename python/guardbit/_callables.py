@@ -31,12 +31,26 @@ def dispatcher_name(kernel: Function | str) -> str | None:
     return kernel if isinstance(kernel, str) else None
 
 
+def is_custom_op_named(value: object, name: str) -> bool:
+    """Whether torch.library.custom_op made it, under this name in some namespace."""
+    return isinstance(value, torch.library.CustomOpDef) and value._name == name
+
+
+def _as_written(function: Function) -> Any:
+    """What torch.library.custom_op wrapped, or the module that torch.compile did."""
+    if isinstance(function, torch.library.CustomOpDef):
+        return function._init_fn
+    return getattr(function, "_orig_mod", function)
+
+
 def name_of(function: Function) -> str:
     """A name that is the same in every process."""
     while isinstance(function, functools.partial):
         function = function.func
-    named = function if hasattr(function, "__name__") else type(function)
-    return f"{named.__module__}.{named.__name__}"
+    written = _as_written(function)
+    named = written if hasattr(written, "__name__") else type(written)
+    owner = getattr(named, "__objclass__", named)  # A built-in method has no module of its own.
+    return f"{owner.__module__}.{named.__name__}"
 
 
 def as_tensors(result: object) -> list[torch.Tensor]:
@@ -80,7 +94,7 @@ def _is_plain(value: object) -> bool:
 
 def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tuple[str, Call]:
     """Its options with their defaults, as JSON, and its call. `asked` are the options to be set."""
-    parameters = _parameters(function)
+    parameters = _parameters(_as_written(function))
     kinds = {parameter.kind for parameter in parameters}
     positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
     most = arguments if inspect.Parameter.VAR_POSITIONAL in kinds else len(positional)
@@ -118,7 +132,7 @@ def _always_compiling() -> contextlib.AbstractContextManager[object]:
 
 
 def _is_from_an_emulator(category: type[Warning]) -> bool:
-    """Triton's interpreter computes in NumPy, which warns of infinities that a GPU takes quietly."""
+    """Triton's interpreter computes in NumPy, which warns of infinities, as a GPU does not."""
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     is_numpys = issubclass(category, RuntimeWarning | DeprecationWarning)
     return is_numpys and "triton.runtime.interpreter" in modules

@@ -33,6 +33,8 @@ def load(file: str) -> None:
         raise RuntimeError(f"cannot load {file}: {_callables.describe(error)}") from None
     borrowed = _imported_from_torch(path)
     for attribute, value in vars(module).items():
+        if _callables.is_custom_op_named(value, attribute):
+            continue  # The dispatcher offers it already.
         is_function = callable(value) and not isinstance(value, type)
         if not is_function or attribute.startswith("_") or borrowed.get(attribute) is value:
             continue

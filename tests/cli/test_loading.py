@@ -18,7 +18,7 @@ def linear(x, w):
     return (x.float() @ w.float().T).to(x.dtype)
 
 @torch.library.custom_op("mine::softmax", mutates_args=())
-def _softmax(x: torch.Tensor) -> torch.Tensor:
+def softmax(x: torch.Tensor) -> torch.Tensor:
     return torch.softmax(x.float(), -1).to(x.dtype)
 
 def troubled(x, w):

@@ -5,13 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import guardbit
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import guardbit
 
 ops = torch.ops.guardbit
 BF16, F16 = torch.bfloat16, torch.float16
