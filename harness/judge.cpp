@@ -64,7 +64,7 @@ Json match_options(const Json& options, const Case& c, const Kernel& kernel, Jso
   for (const auto& [name, value] : kernel.defaults.items()) known.push_back(name);
   Json matched = Json::object();
   for (const auto& [name, value] : options.items()) {
-    if (c.substituted && !kernel.defaults.contains(lowercase(name))) {
+    if (c.substituted && std::ranges::count(known, lowercase(name), lowercase) == 0) {
       lacking[lowercase(name)] = value;
     } else {
       matched[pick("option of " + c.kernel, name, known)] = value;

@@ -197,7 +197,7 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   print_totals(out_, "Not compared with a baseline", not_compared);
   print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {
-    out_ << std::format("New cases passed their checks but have no baseline in {}{}{}.\n",
+    out_ << std::format("New cases did as expected but have no baseline in {}{}{}.\n",
                         run.baselines, require_baseline ? ", which --require-baseline fails" : "",
                         file.empty() ? "" : "; `guardbit accept` stores one");
   }

@@ -41,6 +41,7 @@ std::map<std::string, std::string> guests_of(const RunOptions& options, const Na
   }
   for (const std::string& kernel : loaded) {
     const std::optional<std::string> op = op_named_by(kernel);
+    if (options.selection.op && op != find_op(*options.selection.op).name) continue;
     if (op && !guests.emplace(*op, kernel).second) {
       throw UsageError(std::format("both {} and {} are named after {}; choose with --kernel",
                                    guests[*op], kernel, *op));

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <format>
 
+#include "harness/argument_layout.h"
 #include "harness/case.h"
 #include "harness/torch_tensor.h"
 
@@ -75,9 +76,13 @@ at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
       [start, bytes](void*) { munmap(start, bytes); }, options);
 }
 
+// By how many bytes the decoy is rolled. A mask stays, as a kernel may take only causal ones.
+size_t decoy_turn(const HostTensor& tensor) {
+  return tensor.bytes.empty() || tensor.dtype == DType::kBool ? 0 : size_of(tensor.dtype);
+}
+
 HostTensor rolled(HostTensor tensor) {
-  if (tensor.bytes.empty()) return tensor;
-  std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + size_of(tensor.dtype));
+  std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + decoy_turn(tensor));
   return tensor;
 }
 
@@ -91,7 +96,7 @@ class DenseSlab {
     const std::span all(static_cast<std::byte*>(memory.data_ptr()), memory.nbytes());
     bands_ = {all.first(kGuardElements * width), all.last(kGuardElements * width)};
     elements_ = all.subspan(kGuardElements * width, tensor.bytes.size());
-    const size_t turn = contents == Contents::kDecoy ? width : 0;
+    const size_t turn = contents == Contents::kDecoy ? decoy_turn(tensor) : 0;
     runs_ = {std::span(tensor.bytes).subspan(turn), std::span(tensor.bytes).first(turn)};
   }
 
@@ -131,8 +136,9 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
     const bool spared =
         layout == kDistantLayout && !device.is_cpu() && name != op.arguments[0].name;
     const bool supplied = layout == "contiguous" && inputs.strides.contains(name);
-    const Strides strides = supplied ? inputs.strides.at(name)
-                                     : strides_for(tensor.shape, spared ? "contiguous" : layout);
+    const Strides strides =
+        supplied ? inputs.strides.at(name)
+                 : strides_for(op, name, tensor.shape, spared ? "contiguous" : layout);
     const bool far_apart =
         layout == kDistantLayout && strides != strides_for(tensor.shape, "contiguous");
     const Geometry geometry(tensor.shape, strides, far_apart);

@@ -61,7 +61,12 @@ class Stage {
   Results call(const Kernel& kernel, const Json& options) const {
     if (case_.train) return train(kernel, options);
     Results results = kernel.call(arguments_, options);
-    return op_.written ? Results{arena_.tensors().at(*op_.written)} : results;
+    if (op_.written) return {arena_.tensors().at(*op_.written)};
+    // A conversion to the dtype that a tensor has already may return that tensor.
+    if (op_.arguments[0].kind == Kind::kAnyFloat && results.size() == 1 &&
+        results[0].is_same(arguments_[0].toTensor()))
+      return {results[0].clone()};
+    return results;
   }
 
   // Loads, calls under the probes, and inspects memory.

@@ -222,7 +222,7 @@ class Shrinker {
       if (threshold != thresholds_.end() && threshold->second.first == reached.at(axis))
         lines.push_back(threshold->second.second);
     }
-    lines[0] = (smaller ? "to " : "no further than ") + join(parts);
+    lines[0] = smaller ? "to " + join(parts) : "to no smaller shape";
     if (!simplified.empty()) lines[0] += ", with " + join(simplified);
     if (!has_time()) lines[0] += ", when time ran out";
     return lines;
