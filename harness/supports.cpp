@@ -81,7 +81,7 @@ bool Supports::takes(const Case& c) const {
   };
   if (!c.is_generated()) return among(layouts_, c.layout);
   return among(layouts_, c.layout) && among(dtypes_, c.dtype) &&
-         !(finite_ && c.family == "nonfinite");
+         !(finite_ && c.family.starts_with("nonfinite"));
 }
 
 std::vector<Case> Supports::fit(std::vector<Case> cases) const {

@@ -53,7 +53,7 @@ class Baseline:
 
     def _next_folder(self) -> Path:
         self._calls += 1
-        file = self._request.path
+        file = Path(self._request.path)
         test = _file_name(self._request.node.nodeid.partition("::")[2].replace("::", "."))
         folder = file.parent / "baselines" / file.stem / test
         return folder if self._calls == 1 else folder / f"call-{self._calls}"

@@ -38,6 +38,7 @@ Values values(const Recipe& r) {
   return [=, family = r.family](int64_t i, int64_t k) {
     // Before it is divided by the sum of the weights, a sum of these passes 65504.
     if (family == "uniform" || family == "large") return 20000 + 4000 * bell(i, k);
+    if (family == "nonfinite-v" && k == 0 && i % 7 == 0) return std::nan("");
     if (family == "positive") return std::abs(bell(i, k));
     return family == "tiny" ? 0x1p-20 * bell(i, k) : bell(i, k);
   };
@@ -71,7 +72,7 @@ const bool kRegistered = register_op({
     .dimensions = {"B", "H", "Lq", "Lk", "D"},
     .row_noun = "sequence",
     .families = {"normal", "peaked", "negative", "offset", "sorted", "uniform", "positive", "large",
-                 "outliers", "tiny", "nonfinite"},
+                 "outliers", "tiny", "nonfinite", "nonfinite-v"},
     .parameters = {{"mask", "none", {"none", "causal", "random"}}},
     .arguments =
         {{.name = "q", .kind = Kind::kWorking, .axes = {"B", "H", "Lq", "D"}, .per_row = true},

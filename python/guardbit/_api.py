@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -15,7 +15,7 @@ from guardbit import _callables, _native, _sim
 from guardbit._report import Report
 
 Kernel = Callable[..., Any] | str
-DType = torch.dtype | str
+DType: TypeAlias = torch.dtype | str
 Settings = Mapping[str, Any]
 File = str | os.PathLike[str]
 

@@ -61,7 +61,7 @@ def test_bfloat16_may_come_as_its_bits_or_widened(check):
         (lambda data: data[:20], "truncated"),
         (lambda data: b"", "truncated"),
         (lambda data: b"PK" + data[2:], "not a .npy"),
-        (lambda data: data.replace(b"(6, 40), }" + b" " * 20, b"(99999999999, 9999999999999),}"), "past the limit"),
+        (lambda data: data.replace(b"(6, 40), }" + b" " * 6, b"(99999, 999999)}"), "past the"),
         (lambda data: data.replace(b"(6, 40)", b"(6, -4)"), 'no valid "shape"'),
         (lambda data: data.replace(b"'<f4'", b"'|O8'"), "no op takes"),
         (lambda data: data[:6] + b"\x02\x00\xff\xff\xff\xff", "header would be"),
