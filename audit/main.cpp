@@ -59,6 +59,7 @@ std::vector<Outcome> audit_all(const std::vector<zoo::Specimen>& specimens,
                                const Settings& settings, int jobs, const Table& table) {
   std::vector<std::promise<Outcome>> promises(specimens.size());
   std::vector<std::future<Outcome>> futures;
+  futures.reserve(promises.size());
   for (std::promise<Outcome>& promise : promises) futures.push_back(promise.get_future());
   std::map<std::string, std::atomic_flag> taken;
   for (const zoo::Specimen& specimen : specimens) taken[specimen.op].clear();
