@@ -1,0 +1,137 @@
+// Known slips in rms_norm and layer_norm.
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "harness/causes/families.h"
+#include "reference/elementwise.h"
+#include "reference/sums.h"
+
+namespace guardbit::harness::causes {
+namespace {
+
+// A norm, with the places where kernels slip.
+struct Norm {
+  bool centres;
+  Sum add_values = reference::sum;
+  Sum add_squares = reference::sum;
+  int64_t extra_divisor = 0;  // Of the mean square.
+  int64_t padding = 0;        // Zeros that are centred and squared with the rest.
+  bool eps_outside = false;
+  double weight_offset = 0;
+  bool bias_first = false;
+
+  Arrays operator()(const Operands& in) const {
+    Array x = in["x"];
+    const double count = x.dim(-1);
+    const Array mean = centres ? add_values(x) / constant(x, count) : constant(x, 0);
+    x = std::move(x) - mean;
+    const Array squares = add_squares(x * x) + mean * mean * constant(x, padding);
+    const Array variance = squares / constant(x, count + extra_divisor);
+    const Array eps = constant(x, in.scalar("eps"));
+    Array y =
+        eps_outside ? x / (constant(x, 1) / rsqrt(variance) + eps) : x * rsqrt(variance + eps);
+    const Array bias = in.optional("bias").value_or(constant(x, 0));
+    if (bias_first) y = std::move(y) + bias;
+    y = may_round("normalised", std::move(y)) * (in["weight"] + constant(x, weight_offset));
+    return {bias_first ? y : y + bias};
+  }
+};
+
+Suspects norm_slips(const Inquiry& inquiry) {
+  const bool centres = inquiry.op.name == "layer_norm";
+  Suspects suspects = sum_suspects(inquiry, "N", "sum of squares", [=](const Sum& add) {
+    return Norm{.centres = centres, .add_squares = add};
+  });
+  const auto slip = [&](const char* words, const Norm& norm) {
+    suspects.push_back({{"formula", words}, {.formula = norm}});
+  };
+  slip("the mean square is divided by N - 1, not N", {.centres = centres, .extra_divisor = -1});
+  slip("eps is added after the square root, not before", {.centres = centres, .eps_outside = true});
+  slip("the result is multiplied by 1 + weight", {.centres = centres, .weight_offset = 1});
+  slip(centres ? "the mean is not subtracted" : "the mean is subtracted, as in layer_norm",
+       {.centres = !centres});
+  if (!centres) return suspects;
+
+  slip("the bias is added before the weight is applied", {.centres = true, .bias_first = true});
+  const Suspects of_both = sum_suspects(inquiry, "N", "mean and variance", [](const Sum& add) {
+    return Norm{.centres = true, .add_values = add, .add_squares = add};
+  });
+  const Suspects of_mean = sum_suspects(inquiry, "N", "mean", [](const Sum& add) {
+    return Norm{.centres = true, .add_values = add};
+  });
+  suspects.insert(suspects.end(), of_both.begin(), of_both.end());
+  suspects.insert(suspects.end(), of_mean.begin(), of_mean.end());
+  const int64_t size = inquiry.outputs[0].right.dim(-1);
+  for (const int64_t length : padded_lengths(size)) {
+    const std::string words = std::format("the zeros that pad N from {} to {}", size, length);
+    suspects.push_back({{"padding counted", words + " are centred, and counted in the variance"},
+                        {.formula = Norm{.centres = true, .padding = length - size}}});
+    suspects.push_back({{"padding counted", words + " are counted in the variance's divisor"},
+                        {.formula = Norm{.centres = true, .extra_divisor = length - size}}});
+  }
+  return suspects;
+}
+
+// E[x²] - E[x]² errs by a few roundings of the mean's square. A row is then right but for its
+// factor, or NaN if the difference came out negative.
+Verdict cancelled_variance(Inquiry& inquiry) {
+  constexpr double kRoundings = 64;
+  const Sample& sample = inquiry.sample;
+  const Output& output = sample.outputs[0];
+  const int64_t size = output.right.dim(-1);
+  const std::vector<double> x = sample.inputs.tensors.at("x").values();
+  const std::vector<double> bias = sample.inputs.tensors.at("bias").values();
+  const double eps = sample.inputs.scalars.at("eps");
+  if (output.wrong.empty() || size < 8) return std::nullopt;
+
+  Array predicted = output.right;
+  double worst = 0;
+  for (int64_t row = 0; row < predicted.lines(); ++row) {
+    double mean = 0;
+    double variance = eps;
+    double along = 0;
+    double norm = 0;
+    for (int64_t k = 0; k < size; ++k) mean += x[row * size + k] / size;
+    for (int64_t k = 0; k < size; ++k) {
+      const double y = predicted.line(row)[k].value - bias[k];
+      variance += std::pow(x[row * size + k] - mean, 2) / size;
+      along += y * (output.got[row * size + k] - bias[k]);
+      norm += y * y;
+    }
+    const double factor = along / norm;
+    const double error =
+        std::isnan(factor) ? variance : std::abs(1 / factor / factor - 1) * variance;
+    const double ratio = mean * mean / variance;
+    if (!(ratio > 256 && error <= kRoundings * reference::kUnitRoundoff * mean * mean))
+      return std::nullopt;
+    worst = std::max(worst, ratio);
+    for (int64_t k = 0; k < size; ++k) {
+      Tracked& y = predicted.line(row)[k];
+      const double slack = std::abs(factor * (y.value - bias[k])) * output.format.ulp(1) / 4;
+      y = {factor * (y.value - bias[k]) + bias[k], std::abs(factor) * y.radius + slack,
+           factor * factor * y.variance + slack * slack};
+    }
+  }
+  // If the mean is not the trouble, centring the rows first is no cure.
+  Inputs centred = inquiry.inputs;
+  const HostTensor& given = inquiry.inputs.tensors.at("x");
+  centred.tensors["x"] = HostTensor::generate(given.dtype, given.shape, [&](int64_t i, int64_t k) {
+    return given.at(i * size + k) - given.at(i * size);
+  });
+  if (const std::optional<Tensors> got = inquiry.call(centred, inquiry.evidence.c.layout)) {
+    const std::optional<Arrays> right = inquiry.predict(centred, {});
+    if (!right || !inquiry.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
+  }
+  if (!predicts(sample.outputs, {predicted})) return std::nullopt;
+  return Cause{"cancellation",
+               std::format("the variance is taken as E[x²] - E[x]², which loses about {:.0f} bits "
+                           "where the mean is {:.3g} times the deviation",
+                           std::log2(worst), std::sqrt(worst))};
+}
+
+const bool kRmsNorm = register_slips({"rms_norm"}, {norm_slips});
+const bool kLayerNorm = register_slips({"layer_norm"}, {norm_slips, cancelled_variance});
+
+}  // namespace
+}  // namespace guardbit::harness::causes

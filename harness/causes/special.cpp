@@ -1,0 +1,112 @@
+// NaN, infinity, zero rows and masked rows: made, lost or spread where they should not be.
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "harness/causes/families.h"
+
+namespace guardbit::harness::causes {
+namespace {
+
+// A kind of input that needs care, and the ordinary input that can stand in for it.
+struct Hazard {
+  const char* words;
+  Kind kind;
+  double (*tame)(double);
+};
+
+constexpr std::array kHazards{
+    Hazard{"infinities", Kind::kAnyFloat,
+           [](double x) { return std::isinf(x) ? std::copysign(2.0, x) : x; }},
+    Hazard{"NaNs", Kind::kAnyFloat, [](double x) { return std::isnan(x) ? 1 : x; }},
+    Hazard{"masked positions", Kind::kMask, [](double) { return 1.0; }},
+    Hazard{"zeros", Kind::kAnyFloat, [](double x) { return x == 0 ? 0.25 : x; }}};
+
+bool is_spurious(const Output& output, int64_t i) { return !std::isfinite(output.got[i]); }
+
+// Whether each line with a wrong element has the hazard in its line of this argument.
+bool is_confined(const Inquiry& inquiry, const HostTensor& given, const HostTensor& tamed) {
+  const int64_t rows = inquiry.outputs[0].right.dim(0);
+  if (given.shape.size() < 2 || given.shape[0] != rows) return false;
+  std::vector<bool> hazardous(rows);
+  for (int64_t i = 0; i < given.size(); ++i) {
+    if (!std::ranges::equal(given.element_bytes(i), tamed.element_bytes(i)))
+      hazardous[i / (given.size() / rows)] = true;
+  }
+  return std::ranges::count(hazardous, false) > 0 &&
+         inquiry.all_wrong([&](const Output& o, int64_t i) {
+           return o.right.dim(0) == rows && hazardous[o.row_of(i)];
+         });
+}
+
+Verdict made_from_hazards(Inquiry& inquiry) {
+  for (const Hazard& hazard : kHazards) {
+    for (const auto& [name, given] : inquiry.inputs.tensors) {
+      if (std::max(inquiry.op.argument(name).kind, Kind::kAnyFloat) != hazard.kind) continue;
+      const HostTensor tamed = given.map(given.dtype, hazard.tame);
+      const std::vector<double> values = given.values();
+      if (std::ranges::all_of(
+              values, [&](double x) { return std::isnan(hazard.tame(x)) || hazard.tame(x) == x; }))
+        continue;
+      // A stray zero is ordinary, and other values in its place can cure an overflow.
+      const bool of_zeros = hazard.tame(0) != 0 && hazard.kind != Kind::kMask;
+      if (of_zeros &&
+          (8 * std::ranges::count(values, 0) < given.size() ||
+           !inquiry.all_wrong([](const Output& o, int64_t i) { return std::isnan(o.got[i]); })))
+        continue;
+      Inputs inputs = inquiry.inputs;
+      inputs.tensors[name] = tamed;
+      bool cured = !inquiry.evidence.call_again && !of_zeros && is_confined(inquiry, given, tamed);
+      if (const std::optional<Tensors> got = inquiry.call(inputs, inquiry.evidence.c.layout)) {
+        const std::optional<Arrays> right = inquiry.predict(inputs, {});
+        cured = right && std::ranges::all_of(inquiry.compare(*got, *right),
+                                             [](const Output& o) { return o.wrong.empty(); });
+      }
+      if (cured) {
+        return Cause{"special value",
+                     std::format("the {} in \"{}\" turn into NaN or infinity where they should "
+                                 "not; without them the result is right",
+                                 hazard.words, name)};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Verdict test_masked_rows(Inquiry& inquiry) {
+  const auto masked = [&](const Output& o, int64_t i) { return is_masked(inquiry, o, i); };
+  if (!inquiry.all_wrong(masked)) return std::nullopt;
+  const Output& output = inquiry.outputs[0];
+  int64_t others = 0;
+  for (int64_t i = 0; i < output.size(); i += output.right.dim(-1))
+    others += masked(output, i) ? 0 : 1;
+  if (others == 0) return std::nullopt;
+  return Cause{"special value",
+               std::format("a row that is fully masked gives {}, not zeros",
+                           inquiry.all_wrong(is_spurious) ? "NaN" : "other values")};
+}
+
+Verdict test_special_values(Inquiry& inquiry) {
+  if (inquiry.all_wrong(is_spurious)) return made_from_hazards(inquiry);
+  const Output& output = inquiry.outputs[0];
+  const auto is_finite = [](const Tracked& x) { return std::isfinite(x.value); };
+  const auto swallowed = [](const Output& o, int64_t i) {
+    return std::isnan(o.right.data[i].value) && !std::isnan(o.got[i]);
+  };
+  const auto lost = [&](const Output& o, int64_t i) { return !is_finite(o.right.data[i]); };
+  const auto has_specials = [&](const std::string& name) {
+    return !std::ranges::all_of(inquiry.inputs.tensors.at(name).values(),
+                                [](double x) { return std::isfinite(x); });
+  };
+  if (!inquiry.all_wrong(lost) || inquiry.failed("noise") || inquiry.failed("bias") ||
+      std::ranges::none_of(output.right.data, is_finite) ||
+      std::ranges::none_of(inquiry.floating_arguments(), has_specials))
+    return std::nullopt;
+  return Cause{"special value",
+               std::format("{} in the inputs does not reach the result; all else is right",
+                           inquiry.all_wrong(swallowed) ? "a NaN" : "an infinity or NaN")};
+}
+
+}  // namespace guardbit::harness::causes

@@ -1,0 +1,140 @@
+// The simplest description that covers the wrong elements and little else.
+#include <algorithm>
+#include <bit>
+#include <format>
+#include <set>
+
+#include "harness/causes/families.h"
+#include "harness/checks/elements.h"
+
+namespace guardbit::harness::causes {
+namespace {
+
+// A region is named only if at least this share of it is wrong.
+constexpr double kDense = 0.25;
+
+std::set<int64_t> positions(const Output& output, size_t axis) {
+  const Shape& shape = output.right.shape;
+  const int64_t stride = reference::element_count(std::span(shape).subspan(axis + 1));
+  std::set<int64_t> found;
+  for (const int64_t i : output.wrong) found.insert(i / stride % shape[axis]);
+  return found;
+}
+
+// Outputs do not name their axes, so an axis goes by the one of the inputs that has its size.
+std::string axis_name(const Inquiry& inquiry, const Output& output, size_t axis) {
+  Names names;
+  for (const auto& [name, size] : inquiry.op.axis_sizes(inquiry.inputs)) {
+    if (size == output.right.shape[axis]) names.push_back(name);
+  }
+  return names.size() == 1 ? names[0] : std::format("axis {}", axis);
+}
+
+std::optional<std::string> last_tile(const Inquiry& inquiry, const Output& output, size_t axis) {
+  const int64_t size = output.right.shape[axis];
+  const int64_t start = *positions(output, axis).begin();
+  const int64_t tile = start & -start;
+  const int64_t count = size - start;
+  if (tile < 4 || count >= tile || std::ssize(output.wrong) < kDense * output.size() / size * count)
+    return std::nullopt;
+  const int64_t least = std::max<int64_t>(4, std::bit_ceil<uint64_t>(count + 1));
+  return std::format("the last {} of {} along {}: the partial tile, if tiles hold {}", count, size,
+                     axis_name(inquiry, output, axis),
+                     least == tile ? std::to_string(tile) : std::format("{} to {}", least, tile));
+}
+
+// The one value of an index argument that all wrong elements share, and few right ones do.
+std::optional<std::string> shared_index(const Inquiry& inquiry, const Output& output) {
+  for (const Argument& argument : inquiry.op.arguments) {
+    if (!argument.indexes || !argument.per_row) continue;
+    const HostTensor& ids = inquiry.inputs.tensors.at(argument.name);
+    // An index governs its own part of the output, or else the whole of its row.
+    const Shape& shape = output.right.shape;
+    const bool own = shape.size() > ids.shape.size();
+    const int64_t groups = own ? ids.size() : shape[0];
+    std::set<int64_t> wrong;
+    for (const int64_t i : output.wrong) wrong.insert(i / (output.size() / groups));
+    std::map<int64_t, std::set<int64_t>> users;
+    for (int64_t i = 0; i < ids.size(); ++i)
+      users[static_cast<int64_t>(ids.at(i))].insert(i / (ids.size() / groups));
+    for (const auto& [id, used] : users) {
+      if (wrong.size() < 2 || std::ssize(used) == groups || 4 * wrong.size() < 3 * used.size() ||
+          !std::ranges::includes(used, wrong))
+        continue;
+      const std::string place = std::format("where \"{}\" is {}", argument.name, id);
+      return *argument.indexes == "E" && id >= 0 ? std::format("only expert {}, {}", id, place)
+                                                 : "only " + place;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string some_rows(const std::set<int64_t>& rows, int64_t all, const std::string& noun) {
+  constexpr size_t kMostListed = 6;
+  if (rows.size() == 1) return std::format("only {} {}", noun, *rows.begin());
+  if (*rows.rbegin() - *rows.begin() + 1 == std::ssize(rows))
+    return std::format("{}s {} to {}, of {}", noun, *rows.begin(), *rows.rbegin(), all);
+  Names listed;
+  for (const int64_t row : rows) {
+    if (listed.size() < kMostListed) listed.push_back(std::to_string(row));
+  }
+  return std::format("{} of {} ({}{})", rows.size(), counted(all, noun), join(listed),
+                     rows.size() > kMostListed ? ", ..." : "");
+}
+
+std::string describe(const Inquiry& inquiry, size_t number) {
+  const Output& output = inquiry.outputs[number];
+  const Shape& shape = output.right.shape;
+  const auto count = std::ssize(output.wrong);
+  if (count == 1)
+    return "one element, " + element_name(inquiry.evidence.oracle, number, output.wrong[0]);
+  if (std::ranges::all_of(output.wrong, [&](int64_t i) { return is_masked(inquiry, output, i); }))
+    return "only rows that are fully masked";
+  if (const auto place = shared_index(inquiry, output)) return *place;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (const auto place = last_tile(inquiry, output, axis)) return *place;
+  }
+  // Along which axis the wrong elements are most confined.
+  size_t tightest = 0;
+  const auto share = [&](size_t axis) {
+    return static_cast<double>(positions(output, axis).size()) / shape[axis];
+  };
+  for (size_t axis = 1; axis < shape.size(); ++axis) {
+    if (share(axis) < share(tightest)) tightest = axis;
+  }
+  const std::set<int64_t> used = positions(output, tightest);
+  if (share(tightest) < 0.9 &&
+      (used.size() == 1 || count >= kDense * share(tightest) * output.size())) {
+    if (tightest == 0) return some_rows(used, shape[0], inquiry.op.row_noun);
+    return some_rows(used, shape[tightest], "position") + " along " +
+           axis_name(inquiry, output, tightest);
+  }
+  if (2 * count >= output.size()) return "everywhere";
+  return std::format("scattered: {} of {} elements", count, output.size());
+}
+
+}  // namespace
+
+bool is_masked(const Inquiry& inquiry, const Output& output, int64_t index) {
+  const auto argument = std::ranges::find(inquiry.op.arguments, Kind::kMask, &Argument::kind);
+  if (argument == inquiry.op.arguments.end() || !inquiry.inputs.tensors.contains(argument->name))
+    return false;
+  const HostTensor& mask = inquiry.inputs.tensors.at(argument->name);
+  const int64_t width = mask.shape.back();
+  const int64_t line = output.line_of(index) % (mask.size() / width);
+  return std::ranges::count(std::span(mask.bytes).subspan(line * width, width), std::byte{0}) ==
+         width;
+}
+
+std::string locate(const Inquiry& inquiry) {
+  if (inquiry.is_diffuse()) return "everywhere a little: no element is wrong by itself";
+  Names places;
+  for (size_t i = 0; i < inquiry.outputs.size(); ++i) {
+    if (inquiry.outputs[i].wrong.empty()) continue;
+    const std::string owner = inquiry.outputs.size() > 1 ? inquiry.op.outputs[i].name + ": " : "";
+    places.push_back(owner + describe(inquiry, i));
+  }
+  return join(places, "; ");
+}
+
+}  // namespace guardbit::harness::causes
