@@ -1,5 +1,6 @@
 // Kernels that are right for other arguments than they were given.
 #include <algorithm>
+#include <cmath>
 #include <format>
 
 #include "harness/causes/families.h"
@@ -70,8 +71,6 @@ class Alterations {
     misread("as its reciprocal", each([](double x) { return 1 / x; }));
     suspects_.push_back({{"formula", std::format("\"{}\" is applied twice", name_)},
                          {each([](double x) { return x * x; })}});
-    suspects_.push_back({{"formula", std::format("\"{}\" is added twice", name_)},
-                         {each([](double x) { return 2 * x; })}});
   }
 
   void of_indices() {
@@ -80,6 +79,11 @@ class Alterations {
             each([](double id) { return std::max(id, 0.0); }));
     misread("with a negative value counted from the end",
             each([size](double id) { return id < 0 ? id + size : id; }));
+    for (const double tile : {256, 512, 1024, 8192}) {
+      if (tile >= size) break;
+      misread(std::format("modulo {}", tile),
+              each([tile](double id) { return std::fmod(id, tile); }));
+    }
   }
 
   Change each(const std::function<double(double)>& change) const {
@@ -153,13 +157,20 @@ Suspects argument_suspects(Inquiry& inquiry) {
     if (inquiry.inputs.scalars.contains(argument.name)) alterations.of_scalar();
   }
   for (const auto& [name, usual] : inquiry.op.meaningful_options.items()) {
-    Json options = inquiry.evidence.options;
-    if (options.value(name, usual) == usual || name == inquiry.op.autocast_option) continue;
-    options[name] = usual;
-    suspects.push_back({{"argument ignored",
-                         std::format("the option {} is ignored: the result is as if it were {}",
-                                     name, to_text(usual))},
-                        {.options = std::optional<Json>(std::in_place, options)}});
+    if (name == inquiry.op.autocast_option) continue;
+    const Json given = inquiry.evidence.options.value(name, usual);
+    std::vector<Json> others{usual};
+    if (given.is_boolean()) others[0] = !given.get<bool>();
+    if (given.is_number_integer()) others.emplace_back(0);
+    for (const Json& other : others) {
+      if (other == given) continue;
+      Variant variant;
+      variant.options.emplace(inquiry.evidence.options)[name] = other;
+      suspects.push_back({{"argument ignored",
+                           std::format("the option {} is ignored: the result is as if it were {}",
+                                       name, to_text(other))},
+                          variant});
+    }
   }
   return suspects;
 }

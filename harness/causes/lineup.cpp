@@ -116,6 +116,7 @@ class Match {
     const double error = 1 / std::sqrt(shifts_ * share);
     return error <= kSlopeError && std::abs(along_ / shifts_) <= std::max(3 * error, 0.01);
   }
+  bool is_varied() const { return std::ssize(bits_) >= std::min(count_ / 2, 5 * kManyValues); }
   bool is_broad() const { return std::ssize(bits_) >= kManyValues; }
 
  private:
@@ -145,7 +146,7 @@ bool reenacts(const Outputs& outputs, const Arrays& prediction) {
       if (!std::isfinite(right) || (o.got[i] == right && predicted == right)) continue;
       ++count;
       if (!(std::abs(o.got[i] - predicted) <= std::abs(o.got[i] - right) / 4)) continue;
-      matched.push_back(o.got[i]);
+      matched.push_back(right);
       lines.emplace(n, o.line_of(i));
     }
   }
@@ -211,8 +212,9 @@ bool predicts(const Outputs& outputs, const Arrays& prediction) {
   }
   if (all.is_consistent() && (all.is_sharp() || (all.is_broad() && all.follows_slope())))
     return true;
-  // The fault may lie on one path of the kernel, which not all elements take.
-  return wrong.is_consistent() && wrong.is_sharp();
+  // The fault may lie on one path of the kernel, which not all elements take. A few values that
+  // come again and again, as the winner of a peaked softmax does, are too easily hit.
+  return wrong.is_consistent() && wrong.is_sharp() && wrong.is_varied();
 }
 
 Cause undecided(const Cause& one, const Cause& other) {

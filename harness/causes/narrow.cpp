@@ -96,7 +96,7 @@ void add_operands(const Inquiry& inquiry, Suspects& suspects) {
       add(operand_cause(inquiry, matrices, cut), matrices, cut);
     }
   }
-  if (inquiry.contract.working == kFloat16) {
+  if (!floating.empty() && inquiry.inputs.tensors.at(floating[0]).dtype == DType::kFloat16) {
     add({"underflow", "inputs below 6.1e-05, which are subnormal in float16, are read as 0"},
         floating, [](double x) { return std::abs(x) < kFloat16.min_normal() ? 0 : x; });
   }
@@ -208,7 +208,10 @@ Verdict test_accumulator(Inquiry& inquiry) {
     const Output& output = inquiry.sample.outputs[n];
     std::vector<double> sound_values;
     for (const Tracked& x : (*sound)[n].data) sound_values.push_back(output.format.round(x.value));
-    if (!TrailingZeros(output, output.got).exceeds({output, sound_values})) continue;
+    const TrailingZeros zeros(output, output.got);
+    // In float32, a 16-bit sum leaves all three of them 0.
+    if (!zeros.exceeds({output, sound_values}) || (output.format == kFloat32 && zeros.mean < 2.75))
+      continue;
     for (const Format& narrow : {kFloat16, kBFloat16}) {
       reference::Contract looser = inquiry.contract;
       looser.narrow_accumulator = narrow;

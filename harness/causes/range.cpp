@@ -10,7 +10,6 @@ namespace guardbit::harness::causes {
 namespace {
 
 using reference::kFloat16;
-using reference::kFloat32;
 using reference::pow2;
 using Rows = std::set<int64_t>;
 
@@ -19,10 +18,6 @@ struct Quantity {
   std::string name;
   std::vector<double> largest;
   std::string argument;  // Scales it.
-  Format format = kFloat16;
-  bool is_exponent = false;
-
-  double limit() const { return is_exponent ? std::log(format.max()) : format.max(); }
 };
 
 // An overflow leaves NaN or infinity; or, if it was divided by or clamped, a row far from right.
@@ -76,9 +71,6 @@ std::vector<Quantity> quantities(const Inquiry& inquiry, const Names& arguments)
   for (const reference::Intermediate& step : inquiry.evidence.oracle.intermediates()) {
     if (std::ssize(step.largest) != inquiry.outputs[0].right.dim(0)) continue;
     all.push_back({step.name, step.largest, arguments[0]});
-    if (step.name != "log-sum-exp") continue;
-    for (const Format& format : {kFloat32, kFloat16})
-      all.push_back({step.name, step.largest, arguments[0], format, /*is_exponent=*/true});
   }
   return all;
 }
@@ -104,12 +96,12 @@ struct Overlap {
 
   Overlap(const Quantity& quantity, const Ruin& ruin) : worst(*ruin.rows.begin()) {
     for (int64_t row = 0; row < std::ssize(quantity.largest); ++row) {
-      const double share = quantity.largest[row] / quantity.limit();
+      const double share = quantity.largest[row] / kFloat16.max();
       if (!ruin.rows.contains(row)) {
         spared += share > 1.1 ? 1 : 0;
         continue;
       }
-      covers &= share > (quantity.is_exponent ? 0.97 : 0.995);
+      covers &= share > 0.995;
       if (quantity.largest[row] > quantity.largest[worst]) worst = row;
     }
   }
@@ -120,9 +112,6 @@ bool is_confirmed(Inquiry& inquiry, const Quantity& quantity, const Ruin& ruin,
   const int64_t sound_rows = std::ssize(quantity.largest) - std::ssize(ruin.rows);
   const bool selective = overlap.spared == 0 && sound_rows > 0;
   const bool in_float16 = inquiry.contract.working == kFloat16;
-  if (quantity.is_exponent &&
-      (ruin.is_finite || (quantity.format == kFloat16 && !(in_float16 && selective))))
-    return false;
   if (ruin.is_finite && overlap.spared > 0) return false;
   if (!inquiry.evidence.call_again) {
     if (ruin.is_finite) return selective && ruin.rows.size() > 1 && sound_rows > 1;
@@ -131,21 +120,9 @@ bool is_confirmed(Inquiry& inquiry, const Quantity& quantity, const Ruin& ruin,
   // Smaller logits make this one no smaller.
   if (quantity.name == "sum of exponentials") return !ruin.is_finite && ruin.has_infinity;
   // Smaller logits cure more than an overflow, so they shrink no more than they must.
-  const int excess = reference::exponent_of(quantity.largest[overlap.worst] / quantity.limit()) + 2;
+  const int excess = reference::exponent_of(quantity.largest[overlap.worst] / kFloat16.max()) + 2;
   const int margin = inquiry.has_point("log-sum-exp") ? 0 : 4;
   return recovers(inquiry, ruin, quantity.argument, pow2(-excess - margin));
-}
-
-std::string describe(const Inquiry& inquiry, const Quantity& quantity, int64_t row) {
-  const std::string place = std::format("in {} {}", inquiry.op.row_noun, row);
-  if (quantity.is_exponent) {
-    return std::format(
-        "exp is taken without subtracting the maximum: the logits' magnitude reaches {:.3g} {}, "
-        "and {}'s exp holds only {:.3g}",
-        quantity.largest[row], place, quantity.format.name, quantity.limit());
-  }
-  return std::format("\"{}\" reaches {:.2g} {}, past float16's 65504", quantity.name,
-                     quantity.largest[row], place);
 }
 
 double root_mean_square(const Output& output, int64_t row, bool of_got) {
@@ -178,7 +155,9 @@ Verdict test_overflow(Inquiry& inquiry) {
   for (int tries = 0; const auto& [spared, quantity] : candidates) {
     const Overlap overlap(*quantity, ruin);
     if (tries++ < 4 && is_confirmed(inquiry, *quantity, ruin, overlap))
-      return Cause{"overflow", describe(inquiry, *quantity, overlap.worst)};
+      return Cause{"overflow", std::format("\"{}\" reaches {:.2g} in {} {}, past float16's 65504",
+                                           quantity->name, quantity->largest[overlap.worst],
+                                           inquiry.op.row_noun, overlap.worst)};
   }
   const std::optional<std::string> summed = summed_argument(inquiry, arguments);
   if (ruin.is_finite || !summed || !recovers(inquiry, ruin, *summed, 0x1p-12)) return std::nullopt;

@@ -109,6 +109,31 @@ Cause with_range(const Cause& cause, const Tally& tally, const Array& exact) {
   return {"overflow", "the values pass through float16, whose largest is 65504"};
 }
 
+// Values that are clamped, or made infinite, before the format's range ends or after it.
+Verdict match_range_end(const Output& output, const Array& exact) {
+  const Format& format = output.format;
+  if (std::ssize(output.wrong) < kFewestValues) return std::nullopt;
+  const double end = std::abs(output.got[output.wrong[0]]);
+  const auto is_past_end = [&](int64_t i) {
+    const double size = std::abs(exact.data[i].value);
+    return std::abs(output.got[i]) == end &&
+           (std::isinf(end) ? size > format.max() : size > end && format.round(size) > end);
+  };
+  const auto is_finite = [&](int64_t i) { return std::isfinite(exact.data[i].value); };
+  if (end < format.max() / 2 || !std::ranges::all_of(output.wrong, is_past_end) ||
+      std::ranges::none_of(
+          output.wrong,
+          [&](int64_t i) {
+            return is_finite(i) && (std::isinf(end) || std::abs(exact.data[i].value) > 1.5 * end);
+          }))
+    return std::nullopt;
+  return Cause{"overflow",
+               std::isinf(end)
+                   ? std::format("results that round down to {}, the largest {}, become infinite",
+                                 format.max(), format.name)
+                   : std::format("results past {} are clamped to it", end)};
+}
+
 Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
   Verdict found;
   for (size_t n = 0; n < exact.size(); ++n) {
@@ -136,6 +161,9 @@ Verdict test_last_rounding(Inquiry& inquiry) {
   const std::optional<Arrays> strict =
       inquiry.predict(inputs, {.contract = inquiry.strict_contract()});
   if (Verdict cause = strict ? match_rules(inquiry, *strict) : std::nullopt) return cause;
+  if (Verdict cause =
+          strict ? match_range_end(inquiry.sample.outputs[0], (*strict)[0]) : std::nullopt)
+    return cause;
   if (inquiry.contract.working.precision >= kFloat32.precision) return std::nullopt;
 
   // The kernel may also take the roundings that the contract allows, as witness 0 does.

@@ -1,4 +1,4 @@
-// Known slips in reading and writing 4-bit weights.
+// Known slips in reading 4-bit weights.
 #include <algorithm>
 
 #include "harness/causes/families.h"
@@ -11,8 +11,7 @@ void drop_nesting(Inputs& inputs) {
     inputs.tensors.erase(name);
 }
 
-Suspects reading_slips(const Inquiry& inquiry) {
-  if (!inquiry.inputs.tensors.contains("absmax_8bit")) return {};
+Suspects nesting_slips() {
   const auto raw_bytes = [](Inputs& in) {
     in.tensors["absmax"] = in.tensors.at("absmax_8bit").map(DType::kFloat32, std::identity());
     drop_nesting(in);
@@ -38,25 +37,52 @@ Suspects reading_slips(const Inquiry& inquiry) {
        {no_offset}}};
 }
 
-Verdict swapped_nibbles(Inquiry& inquiry) {
-  constexpr int64_t kFewestBytes = 8;
-  const Output& packed = inquiry.outputs[0];
-  const auto is_swapped = [&](const Output& output, int64_t i) {
-    const auto byte = static_cast<int64_t>(output.got[i]);
-    const int64_t swapped = byte % 16 * 16 + byte / 16;
-    const auto open = output.right.open_choices.find(i);
-    return &output == &packed && (open == output.right.open_choices.end()
-                                      ? swapped == output.right.data[i].value
-                                      : std::ranges::count(open->second, swapped) > 0);
-  };
-  if (std::ssize(packed.wrong) < kFewestBytes || !inquiry.all_wrong(is_swapped))
-    return std::nullopt;
-  return Cause{"argument misread",
-               "the nibbles are swapped: an even element belongs in the high one"};
+// Gives each weight a scale of its own: that of the block that `block_of` says it is in.
+Variant with_blocks(const std::function<int64_t(int64_t row, int64_t k, int64_t width)>& block_of) {
+  return {[block_of](Inputs& in) {
+    const HostTensor scales = in.tensors.at("absmax");
+    const Shape shape = in.scalars.at("shape");
+    in.tensors["absmax"] = HostTensor::generate(scales.dtype, shape, [&](int64_t row, int64_t k) {
+      return scales.at(std::min(block_of(row, k, shape[1]), scales.size() - 1));
+    });
+    in.scalars["blocksize"] = 1;
+  }};
 }
 
-const bool kReading = register_slips({"gemm_4bit", "dequantize_4bit"}, {reading_slips});
-const bool kWriting = register_slips({"quantize_4bit"}, {.test = swapped_nibbles});
+Suspects reading_slips(const Inquiry& inquiry) {
+  if (inquiry.inputs.tensors.contains("absmax_8bit")) return nesting_slips();
+  const int64_t size = inquiry.inputs.scalars.at("blocksize");
+  const Cause by_rows{"argument misread",
+                      "blocks are taken to start with each row, but they run on across rows"};
+  return {
+      {by_rows, with_blocks([size](int64_t row, int64_t k, int64_t width) {
+         return row * width / size + k / size;
+       })},
+      {by_rows, with_blocks([size](int64_t row, int64_t k, int64_t width) {
+         return row * (width / size) + k / size;
+       })},
+      {by_rows, with_blocks([size](int64_t row, int64_t k, int64_t width) {
+         return row * ((width + size - 1) / size) + k / size;
+       })},
+      {{"argument ignored", "\"blocksize\" is ignored: the result is as if it were 64"},
+       with_blocks([](int64_t row, int64_t k, int64_t width) { return (row * width + k) / 64; })}};
+}
+
+Verdict converted_storage(Inquiry& inquiry) {
+  const HostTensor& packed = inquiry.inputs.tensors.at("packed");
+  if (packed.dtype == DType::kUInt8 || inquiry.is_diffuse()) return std::nullopt;
+  Inputs inputs{inquiry.inputs.tensors, inquiry.inputs.scalars};
+  inputs.tensors["packed"] = {DType::kUInt8, {std::ssize(packed.bytes), 1}, packed.bytes};
+  const std::optional<Tensors> got = inquiry.call(inputs, inquiry.evidence.c.layout);
+  if (!got || !inquiry.compare(*got, inquiry.evidence.oracle.outputs())[0].wrong.empty())
+    return std::nullopt;
+  return Cause{"argument misread",
+               "\"packed\" is converted from " + name_of(packed.dtype) +
+                   ", not reinterpreted: the same bytes as uint8 give the right result"};
+}
+
+const bool kRegistered =
+    register_slips({"gemm_4bit", "dequantize_4bit"}, {reading_slips, converted_storage});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

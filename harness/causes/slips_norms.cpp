@@ -21,19 +21,36 @@ struct Norm {
   double weight_offset = 0;
   bool bias_first = false;
 
+  bool eps_is_floor = false;
+  std::string narrow_step = {};  // Is rounded to the working format, for real.
+
+  Array step(std::string_view name, Array x) const {
+    if (name != narrow_step) return x;
+    for (Tracked& element : x.data)
+      element.value = x.evaluator->contract().working.round_precision(element.value);
+    return x;
+  }
+
+  Array inverse_root(Array variance, double eps) const {
+    const Array one = constant(variance, 1);
+    if (eps_outside) return one / (one / rsqrt(variance) + constant(one, eps));
+    if (!eps_is_floor) return rsqrt(variance + constant(one, eps));
+    for (Tracked& element : variance.data) element.value = std::max(element.value, eps);
+    return rsqrt(std::move(variance));
+  }
+
   Arrays operator()(const Operands& in) const {
     Array x = in["x"];
     const double count = x.dim(-1);
-    const Array mean = centres ? add_values(x) / constant(x, count) : constant(x, 0);
-    x = std::move(x) - mean;
-    const Array squares = add_squares(x * x) + mean * mean * constant(x, padding);
-    const Array variance = squares / constant(x, count + extra_divisor);
-    const Array eps = constant(x, in.scalar("eps"));
-    Array y =
-        eps_outside ? x / (constant(x, 1) / rsqrt(variance) + eps) : x * rsqrt(variance + eps);
+    const Array mean = step("mean", centres ? add_values(x) / constant(x, count) : constant(x, 0));
+    x = step("centred", std::move(x) - mean);
+    const Array squares = add_squares(step("squares", x * x)) + mean * mean * constant(x, padding);
+    const Array variance = step("mean square", squares / constant(x, count + extra_divisor));
+    Array y = x * step("scale", inverse_root(variance, in.scalar("eps")));
     const Array bias = in.optional("bias").value_or(constant(x, 0));
     if (bias_first) y = std::move(y) + bias;
-    y = may_round("normalised", std::move(y)) * (in["weight"] + constant(x, weight_offset));
+    y = step("weighted",
+             may_round("normalised", std::move(y)) * (in["weight"] + constant(x, weight_offset)));
     return {bias_first ? y : y + bias};
   }
 };
@@ -51,6 +68,16 @@ Suspects norm_slips(const Inquiry& inquiry) {
   slip("the result is multiplied by 1 + weight", {.centres = centres, .weight_offset = 1});
   slip(centres ? "the mean is not subtracted" : "the mean is subtracted, as in layer_norm",
        {.centres = !centres});
+  slip("eps is a floor for the mean square, and not added to it",
+       {.centres = centres, .eps_is_floor = true});
+  // These leave the normalised value as it is, which the reference's witnesses cannot.
+  const Format& working = inquiry.contract.working;
+  for (const std::string& point : inquiry.op.rounding_points) {
+    suspects.push_back(
+        {{"narrow intermediate", std::format("\"{}\" is rounded to {}, so only {} bits survive",
+                                             point, working.name, working.precision)},
+         {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
+  }
   if (!centres) return suspects;
 
   slip("the bias is added before the weight is applied", {.centres = true, .bias_first = true});

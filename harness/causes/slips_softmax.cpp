@@ -3,6 +3,7 @@
 #include <cmath>
 #include <format>
 
+#include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
 #include "reference/elementwise.h"
 #include "reference/softmax.h"
@@ -11,12 +12,28 @@
 namespace guardbit::harness::causes {
 namespace {
 
-Array maxima(const Array& x) {
-  Array top = slice(x, -1, 0, 1);
-  for (int64_t i = 0; i < x.lines(); ++i)
-    top.data[i] = {std::ranges::max(x.line(i), {}, &Tracked::value).value};
-  return top;
+Array rounded(Array x, const std::optional<Format>& format) {
+  for (Tracked& element : x.data) {
+    if (format && std::isfinite(element.value))
+      element.value = format->round_precision(element.value);
+  }
+  return x;
 }
+
+// A softmax or its logarithm, with the places where kernels slip.
+struct Softmax {
+  bool logarithm;
+  Sum add = reference::sum;
+  std::optional<Format> differences = std::nullopt;
+  std::optional<Format> exponentials = std::nullopt;
+
+  Arrays operator()(const Operands& in) const {
+    const Array x = differences ? in["x"] : in_any_base(in["x"]);
+    const Array shifted = rounded(x - line_maxima(x), differences);
+    const Array weights = rounded(exp(shifted), exponentials);
+    return {logarithm ? shifted - log(add(weights)) : weights / add(weights)};
+  }
+};
 
 // An online softmax that does not rescale its sum when a later tile raises the maximum.
 Sum never_rescaled(int64_t tile) {
@@ -36,14 +53,8 @@ Sum never_rescaled(int64_t tile) {
 }
 
 Suspects softmax_slips(const Inquiry& inquiry) {
-  const auto with_sum = [logarithm = inquiry.op.name == "log_softmax"](const Sum& add) -> Formula {
-    return [=](const Operands& in) {
-      const Array x = in_any_base(in["x"]);
-      const Array shifted = x - maxima(x);
-      const Array weights = exp(shifted);
-      return Arrays{logarithm ? shifted - log(add(weights)) : weights / add(weights)};
-    };
-  };
+  const bool logarithm = inquiry.op.name == "log_softmax";
+  const auto with_sum = [=](const Sum& add) -> Formula { return Softmax{logarithm, add}; };
   Suspects suspects = sum_suspects(inquiry, "N", "sum of exponentials", with_sum);
   for (int64_t tile = 16; tile < std::min<int64_t>(inquiry.outputs[0].right.dim(-1), 4097);
        tile *= 2) {
@@ -52,7 +63,20 @@ Suspects softmax_slips(const Inquiry& inquiry) {
                                                 tile)},
                         {.formula = with_sum(never_rescaled(tile))}});
   }
+  const Format& working = inquiry.contract.working;
+  const auto narrow = [&](const char* step, const Softmax& formula) {
+    suspects.push_back(
+        {{"narrow intermediate", std::format("{} rounded to {}, so only {} bits survive", step,
+                                             working.name, working.precision)},
+         {.formula = formula, .witness = 2}});
+  };
+  narrow("x - max(x) is", {.logarithm = logarithm, .differences = working});
+  narrow("the exponentials are", {.logarithm = logarithm, .exponentials = working});
   return suspects;
+}
+
+Verdict unshifted_logits(Inquiry& inquiry) {
+  return test_exponentials(inquiry, 0, [](const Operands& in) { return Arrays{in["x"]}; }, "x");
 }
 
 Verdict logarithm_of_zero(Inquiry& inquiry) {
@@ -77,10 +101,10 @@ Verdict logarithm_of_zero(Inquiry& inquiry) {
                                lowest)};
     }
   }
-  return std::nullopt;
+  return unshifted_logits(inquiry);
 }
 
-const bool kSoftmax = register_slips({"softmax"}, {softmax_slips});
+const bool kSoftmax = register_slips({"softmax"}, {softmax_slips, unshifted_logits});
 const bool kLogSoftmax = register_slips({"log_softmax"}, {softmax_slips, logarithm_of_zero});
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace guardbit::harness::causes {
 namespace {
 
-constexpr int64_t kLargestTile = 8192;
+constexpr int64_t kLargestTile = 65536;
 
 // A tensor with another length along an axis, counted from the end; new elements are `fill`.
 HostTensor resized(const HostTensor& tensor, size_t from_end, int64_t length, std::byte fill) {

@@ -1,0 +1,49 @@
+// Known slips in lm_head and its backward.
+#include <algorithm>
+
+#include "harness/causes/exponentials.h"
+#include "harness/causes/families.h"
+#include "reference/elementwise.h"
+#include "reference/sums.h"
+
+namespace guardbit::harness::causes {
+namespace {
+
+Verdict forward_signs(Inquiry& inquiry) {
+  const HostTensor& labels = inquiry.inputs.tensors.at("labels");
+  const Output& logprobs = inquiry.outputs[0];
+  const auto is_skipped = [&](const Output& output, int64_t i) {
+    return &output == &logprobs && labels.at(i) == 0 && output.got[i] == 0;
+  };
+  if (logprobs.wrong.size() > 1 && logprobs.size() > 2 * std::ssize(logprobs.wrong) &&
+      inquiry.all_wrong(is_skipped))
+    return Cause{"argument misread", "the label 0 is ignored, as only -100 should be"};
+  const Formula logits = [](const Operands& in) {
+    const Array temperature = in["temperature"];
+    return Arrays{linear(in["hidden"], in["weight"]) /
+                  reshape(temperature, {temperature.size(), 1})};
+  };
+  // Logits past 65504 may have overflowed before they reached exp.
+  const auto is_past_float16 = [](const reference::Intermediate& step) {
+    return std::ranges::max(step.largest) > reference::kFloat16.max();
+  };
+  if (std::ranges::any_of(inquiry.evidence.oracle.intermediates(), is_past_float16))
+    return std::nullopt;
+  return test_exponentials(inquiry, 0, logits, "hidden");
+}
+
+Suspects backward_slips(const Inquiry&) {
+  const auto undivided = [](Inputs& inputs) {
+    const HostTensor grad = inputs.tensors.at("grad");
+    inputs.tensors["grad"] = HostTensor::generate(grad.dtype, grad.shape, [&](int64_t, int64_t t) {
+      return grad.at(t) * inputs.tensors.at("temperature").at(t);
+    });
+  };
+  return {{{"formula", "the logits' gradient is not divided by the temperature"}, {undivided}}};
+}
+
+const bool kForward = register_slips({"lm_head"}, {.test = forward_signs});
+const bool kBackward = register_slips({"lm_head_backward"}, {backward_slips});
+
+}  // namespace
+}  // namespace guardbit::harness::causes
