@@ -52,7 +52,9 @@ Verdict test_exponentials(Inquiry& inquiry, size_t output, const Formula& logits
   const bool overflows =
       most > kMayOverflow && std::ranges::all_of(bad, is_extreme) && most_good < kSurelyOverflows;
   const bool underflows = most < least_good && most < std::max(0.0, most_good) + kMayUnderflow;
-  if (!overflows && !underflows) return std::nullopt;
+  // Logits that float16 cannot hold may have overflowed before they reached exp.
+  const bool may_be_stored = least > reference::kFloat16.max() / 2;
+  if (may_be_stored || (!overflows && !underflows)) return std::nullopt;
 
   Inputs smaller = inquiry.inputs;
   const double largest = std::max({-least, most, most_good});

@@ -183,6 +183,27 @@ double total_misfit(const Outputs& outputs, const Arrays& prediction) {
   return total;
 }
 
+// Whether a variant would have spoiled elements that are right. The sample holds few of those.
+bool is_contradicted(Inquiry& inquiry, const Variant& variant) {
+  const Outputs& outputs = inquiry.outputs;
+  const auto is_mostly_wrong = [](const Output& o) {
+    return 4 * std::ssize(o.wrong) > 3 * o.size();
+  };
+  if (variant.witness || inquiry.is_diffuse() || std::ranges::all_of(outputs, is_mostly_wrong))
+    return false;
+  std::optional<Arrays> prediction = inquiry.predict(inquiry.inputs, variant);
+  if (!prediction || !conform(*prediction, outputs)) return true;
+  int64_t spoiled = 0;
+  int64_t wrong = 0;
+  for (size_t n = 0; n < outputs.size(); ++n) {
+    const Output& o = outputs[n];
+    wrong += std::ssize(o.wrong);
+    for (int64_t i = 0; i < o.size(); ++i)
+      spoiled += agrees(o.got[i], (*prediction)[n].data[i], o.format) ? 0 : 1;
+  }
+  return spoiled > wrong / 16;
+}
+
 std::optional<double> try_suspect(Inquiry& inquiry, const Variant& variant) {
   Variant quick = variant;
   quick.witness = variant.witness.value_or(kPlainWitness);
@@ -225,7 +246,9 @@ Cause undecided(const Cause& one, const Cause& other) {
 Verdict identify(Inquiry& inquiry, const Suspects& suspects) {
   std::multimap<double, const Suspect*> fits;
   for (const Suspect& suspect : suspects) {
-    if (const std::optional<double> total = try_suspect(inquiry, suspect.variant))
+    const std::optional<double> total = try_suspect(inquiry, suspect.variant);
+    // A factor is claimed for the wrong elements alone.
+    if (total && (suspect.is_fitted || !is_contradicted(inquiry, suspect.variant)))
       fits.emplace(*total + (suspect.is_fitted ? kLeastLead / 2 : 0), &suspect);
   }
   if (fits.empty()) return std::nullopt;

@@ -203,7 +203,13 @@ Suspects narrow_suspects(Inquiry& inquiry) {
 Verdict test_accumulator(Inquiry& inquiry) {
   if (!inquiry.has_point(reference::kProducts) || inquiry.failed("range")) return std::nullopt;
   const Inputs& inputs = inquiry.sample.inputs;
-  const std::optional<Arrays> sound = inquiry.predict(inputs, {.witness = 0});
+  // Other roundings can leave the same sign, as one before a bias does.
+  reference::Contract elsewhere = inquiry.contract;
+  elsewhere.rounding_points = inquiry.op.rounding_points;
+  std::erase(elsewhere.rounding_points, reference::kPartialSums);
+  std::erase(elsewhere.rounding_points, reference::kProducts);
+  const std::optional<Arrays> sound =
+      inquiry.predict(inputs, {.contract = elsewhere, .witness = 0});
   for (size_t n = 0; sound && n < sound->size(); ++n) {
     const Output& output = inquiry.sample.outputs[n];
     std::vector<double> sound_values;

@@ -51,6 +51,14 @@ struct Factor {
   }
 };
 
+// If the terms of each sum are equal, any that are dropped or repeated look like a factor too.
+bool has_constant_lines(const Inquiry& inquiry) {
+  const Names floating = inquiry.floating_arguments();
+  if (floating.empty()) return false;
+  const HostTensor& first = inquiry.worst.inputs.tensors.at(floating[0]);
+  return count_distinct(first.values()) == 1;
+}
+
 bool all_zero(const Tensors& outputs) {
   return std::ranges::all_of(outputs, [](const HostTensor& output) {
     return std::ranges::count(output.values(), 0) == output.size();
@@ -157,9 +165,11 @@ Suspects scale_suspects(Inquiry& inquiry) {
     return results;
   }};
   if (is_slight) scaled.contract = inquiry.strict_contract();
-  if (most_lines >= kFewestLines) return {{{"scale", join(words, "; ")}, scaled, true}};
-  return {{{"unknown", "none was found; " + join(words, "; ") + ", in too few rows to say why"},
-           scaled}};
+  if (most_lines >= kFewestLines && !has_constant_lines(inquiry))
+    return {{{"scale", join(words, "; ")}, scaled, true}};
+  return {
+      {{"unknown", "none was found; " + join(words, "; ") + ", but these inputs cannot show why"},
+       scaled}};
 }
 
 // Zeros come from many faults, so they are blamed on the kernel only if plain inputs give them too.

@@ -49,7 +49,22 @@ Variant with_blocks(const std::function<int64_t(int64_t row, int64_t k, int64_t 
   }};
 }
 
-Suspects reading_slips(const Inquiry& inquiry) {
+Suspect rounded_before_bias(const Inquiry& inquiry) {
+  const Format format = inquiry.contract.working;
+  const auto no_bias = [](Inputs& in) { in.tensors.erase("bias"); };
+  const Formula formula = [format, &op = inquiry.op,
+                           bias = inquiry.inputs.tensors.at("bias").values()](const Operands& in) {
+    Arrays results = op.reference(in);
+    for (size_t i = 0; Tracked& x : results[0].data)
+      x.value = format.round_precision(x.value) + bias[i++ % bias.size()];
+    return results;
+  };
+  return {{"narrow intermediate",
+           "the sum is rounded to " + std::string(format.name) + " before the bias is added"},
+          {.alter = no_bias, .formula = formula, .witness = 2}};
+}
+
+Suspects scale_slips(const Inquiry& inquiry) {
   if (inquiry.inputs.tensors.contains("absmax_8bit")) return nesting_slips();
   const int64_t size = inquiry.inputs.scalars.at("blocksize");
   const Cause by_rows{"argument misread",
@@ -66,6 +81,12 @@ Suspects reading_slips(const Inquiry& inquiry) {
        })},
       {{"argument ignored", "\"blocksize\" is ignored: the result is as if it were 64"},
        with_blocks([](int64_t row, int64_t k, int64_t width) { return (row * width + k) / 64; })}};
+}
+
+Suspects reading_slips(const Inquiry& inquiry) {
+  Suspects suspects = scale_slips(inquiry);
+  if (inquiry.inputs.tensors.contains("bias")) suspects.push_back(rounded_before_bias(inquiry));
+  return suspects;
 }
 
 Verdict converted_storage(Inquiry& inquiry) {

@@ -23,12 +23,6 @@ Verdict forward_signs(Inquiry& inquiry) {
     return Arrays{linear(in["hidden"], in["weight"]) /
                   reshape(temperature, {temperature.size(), 1})};
   };
-  // Logits past 65504 may have overflowed before they reached exp.
-  const auto is_past_float16 = [](const reference::Intermediate& step) {
-    return std::ranges::max(step.largest) > reference::kFloat16.max();
-  };
-  if (std::ranges::any_of(inquiry.evidence.oracle.intermediates(), is_past_float16))
-    return std::nullopt;
   return test_exponentials(inquiry, 0, logits, "hidden");
 }
 
