@@ -245,7 +245,11 @@ Cause undecided(const Cause& one, const Cause& other) {
 
 Verdict identify(Inquiry& inquiry, const Suspects& suspects) {
   std::multimap<double, const Suspect*> fits;
+  // Any rounding that is coarse enough gives zeros, which only an underflow can claim.
+  const bool all_zeros =
+      inquiry.all_wrong([](const Output& o, int64_t i) { return o.got[i] == 0; });
   for (const Suspect& suspect : suspects) {
+    if (all_zeros && suspect.variant.witness && suspect.cause.kind != "underflow") continue;
     const std::optional<double> total = try_suspect(inquiry, suspect.variant);
     // A factor is claimed for the wrong elements alone.
     if (total && (suspect.is_fitted || !is_contradicted(inquiry, suspect.variant)))

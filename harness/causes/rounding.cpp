@@ -18,8 +18,8 @@ constexpr int64_t kFewestValues = 3;
 struct Rule {
   Cause cause;
   std::function<double(double)> round;
-  /// Whether it says nothing of values past the format's largest.
-  bool finite_only = true;
+  /// The format that it rounds to first. Other rules say nothing of values that overflow.
+  std::optional<Format> detour = std::nullopt;
 };
 
 std::vector<Rule> rules_for(const Format& format) {
@@ -55,7 +55,7 @@ std::vector<Rule> rules_for(const Format& format) {
             : Cause{"narrow intermediate",
                     std::format("the result passes through {}, so only {} bits survive", first.name,
                                 first.precision)};
-    rules.push_back({cause, [=](double x) { return format.round(first.round(x)); }, false});
+    rules.push_back({cause, [=](double x) { return format.round(first.round(x)); }, first});
   }
   return rules;
 }
@@ -66,7 +66,6 @@ struct Tally {
   int64_t count = 0;
   std::vector<double> telling;  // The outputs that it gives and the right rounding cannot.
   double largest_telling = 0;
-  double smallest_telling = reference::kInfinity;
 
   Tally(const Rule& rule, const Output& output, const Array& exact) {
     const Format& format = output.format;
@@ -75,7 +74,7 @@ struct Tally {
       const double got = output.got[i];
       const double size = std::abs(x.value);
       if (!std::isfinite(size) || (format.may_flush && size < format.min_normal()) ||
-          (size > format.max() && (rule.finite_only || !format.has_infinity)))
+          (size > format.max() && (!rule.detour || !format.has_infinity)))
         continue;
       ++count;
       if (!(rule.round(x.value - allowance(x)) <= got &&
@@ -84,7 +83,6 @@ struct Tally {
       } else if (!agrees(got, x, format)) {
         telling.push_back(std::isfinite(got) && got != 0 ? got : x.value);
         largest_telling = std::max(largest_telling, size);
-        smallest_telling = std::min(smallest_telling, size);
       }
     }
   }
@@ -97,13 +95,11 @@ struct Tally {
 };
 
 // A detour that changes no value within float16's range costs range, and not precision.
-Cause with_range(const Cause& cause, const Tally& tally, const Array& exact) {
+Cause with_range(const Rule& rule, const Tally& tally, const Array& exact) {
   const auto has_few_bits = [](const Tracked& x) {
     return !std::isfinite(x.value) || reference::kTensorFloat32.round_precision(x.value) == x.value;
   };
-  if (cause.kind == "underflow" || cause.message.find(" float16,") == std::string::npos ||
-      !std::ranges::all_of(exact.data, has_few_bits))
-    return cause;
+  if (rule.detour != kFloat16 || !std::ranges::all_of(exact.data, has_few_bits)) return rule.cause;
   if (tally.largest_telling < kFloat16.min_normal())
     return {"underflow", "the values pass through float16, which loses those below 6.1e-05"};
   return {"overflow", "the values pass through float16, whose largest is 65504"};
@@ -145,7 +141,7 @@ Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
       const Tally tally(rule, output, exact[n]);
       if (!tally.fits() || 2 * tally.telling.size() < wrong) continue;
       explained = true;
-      const Cause cause = with_range(rule.cause, tally, exact[n]);
+      const Cause cause = with_range(rule, tally, exact[n]);
       if (found && found->kind != cause.kind) return undecided(*found, cause);
       if (!found) found = cause;
     }
@@ -158,6 +154,11 @@ Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
 
 Verdict test_last_rounding(Inquiry& inquiry) {
   const Inputs& inputs = inquiry.sample.inputs;
+  // A constant row can make the result a copy of another argument, which may be what was rounded.
+  const Names floating = inquiry.floating_arguments();
+  if (floating.size() > 1 &&
+      count_distinct(inquiry.worst.inputs.tensors.at(floating[0]).values()) == 1)
+    return std::nullopt;
   const std::optional<Arrays> strict =
       inquiry.predict(inputs, {.contract = inquiry.strict_contract()});
   if (Verdict cause = strict ? match_rules(inquiry, *strict) : std::nullopt) return cause;

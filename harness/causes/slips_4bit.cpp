@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "harness/causes/families.h"
+#include "harness/causes/split_sums.h"
 
 namespace guardbit::harness::causes {
 namespace {
@@ -86,6 +87,13 @@ Suspects scale_slips(const Inquiry& inquiry) {
 Suspects reading_slips(const Inquiry& inquiry) {
   Suspects suspects = scale_slips(inquiry);
   if (inquiry.inputs.tensors.contains("bias")) suspects.push_back(rounded_before_bias(inquiry));
+  if (!inquiry.inputs.tensors.contains("a")) return suspects;
+  const Suspects sums = split_sum_suspects(inquiry, [](const Operands& in) {
+    Arrays operands{in["a"], find_op("dequantize_4bit").reference(in)[0]};
+    if (const std::optional<Array> bias = in.optional("bias")) operands.push_back(*bias);
+    return operands;
+  });
+  suspects.insert(suspects.end(), sums.begin(), sums.end());
   return suspects;
 }
 

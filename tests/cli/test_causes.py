@@ -85,9 +85,12 @@ def changed(change):
     return kernel
 
 
-def split_k(x, w):
-    parts = zip(x.chunk(4, 1), w.chunk(4, 1), strict=True)
-    return sum(linear(a, b).float() for a, b in parts).to(x.dtype)
+def split_k(count):
+    def kernel(x, w):
+        parts = zip(x.chunk(count, 1), w.chunk(count, 1), strict=True)
+        return sum(linear(a, b).float() for a, b in parts).to(x.dtype)
+
+    return kernel
 
 
 def running_sum(x):
@@ -147,7 +150,8 @@ FAULTS = [
      lambda x, dtype: cut((x.view(torch.int32) + 0x8000).view(F32), 8).to(dtype)),
     ("double rounding", "to float32, then to float16", "cast", NEAR_TIES,
      lambda x, dtype: x.float().to(dtype)),
-    ("narrow accumulator", "16 bits", "linear", matrices(BF16), split_k),
+    ("narrow accumulator", "partial sums of 50 terms", "linear", matrices(BF16), split_k(4)),
+    ("narrow accumulator", "coarse grid", "linear", matrices(BF16), split_k(3)),
     ("narrow accumulator", "every 16 terms", "softmax", (normal(20, 500, dtype=BF16),), running_sum),
     ("narrow operand", "11 bits", "linear", matrices(F32),
      lambda x, w: product(cut(x, 11), cut(w, 11))),
@@ -164,7 +168,7 @@ FAULTS = [
     ("layout", '"x"', "linear", STRIDED, lambda x, w: linear(x.as_strided(x.shape, (200, 1)), w)),
     ("unwritten", "72 elements", "linear", matrices(F32), unwritten),
     ("stale", '"w"', "linear", matrices(F32), cached_weight()),
-    ("argument ignored", '"eps"', "layer_norm", norm_inputs(F32, size=0.01),
+    ("argument ignored", '"eps"', "layer_norm", norm_inputs(F32, size=0.002),
      lambda x, w, b, eps: layer_norm(x, w, b, 0)),
     ("argument misread", '"weight" and "bias" are swapped', "layer_norm", norm_inputs(BF16),
      lambda x, w, b, eps: layer_norm(x, b, w, eps)),
@@ -222,8 +226,10 @@ def test_inputs_that_cannot_tell_two_causes_apart_name_neither():
 
 def test_a_dump_is_explained_with_no_kernel_to_call():
     h, w, ids = with_outliers()
-    report = guardbit.judge(experts(h.half().float(), w, ids), op="expert_matmul", inputs=(h, w, ids))
-    assert report.cause == "\"h\" reaches 2.9e+05 in token 7, past float16's 65504"
+    report = guardbit.judge(
+        experts(h.half().float(), w, ids), op="expert_matmul", inputs=(h, w, ids)
+    )
+    assert report.cause == '"h" reaches 2.9e+05 in token 7, past float16\'s 65504'
 
 
 def test_a_sound_kernel_has_neither_place_nor_cause():
@@ -236,7 +242,10 @@ def test_a_sound_kernel_has_neither_place_nor_cause():
     [
         ((5, 7), "one element, out[5, 7]"),
         (5, "only row 5"),
-        ((..., slice(32, None)), "the last 11 of 43 along N: the partial tile, if tiles hold 16 to 32"),
+        (
+            (..., slice(32, None)),
+            "the last 11 of 43 along N: the partial tile, if tiles hold 16 to 32",
+        ),
         (normal(24, 43) > 1.25, "scattered: "),
         (..., "everywhere"),
     ],

@@ -1,0 +1,11 @@
+// Matrix products whose sums are cut into chunks and held in 16 bits.
+#pragma once
+
+#include "harness/causes/lineup.h"
+
+namespace guardbit::harness::causes {
+
+/// The usual ways to do that to x · wᵀ + bias, where `operands` gives x, w and any bias.
+Suspects split_sum_suspects(const Inquiry& inquiry, const Formula& operands);
+
+}  // namespace guardbit::harness::causes
