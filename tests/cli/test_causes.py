@@ -2,11 +2,10 @@
 
 import math
 
+import guardbit
 import pytest
 import torch
 from torch.nn import functional
-
-import guardbit
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -140,7 +139,8 @@ FAULTS = [
      lambda h, w, ids: experts(h.half().float(), w, ids)),
     ("overflow", "without subtracting the maximum", "softmax", (normal(8, 40) + 96,),
      lambda x: x.exp() / x.exp().sum(-1, True)),
-    ("overflow", '"squares"', "rms_norm", (300 * normal(8, 40, dtype=F16), normal(40, dtype=F16), 0.0),
+    ("overflow", '"squares"', "rms_norm",
+     (300 * normal(8, 40, dtype=F16), normal(40, dtype=F16), 0.0),
      lambda x, w, eps: x * x.square().mean(-1, True).rsqrt() * w),
     ("underflow", "flushed", "cast", (normal(8, 40) * 1e-4, F16), flushed),
     ("underflow", "logarithm", "log_softmax", (40 * normal(8, 40),), lambda x: x.softmax(-1).log()),
@@ -152,7 +152,8 @@ FAULTS = [
      lambda x, dtype: x.float().to(dtype)),
     ("narrow accumulator", "partial sums of 50 terms", "linear", matrices(BF16), split_k(4)),
     ("narrow accumulator", "coarse grid", "linear", matrices(BF16), split_k(3)),
-    ("narrow accumulator", "every 16 terms", "softmax", (normal(20, 500, dtype=BF16),), running_sum),
+    ("narrow accumulator", "every 16 terms", "softmax", (normal(20, 500, dtype=BF16),),
+     running_sum),
     ("narrow operand", "11 bits", "linear", matrices(F32),
      lambda x, w: product(cut(x, 11), cut(w, 11))),
     ("narrow intermediate", '"scale"', "rms_norm", (*norm_inputs(BF16)[:2], 1e-5),
