@@ -90,23 +90,15 @@ Verdict test_masked_rows(Inquiry& inquiry) {
 
 Verdict test_special_values(Inquiry& inquiry) {
   if (inquiry.all_wrong(is_spurious)) return made_from_hazards(inquiry);
-  const Output& output = inquiry.outputs[0];
+  // A missing infinity proves less: a clamp at the wrong end of the range loses it too.
+  const auto is_swallowed = [](const Output& o, int64_t i) {
+    return std::isnan(o.right.data[i].value);
+  };
   const auto is_finite = [](const Tracked& x) { return std::isfinite(x.value); };
-  const auto swallowed = [](const Output& o, int64_t i) {
-    return std::isnan(o.right.data[i].value) && !std::isnan(o.got[i]);
-  };
-  const auto lost = [&](const Output& o, int64_t i) { return !is_finite(o.right.data[i]); };
-  const auto has_specials = [&](const std::string& name) {
-    return !std::ranges::all_of(inquiry.inputs.tensors.at(name).values(),
-                                [](double x) { return std::isfinite(x); });
-  };
-  if (!inquiry.all_wrong(lost) || inquiry.failed("noise") || inquiry.failed("bias") ||
-      std::ranges::none_of(output.right.data, is_finite) ||
-      std::ranges::none_of(inquiry.floating_arguments(), has_specials))
+  if (!inquiry.all_wrong(is_swallowed) || inquiry.failed("noise") || inquiry.failed("bias") ||
+      std::ranges::none_of(inquiry.outputs[0].right.data, is_finite))
     return std::nullopt;
-  return Cause{"special value",
-               std::format("{} in the inputs does not reach the result; all else is right",
-                           inquiry.all_wrong(swallowed) ? "a NaN" : "an infinity or NaN")};
+  return Cause{"special value", "a NaN does not reach the result; all else is right"};
 }
 
 }  // namespace guardbit::harness::causes
