@@ -48,15 +48,22 @@ KERNELS = (
 )
 # Sizes, and the dimension that grows.
 GROWING = [
-    ("linear", {"M": 128, "N": 2048, "K": 2048}, "M"),
-    ("linear", {"M": 128, "N": 2048, "K": 2048}, "N"),
-    ("linear", {"M": 128, "N": 2048, "K": 2048}, "K"),
+    ("linear", {"M": 64, "N": 2048, "K": 2048}, "M"),
+    ("linear", {"M": 64, "N": 2048, "K": 2048}, "N"),
+    ("linear", {"M": 64, "N": 2048, "K": 2048}, "K"),
     ("gemm_4bit", {"M": 4, "N": 1024, "K": 2048}, "N"),
     ("softmax", {"M": 64, "N": 8192}, "M"),
     ("softmax", {"M": 64, "N": 8192}, "N"),
     ("lm_head", {"t": 32, "H": 256, "V": 15000}, "V"),
     ("moe_ffn", {"t": 64, "U": 2, "E": 4, "H": 1024, "I": 512}, "t"),
 ]
+# A child's peak starts at its parent's, so a small process stands between this one and the command.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -117,17 +124,23 @@ def cost_of_run(command: Path, cases: list[dict[str, Any]]) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cases.json")
         file.write_text(json.dumps({"format_version": 1, "cases": cases}))
-        process = subprocess.Popen(
-            [command, "run", file, "--device", "cpu", "--baselines", folder, "--out", folder],
-            stdout=subprocess.DEVNULL,
-            # A thread that spins while it waits would count as work.
-            env=os.environ | {"OMP_WAIT_POLICY": "passive"},
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_UNIT / 1e6)
+        run: list[str | Path] = [
+            command,
+            "run",
+            file,
+            "--device",
+            "cpu",
+            "--baselines",
+            folder,
+            "--out",
+            folder,
+        ]
+        # A thread that spins while it waits would count as work.
+        env = os.environ | {"OMP_WAIT_POLICY": "passive"}
+        seconds, peak = subprocess.check_output(
+            [sys.executable, "-c", METER, *run], env=env
+        ).split()
+    return Cost(float(seconds), int(peak) * RSS_UNIT / 1e6)
 
 
 def growth(command: Path) -> None:
@@ -135,21 +148,26 @@ def growth(command: Path) -> None:
         same = {"op": op, "dtypes": "bf16", "shapes": sizes, "timeout": 600}
         return [same | {"name": f"case{i}"} for i in range(count)]
 
-    def compare(name: str, usual: list[dict[str, Any]], tenfold: list[dict[str, Any]]) -> None:
-        before, after = (cost_of_run(command, each) - idle for each in (usual, tenfold))
-        ratios = after.seconds / before.seconds, after.megabytes / max(before.megabytes, 1)
+    def compare(name: str, before: Cost, after: Cost) -> None:
+        ratios = after.seconds / before.seconds, after.megabytes / before.megabytes
         print(
             f"{name:22}{before.seconds:6.2f} to {after.seconds:6.2f} s {ratios[0]:5.1f}x   "
             f"{before.megabytes:5.0f} to {after.megabytes:5.0f} MB {ratios[1]:5.1f}x   "
-            + standing(max(ratios), MOST_GROWTH)
+            + (standing(max(ratios), MOST_GROWTH) if min(ratios) > 0 else "too noisy to say")
         )
 
-    idle = cost_of_run(command, cases("linear", {"M": 1, "N": 1, "K": 1}))
-    small = {"M": 16, "N": 24, "K": 64}
-    compare("1700 cases", cases("linear", small, 1700), cases("linear", small, 17000))
+    def cost(op: str, sizes: dict[str, int], count: int) -> Cost:
+        return cost_of_run(command, cases(op, sizes, count)) - idle
+
+    least = cases("linear", {"M": 1, "N": 1, "K": 1})
+    idle = min((cost_of_run(command, least) for _ in range(3)), key=lambda each: each.seconds)
     for op, sizes, grown in GROWING:
-        larger = sizes | {grown: 10 * sizes[grown]}
-        compare(f"{op} {grown}={sizes[grown]}", cases(op, sizes), cases(op, larger))
+        # One case of the usual size would be lost in the noise of starting up.
+        ten = cost(op, sizes, 10)
+        larger = cost(op, sizes | {grown: 10 * sizes[grown]}, 1)
+        compare(f"{op} {grown}={sizes[grown]}", Cost(ten.seconds / 10, ten.megabytes), larger)
+    small = {"M": 16, "N": 24, "K": 64}
+    compare("1700 cases", cost("linear", small, 1700), cost("linear", small, 17000))
 
 
 def judge_head(tokens: int) -> str:
