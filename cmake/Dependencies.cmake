@@ -30,6 +30,9 @@ guardbit_headers(Boost Boost::headers .
 guardbit_headers(CLI11 CLI11::CLI11 include
   https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
   46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da 2 CONFIG)
+guardbit_headers(Eigen3 Eigen3::Eigen .
+  https://gitlab.com/libeigen/eigen/-/archive/5.0.1/eigen-5.0.1.tar.gz
+  e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec CONFIG)
 guardbit_headers(nlohmann_json nlohmann_json::nlohmann_json include
   https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
   4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187 3.11 CONFIG)

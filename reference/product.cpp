@@ -10,6 +10,7 @@
 #include "reference/narrow_steps.h"
 #include "reference/parallel.h"
 #include "reference/strip.h"
+#include "reference/values.h"
 
 namespace guardbit::reference {
 namespace {
@@ -68,7 +69,8 @@ struct Sums {
   }
 
   void add(const Strip& a, const Strip& b, bool may_narrow) {
-    add(value, a.value, b.value);
+    value.resize(extent.panel_lines * extent.lines);
+    add_values(a.value.data(), b.value.data(), extent, value.data());
     if (may_narrow && fits_float32(a.sizes, b.sizes)) {
       narrowed = true;
       add(mass, a.size, b.size);
@@ -180,7 +182,7 @@ class Pass {
       Tracked* const out = &out_.line(rows_.first + i)[columns.first];
       for (int64_t j = 0; j < columns.count; ++j) {
         const int64_t at = (i / kPanel * b.padded_lines + j) * kPanel + i % kPanel;
-        Tracked total{sums.value[at]};
+        Tracked total{sums.value[j * rows_.count + i]};
         if (!sums.radius.empty()) total = {total.value, sums.radius[at], sums.variance[at]};
         // Float32 adds multiples of a quantum exactly, until they reach 2^24 of it.
         const double quantum = row_sizes[i].quantum * column_sizes[j].quantum;

@@ -1,5 +1,5 @@
-// The inner loops of matrix products, in the widest vectors that the machine at hand has. Each sum
-// takes its terms in one fixed order, whatever that width.
+// The inner loops of the errors and witnesses of products, in the widest vectors that the machine
+// at hand has. Each sum takes its terms in one fixed order, whatever that width.
 #pragma once
 
 #include <cstdint>
