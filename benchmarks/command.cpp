@@ -22,6 +22,7 @@ using harness::UsageError;
 constexpr int kResultsVersion = 1;
 // The reference takes about ten seconds over this many operations.
 constexpr double kAffordableFlops = 64e9;
+constexpr double kWidestUsefulSpread = 0.05;
 constexpr double kLeastSeconds = 0.5;
 constexpr double kLeastSecondsToAccept = 3;
 
@@ -107,6 +108,9 @@ class DeviceRun {
                           .verified_in_full = affordable(c).sizes == c.sizes};
     race(c, machine_, rules, outcome);
     if (outcome.timing && !anothers) gate_->judge(outcome);
+    if (outcome.timing && options_.accept &&
+        outcome.timing->peers[0].ratio.spread.value_or(1) > kWidestUsefulSpread)
+      outcome.notes.emplace_back("this ratio makes a weak gate; accept again on a quiet machine");
   }
 
   std::string device_;

@@ -87,7 +87,7 @@ std::optional<double> Machine::bandwidth() {
     const at::Tensor to = at::empty_like(from);
     bandwidth_ = best_rate(*device_, 2.0 * from.nbytes(), [&] { to.copy_(from); });
   }
-  return *bandwidth_;
+  return bandwidth_;
 }
 
 std::optional<double> Machine::linear_rate(harness::DType dtype) {

@@ -40,7 +40,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
                                       {Status::kFaster, "faster"},
                                       {Status::kSame, "same"}})
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ratio, value, spread)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Ratio, value, spread, peer_seconds)
 
 struct PeerTiming {
   std::string name;

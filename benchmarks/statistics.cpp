@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 namespace guardbit::bench {
@@ -18,13 +19,24 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-std::vector<double> sorted_medians_of_stretches(const std::vector<double>& values) {
-  const size_t count = std::min(kStretches, values.size());
-  const auto start = [&](size_t i) { return values.begin() + i * values.size() / count; };
-  std::vector<double> medians(count);
-  for (size_t i = 0; i < count; ++i) medians[i] = median({start(i), start(i + 1)});
-  std::ranges::sort(medians);
-  return medians;
+// The rest of the machine only ever adds time, so a low quantile is the least affected.
+double lowest_decile(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 10];
+}
+
+// The logarithm of the ratio in each stretch, sorted.
+std::vector<double> logs_by_stretch(const std::vector<double>& kernel,
+                                    const std::vector<double>& peer) {
+  const size_t count = std::min(kStretches, kernel.size());
+  const auto time_in = [&](const std::vector<double>& all, size_t i) {
+    return lowest_decile(
+        {all.begin() + i * all.size() / count, all.begin() + (i + 1) * all.size() / count});
+  };
+  std::vector<double> logs(count);
+  for (size_t i = 0; i < count; ++i) logs[i] = std::log(time_in(peer, i) / time_in(kernel, i));
+  std::ranges::sort(logs);
+  return logs;
 }
 
 }  // namespace
@@ -34,25 +46,34 @@ double typical_seconds(std::span<const Sample> samples) {
   for (const Sample& sample : samples) {
     if (!sample.disturbed) calm.push_back(sample.seconds);
   }
-  return calm.empty() ? std::ranges::min(samples, {}, &Sample::seconds).seconds : median(calm);
+  return calm.empty() ? std::ranges::min(samples, {}, &Sample::seconds).seconds
+                      : lowest_decile(calm);
 }
 
 Ratio ratio_of(std::span<const Sample> kernel, std::span<const Sample> peer) {
-  std::vector<double> logs;
+  std::vector<double> ours;
+  std::vector<double> theirs;
   for (size_t i = 0; i < kernel.size(); ++i) {
-    if (!kernel[i].disturbed && !peer[i].disturbed)
-      logs.push_back(std::log(peer[i].seconds / kernel[i].seconds));
+    if (kernel[i].disturbed || peer[i].disturbed) continue;
+    ours.push_back(kernel[i].seconds);
+    theirs.push_back(peer[i].seconds);
   }
-  if (logs.size() < kFewestPairs) return {typical_seconds(peer) / typical_seconds(kernel)};
+  if (ours.size() < kFewestPairs) return {typical_seconds(peer) / typical_seconds(kernel)};
 
   // Whatever the distribution, its median lies between the second and the ninth of ten values 98%
   // of the time, and between the first and the last of five 94% of the time.
-  const std::vector<double> medians = sorted_medians_of_stretches(logs);
-  const size_t left_out = medians.size() == kStretches ? 1 : 0;
-  const double centre = median(medians);
-  const double reach =
-      std::max(centre - medians[left_out], medians[medians.size() - 1 - left_out] - centre);
-  return {std::exp(centre), std::max(kLeastSpread, std::expm1(reach))};
+  const std::vector<double> logs = logs_by_stretch(ours, theirs);
+  const size_t left_out = logs.size() == kStretches ? 1 : 0;
+  const double centre = median(logs);
+  const double reach = std::max(centre - logs[left_out], logs[logs.size() - 1 - left_out] - centre);
+
+  // A steady load on the memory bus slows one of the two more, in every stretch alike. It shows in
+  // that the ordinary pairs have another ratio than the fast ones.
+  std::vector<double> paired(ours.size());
+  std::ranges::transform(theirs, ours, paired.begin(), std::divides());
+  const double skew = std::abs(std::log(median(paired)) - centre);
+  return {std::exp(centre), std::max(kLeastSpread, std::expm1(std::max(reach, skew))),
+          lowest_decile(theirs)};
 }
 
 Slowdown slowdown(const Ratio& before, const Ratio& now) {
@@ -60,13 +81,18 @@ Slowdown slowdown(const Ratio& before, const Ratio& now) {
   const double factor = before.value / now.value;
   const double doubt = std::exp(std::hypot(std::log1p(before.spread.value_or(kUnknown)),
                                            std::log1p(now.spread.value_or(kUnknown))));
-  return {factor, factor / doubt, factor * doubt};
+  const bool has_times = before.peer_seconds > 0 && now.peer_seconds > 0;
+  return {factor, factor / doubt, factor * doubt,
+          has_times ? now.peer_seconds / before.peer_seconds : 1};
 }
 
 Verdict verdict_on(const Slowdown& change) {
-  if (change.least > kSlowdownLimit) return Verdict::kSlower;
-  if (change.most > kSlowdownLimit) return Verdict::kTooNoisy;
-  return change.factor * kSlowdownLimit < 1 && change.most < 1 ? Verdict::kFaster : Verdict::kSame;
+  // What slows the peer, such as a neighbour on the same core, may slow the kernel more or less.
+  const double limit = kSlowdownLimit * std::max(change.peer_factor, 1 / change.peer_factor);
+  if (change.least > limit) return Verdict::kSlower;
+  if (change.most < 1 / limit) return Verdict::kFaster;
+  const bool is_open = change.most > kSlowdownLimit || change.factor < 1 / kSlowdownLimit;
+  return is_open ? Verdict::kTooNoisy : Verdict::kSame;
 }
 
 }  // namespace guardbit::bench

@@ -15,14 +15,15 @@ struct Sample {
 
 /// How many times as fast as a peer a kernel is.
 struct Ratio {
-  double value = 1;
+  double value = 0;
   /// The true ratio is within a factor 1 + spread of `value`. Too few undisturbed pairs give none.
   std::optional<double> spread = std::nullopt;
+  double peer_seconds = 0;  ///< Tells what state the machine was in; 0 if unknown.
 };
 
 inline constexpr size_t kFewestPairs = 5;
 
-/// The median of the undisturbed samples; if there are none, the fastest of the others.
+/// The lowest decile of the undisturbed samples; if there are none, the fastest of the others.
 double typical_seconds(std::span<const Sample> samples);
 
 /// Samples at the same position were taken one after the other.
@@ -33,12 +34,13 @@ struct Slowdown {
   double factor;
   double least;
   double most;
+  double peer_factor;  ///< By which the peer's own time has grown.
 };
 Slowdown slowdown(const Ratio& before, const Ratio& now);
 
 enum class Verdict { kSlower, kTooNoisy, kFaster, kSame };
 
-/// kSlower only if all of the interval is past 10%, and kTooNoisy if a part of it is.
+/// kSlower or kFaster only if all of the interval is past 10%, by more than the peer has moved.
 Verdict verdict_on(const Slowdown& change);
 
 }  // namespace guardbit::bench

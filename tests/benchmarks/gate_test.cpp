@@ -17,7 +17,7 @@ Outcome timed(double ratio, int64_t peak_bytes = 1000, std::optional<double> spr
   outcome.kernel = "ours";
   outcome.options = {{"chunk_size", "disabled"}};
   outcome.timing = {.peak_bytes = peak_bytes,
-                    .peers = {{.name = "theirs", .ratio = {ratio, spread}}}};
+                    .peers = {{.name = "theirs", .ratio = {ratio, spread, 1e-3}}}};
   return outcome;
 }
 
@@ -46,7 +46,16 @@ TEST_CASE_METHOD(Baselines, "of the four verdicts on speed, only slower fails") 
     CHECK(exit_status({judged(outcome)}, true) == (status == Status::kSlower ? 1 : 0));
   }
   CHECK(judged(timed(1.6)).findings.at(0).message ==
-        "2.000× → 1.600× the speed of theirs: time +25.0%, from +21.5% to +28.6%");
+        "2.000× → 1.600× the speed of theirs: time +25.0%, from +21.5% to +28.6%; the peer's own "
+        "time +0.0%");
+}
+
+TEST_CASE_METHOD(Baselines, "a slowdown must be larger than the change in the peer's own time") {
+  for (const auto& [ratio, status] : {std::pair{1.6, Status::kTooNoisy}, {1.2, Status::kSlower}}) {
+    Outcome outcome = timed(ratio);
+    outcome.timing->peers[0].ratio.peer_seconds *= 1.25;
+    CHECK(judged(outcome).status == status);
+  }
 }
 
 TEST_CASE_METHOD(Baselines, "more than 1% more memory fails, whatever the noise") {

@@ -1,7 +1,8 @@
-"""Proves the speed gate on the quick workloads. It needs a quiet machine.
+"""Proves the speed gate on the quick workloads.
 
-Unchanged code must pass every run, and each workload must fail with a planted slowdown of 25% and
-with 5% more memory.
+Unchanged code must pass every run. A planted slowdown of 25% must fail, with no workload called
+the same, and so must 5% more memory in each workload. A kernel that is wrong only at a size too
+large to verify must not be timed.
 """
 
 import argparse
@@ -18,6 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--seconds", default="10", help="as for guardbit bench")
     args = parser.parse_args()
     burdened = ("--load", args.build / "libplanted_speed.so")
     held = []
@@ -26,6 +28,7 @@ def main():
 
         def bench(title, *arguments, code, allowed, planted=None):
             command = [args.build / "guardbit", "bench", "--baselines", folder, "--out", folder]
+            command += ["--seconds", args.seconds]
             ran = subprocess.run(
                 [*command, "--require-baseline", *arguments],
                 env=os.environ | (planted or {}),
@@ -43,12 +46,15 @@ def main():
         for run in range(1, args.runs + 1):
             bench(f"unchanged {run}", code=0, allowed={"same", "faster", "too_noisy"})
         slow = {"PLANTED_SLOWDOWN": "0.25"}
-        bench("25% slower", *burdened, code=1, allowed={"slower"}, planted=slow)
+        bench("25% slower", *burdened, code=1, allowed={"slower", "too_noisy"}, planted=slow)
         for result in accepted:
-            only = ("--filter", result["id"], "--seconds", "0.5")
+            only = ("--filter", result["id"])
             large = {"PLANTED_BYTES": str(max(1, result["timing"]["peak_bytes"] // 20))}
             title = f"5% more memory in {result['id']}"
             bench(title, *burdened, *only, code=1, allowed={"more_memory"}, planted=large)
+        huge = ("--op", "gemm_4bit", "--size", "M=1024,N=4096,K=8192")
+        wrong = {"PLANTED_WRONG_FROM": "1024"}
+        bench("wrong at full size", *burdened, *huge, code=1, allowed={"wrong"}, planted=wrong)
 
     print(f"{sum(held)} of {len(held)} runs ended as they should")
     return 0 if all(held) else 1

@@ -45,7 +45,7 @@ def test_every_quick_workload_is_timed_beside_peers_that_agree_with_it(project):
         "expert_matmul": 2,
         "gemm_4bit": 2,
         "lm_head": 1,
-        "lm_head_backward": 1,
+        "lm_head_backward": 2,
         "moe_ffn": 2,
     }
     assert all(result["notes"] == [] for result in ran.results), ran.text
