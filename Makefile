@@ -25,7 +25,8 @@ link_package = echo "$(CURDIR)/build/python/site" > \
   "$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])')/guardbit.pth"
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
-        test-asan test-no-cuda test-cuda-targets test-bundle clean
+        test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
+        test-third-party test-gate clean
 .NOTPARALLEL:
 
 verify: build
@@ -57,7 +58,20 @@ real-model: build .deps-models/.ready
 gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
-test-full: test test-seeds test-nightly real-model test-bundle test-no-cuda test-cuda-targets test-asan
+test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
+           test-gate test-bundle test-no-cuda test-cuda-targets test-asan
+
+test-audit: build
+	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
+
+test-third-party: build .deps-models/.ready
+	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
+
+test-package: build
+	tests/package/with_pip.sh
+
+test-fuzz: build .deps-lint/.ready
+	tools/fuzz.sh
 
 test-seeds: .deps/.ready
 	$(call build_preset,default,build,guardbit harness_tests)

@@ -33,12 +33,14 @@ std::string DeviceInfo::machine() const {
 }
 
 void write_run(const Run& run, const std::filesystem::path& file) {
-  const Json document{{"format_version", kFormatVersion},
-                      {"seed", run.seed},
-                      {"baselines", run.baselines},
-                      {"devices", run.devices},
-                      {"results", run.results}};
-  write_atomically(file, to_text(document, 1) + "\n");
+  // One result a line: as a tree, all of them at once would take ten times their text.
+  std::string text = std::format(
+      "{{\n \"format_version\": {},\n \"seed\": {},\n \"baselines\": {},\n \"devices\": {},\n "
+      "\"results\": [",
+      kFormatVersion, run.seed, to_text(run.baselines), to_text(run.devices));
+  for (const Result& result : run.results)
+    text += (&result == run.results.data() ? "\n  " : ",\n  ") + to_text(result);
+  write_atomically(file, text += "\n ]\n}\n");
 }
 
 Run read_run(const std::filesystem::path& path) {

@@ -227,7 +227,9 @@ Array linear(Evaluator& evaluator, const Operand& x, const Operand& w) {
   Array out(&evaluator, shape);
   if (out.size() == 0 || terms == 0) return out;
 
-  evaluator.work += out.size() * terms + 4 * w.size();
+  // A witness carries out each rounding inside a sum in scalar code.
+  const bool narrow = NarrowSteps(evaluator.contract(), terms, /*of_products=*/true).any();
+  evaluator.work += out.size() * terms * (narrow ? 32 : 1) + 4 * w.size();
   const int64_t batches = w.lines() / columns;
   const int64_t rows = x.lines() / batches;
   const int64_t step = std::clamp(kUnpacked / terms / kPanel * kPanel, kPanel, kTileRows);
