@@ -65,7 +65,9 @@ class Alterations {
   void of_factors(const HostTensor& tensor) {
     if (tensor.size() == 0) return;
     ignored("as if it were all 1", each([](double) { return 1; }));
-    if (!argument_.optional) ignored("as if it were all 0", each([](double) { return 0; }));
+    // A factor of 0 says nothing of where it arose: a sum of squares that overflows gives one too.
+    if (name_ == "bias" && !argument_.optional)
+      ignored("as if it were all 0", each([](double) { return 0; }));
     misread("as a scalar: its first element is used for all",
             each([first = tensor.at(0)](double) { return first; }));
     misread("as its reciprocal", each([](double x) { return 1 / x; }));

@@ -146,7 +146,7 @@ bool reenacts(const Outputs& outputs, const Arrays& prediction) {
       if (!std::isfinite(right) || (o.got[i] == right && predicted == right)) continue;
       ++count;
       if (!(std::abs(o.got[i] - predicted) <= std::abs(o.got[i] - right) / 4)) continue;
-      matched.push_back(right);
+      matched.push_back(o.got[i] == 0 ? right : o.got[i]);
       lines.emplace(n, o.line_of(i));
     }
   }

@@ -139,7 +139,9 @@ Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
     bool explained = wrong == 0;
     for (const Rule& rule : rules_for(output.format)) {
       const Tally tally(rule, output, exact[n]);
-      if (!tally.fits() || 2 * tally.telling.size() < wrong) continue;
+      // Logarithms that all move by half an ulp, as those of one row may, look truncated.
+      const bool may_be_shift = inquiry.has_point("logarithm") && output.right.lines() < 6;
+      if (may_be_shift || !tally.fits() || 2 * tally.telling.size() < wrong) continue;
       explained = true;
       const Cause cause = with_range(rule, tally, exact[n]);
       if (found && found->kind != cause.kind) return undecided(*found, cause);
