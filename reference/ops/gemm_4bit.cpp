@@ -98,6 +98,11 @@ std::vector<Array> quantize_4bit(const Array& w, int64_t blocksize, std::string_
     largest = std::max(largest, std::abs(w.data[i].value));
   }
 
+  // bitsandbytes, whose bytes are the standard, gives a short last block of zeros a subnormal scale
+  // that it can divide by.
+  if (w.size() % blocksize != 0 && absmax.data.back().value == 0)
+    absmax.data.back() = {0, kFloat32.min_normal(), kInfinity};
+
   // What a float32 quotient and a float32 midpoint, both at most 1, can be off by together.
   constexpr double kNearTie = 8 * kUnitRoundoff;
   const std::array<double, 16> values = code_values(quant_type);
