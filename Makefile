@@ -70,6 +70,10 @@ test-third-party: build .deps-models/.ready
 test-package: build
 	tests/package/with_pip.sh
 
+test-gate: .deps/.ready
+	$(call build_preset,default,build,guardbit planted_speed)
+	"$(BIN)/python" tests/benchmarks/prove_gate.py build
+
 test-fuzz: build .deps-lint/.ready
 	tools/fuzz.sh
 

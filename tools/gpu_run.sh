@@ -23,7 +23,7 @@ out=$(mktemp -d)
 scratch=$(mktemp -d)
 trap 'rm -rf "$out" "$scratch"' EXIT
 
-# step NAME SECONDS COMMAND...: the limits add up to less than 8 minutes for the quick tier.
+# step NAME SECONDS COMMAND...: the limits add up to less than 9 minutes for the quick tier.
 step() {
   timeout "$2" "${@:3}" >"$out/$1.log" 2>&1
   local status=$?
@@ -44,6 +44,7 @@ step verify "$([ "$tier" = quick ] && echo 150 || echo 3600)" \
   bin/guardbit run --device "$device" --tier "$tier" --out "$out"
 if [[ $device == cuda* ]]; then
   step benchmarks 90 python3 benchmarks/cuda.py bin
+  step bench 60 bin/guardbit bench --device "$device" --out "$out"
   for cases in edges layouts ragged formats; do
     sanitize memcheck "$cases" &
     sanitize racecheck "$cases" &
