@@ -46,7 +46,7 @@ Array optional_rounding(std::string_view name, Array x, const Format& format, do
 
 Evaluator::Evaluator(Contract contract, std::optional<Witness> witness,
                      std::optional<Indices> sample)
-    : contract_(contract), witness_(witness), sample_(std::move(sample)) {}
+    : contract_(std::move(contract)), witness_(witness), sample_(std::move(sample)) {}
 
 Array Evaluator::input(Shape shape, std::span<const double> values) {
   Array x(this, std::move(shape));

@@ -93,6 +93,7 @@ std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& option
 
 std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
                               const Names& loaded) {
+  if (cases.empty()) return cases;
   cases = keep_dtypes(with_kernels(std::move(cases), options, loaded), options.dtypes);
   if (options.contract) {
     const Json settings{{"contract", parse_json(*options.contract, "--contract")}};

@@ -1,6 +1,7 @@
 #include "harness/repro/shrink.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <format>
@@ -26,6 +27,11 @@ bool can_shrink(const Finding& finding, const Case& c) {
   if (finding.check == "warnings") return !c.expect.warnings && !c.expect.notices;
   if (finding.check == "placement") return !c.expect.path;
   return !finding.message.starts_with("timed out");
+}
+
+// Powers of two, and one past each: a fault in a partial tile passes at all of the former.
+int64_t next_rung(int64_t size) {
+  return std::has_single_bit<uint64_t>(size) ? size + 1 : 2 * (size - 1);
 }
 
 // Which part of an axis a trial keeps.
@@ -130,7 +136,7 @@ class Shrinker {
     return true;
   }
 
-  // Small trials are cheap, so every axis is tried at 1, then at 2, 4 and so on, the rows last as
+  // Small trials are cheap, so every axis is tried at 1, then at each rung, the rows last as
   // they save least. Then each is bisected. Returns whether anything shrank.
   bool reduce(Cut cut) {
     const Sizes before = sizes();
@@ -140,9 +146,9 @@ class Shrinker {
       return axis == op_.dimensions[0] ? 0 : -before.at(axis);
     });
     Sizes passing;
-    for (int64_t power = 1; power < HostTensor::kMaxElements; power *= 2) {
+    for (int64_t rung = 1; rung < HostTensor::kMaxElements; rung = next_rung(rung)) {
       for (const std::string& axis : axes) {
-        const int64_t size = supports_.nearest(axis, power);
+        const int64_t size = supports_.nearest(axis, rung);
         if (size > passing[axis] && size < sizes().at(axis) && !try_size(axis, size, cut))
           passing[axis] = size;
       }

@@ -159,7 +159,7 @@ def test_strides_that_would_take_gigabytes_are_refused(project):
     project.write({"name": "a", "op": "linear", "inputs": "../dump"})
     outcome = project("run")
     assert outcome.code == 2
-    assert "do not place a tensor" in outcome.text
+    assert "do not place a tensor" in outcome.results[0]["findings"][0]["message"]
 
 
 def test_a_truncated_bundle_and_a_plain_dump_are_refused(moe, project):

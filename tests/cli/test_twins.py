@@ -62,6 +62,8 @@ def test_unaligned_4bit_warns_1_0_0_against_the_twins_10_10_10(project, twin, de
 
 def test_a_flipped_default_is_a_change_of_behaviour_and_pinned_cases_are_unaffected(twin):
     outcome = twin("lm_head", "lm_head_default_flipped")
-    [result] = [result for result in outcome.results if result["status"] != "pass"]
+    for each in outcome.results:
+        assert each["status"] == ("pass" if "chunk_size=" in each["id"] else "behaviour_changed")
+    [result] = outcome.named("default")
     assert result["status"] == "behaviour_changed"
     assert "chunk_size: disabled → 8192; peak memory" in messages([result])
