@@ -138,7 +138,7 @@ std::string repro(const std::string& bundle, const std::optional<std::string>& n
 
 std::string accept(const std::string& report) {
   const Json run = Json::parse(report);
-  if (run.at("seed") != kDefaultSeed || run.at("baselines") == "")
+  if (run.at("seed") != kDefaultSeed || plain(run.at("baselines")).empty())
     throw UsageError("only a report of seed 0 that was compared with baselines can be accepted");
   std::ostringstream text;
   Draft draft(run.at("baselines").get<std::string>(), text);

@@ -1,5 +1,7 @@
 #include "reference/array.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -19,6 +21,19 @@ Shape strides_of(const Shape& shape) {
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
                       std::multiplies());
   return strides;
+}
+
+// Small inputs can imply a vast result, and the system would grant the memory and then kill us.
+int64_t affordable_count(const Shape& shape) {
+  static const double memory = 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  double bytes = sizeof(Tracked);
+  for (const int64_t size : shape) bytes *= static_cast<double>(size);
+  if (bytes > memory / 2) {
+    throw std::length_error(std::format(
+        "the reference would need {:.0f} GB for one array, more than half of this machine's memory",
+        bytes / 1e9));
+  }
+  return element_count(shape);
 }
 
 size_t axis_of(const Array& x, int axis) { return axis < 0 ? axis + x.shape.size() : axis; }
@@ -57,7 +72,7 @@ int64_t element_count(std::span<const int64_t> shape) {
 }
 
 Array::Array(Evaluator* evaluator, Shape shape, double value)
-    : evaluator(evaluator), shape(std::move(shape)), data(element_count(this->shape), {value}) {}
+    : evaluator(evaluator), shape(std::move(shape)), data(affordable_count(this->shape), {value}) {}
 
 void choose(Array& x, int64_t index, Indices right) {
   x.data[index] = {static_cast<double>(right[0])};

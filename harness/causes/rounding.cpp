@@ -77,8 +77,9 @@ struct Tally {
           (size > format.max() && (!rule.detour || !format.has_infinity)))
         continue;
       ++count;
-      if (!(rule.round(x.value - allowance(x)) <= got &&
-            got <= rule.round(x.value + allowance(x)))) {
+      const bool obeys =
+          rule.round(x.value - allowance(x)) <= got && got <= rule.round(x.value + allowance(x));
+      if (!obeys) {
         ++broken;
       } else if (!agrees(got, x, format)) {
         telling.push_back(std::isfinite(got) && got != 0 ? got : x.value);
@@ -208,9 +209,10 @@ Verdict test_inner_truncation(Inquiry& inquiry) {
   const double factor = along / norm;
   // Over a binade, half an ulp is 0.72 × 2^-precision of the value.
   const double steps = (1 - factor) / (0.72 * reference::pow2(-working.precision));
+  const bool few_steps = steps > 0.75 && steps < 3.5;
   // Sums of one sign shrink for other reasons too.
-  if (!(steps > 0.75 && steps < 3.5) || std::abs(steps - std::round(steps)) > 0.25 ||
-      4 * negative < output.size() || 4 * negative > 3 * output.size())
+  if (!few_steps || std::abs(steps - std::round(steps)) > 0.25 || 4 * negative < output.size() ||
+      4 * negative > 3 * output.size())
     return std::nullopt;
 
   double allowed = 0;

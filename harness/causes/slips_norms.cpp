@@ -130,8 +130,8 @@ Verdict cancelled_variance(Inquiry& inquiry) {
     const double error =
         std::isnan(factor) ? variance : std::abs(1 / factor / factor - 1) * variance;
     const double ratio = mean * mean / variance;
-    if (!(ratio > 256 && error <= kRoundings * reference::kUnitRoundoff * mean * mean))
-      return std::nullopt;
+    const bool fits = ratio > 256 && error <= kRoundings * reference::kUnitRoundoff * mean * mean;
+    if (!fits) return std::nullopt;
     worst = std::max(worst, ratio);
     for (int64_t k = 0; k < size; ++k) {
       Tracked& y = predicted.line(row)[k];

@@ -195,3 +195,10 @@ def test_a_misspelt_option_in_the_metadata_is_not_judged_as_its_default(check):
     outcome = check("route", inputs, outputs, metadata={"renormalise": "True"})
     assert outcome.code == 2
     assert 'did you mean "renormalize"' in outcome.text
+
+
+def test_small_inputs_that_imply_terabytes_are_refused(check):
+    inputs = {name: torch.ones(1, 1, 1 << 20, 1).half() for name in "qkv"}
+    outcome = check("attention", inputs, {"out": inputs["q"]})
+    assert outcome.code == 2
+    assert "more than half of this machine's memory" in outcome.text

@@ -7,5 +7,5 @@ add_test(NAME "the quick tier matches its baselines on cpu and sim"
   COMMAND guardbit run --device cpu --device sim --require-baseline --out "${PROJECT_BINARY_DIR}/quick"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 
-add_test(NAME "the audit catches every fault and passes every sound kernel"
-  COMMAND guardbit audit --no-rules --no-causes)
+add_test(NAME "the audit catches every fault, passes every sound kernel and names no wrong cause"
+  COMMAND guardbit audit --no-rules)
