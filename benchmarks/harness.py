@@ -168,6 +168,10 @@ def growth(command: Path) -> None:
         compare(f"{op} {grown}={sizes[grown]}", Cost(ten.seconds / 10, ten.megabytes), larger)
     small = {"M": 16, "N": 24, "K": 64}
     compare("1700 cases", cost("linear", small, 1700), cost("linear", small, 17000))
+    # The peak is the larger of the command's and its worker's, so the worker hides the command's
+    # first megabytes. A second step shows the growth without that.
+    tiny = {"M": 1, "N": 2, "K": 2}
+    compare("10000 cases", cost("linear", tiny, 10000), cost("linear", tiny, 100000))
 
 
 def judge_head(tokens: int) -> str:

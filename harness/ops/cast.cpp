@@ -37,6 +37,8 @@ Values source_values(const Recipe& r, const Format& source) {
   if (r.family == "tiny") {  // Through the subnormals, and below them.
     const Format& narrow = target.min_exponent > source.min_exponent ? target : source;
     return [=](int64_t i, int64_t k) {
+      // Were all subnormal, a kernel that may flush them could answer with zeros.
+      if (k == 0) return narrow.min_normal() * (2 + std::abs(bell(i, k)));
       return narrow.min_normal() * pow2(random.integer(position(i, k), -narrow.precision - 1, 2)) *
              bell(i, k);
     };

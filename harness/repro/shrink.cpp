@@ -62,8 +62,7 @@ class Shrinker {
       for (const auto& [axis, size] : generated) note_threshold(axis, {Cut::kGenerated});
       best_ = failure_of(best_, seed_, {}).c;
     }
-    while (reduce(Cut::kFront) | reduce(Cut::kBack))
-      continue;  // NOLINT(*-bitwise-*): both must run.
+    while (reduce(Cut::kFront) || reduce(Cut::kBack)) continue;
     for (const auto& [axis, size] : sizes()) {
       note_threshold(axis, {Cut::kFront, Cut::kBack});
       generated[axis] = size;
