@@ -20,7 +20,7 @@ struct Strides {
 Strides strides_for(const Shape& shape, const std::string& layout);
 
 /// One more than the largest offset of an element. Strides that do not fit the shape, or that
-/// span more than HostTensor::kMaxElements, are a UsageError.
+/// leave gaps of gigabytes, are a UsageError.
 int64_t extent_of(const Shape& shape, const Strides& strides);
 
 }  // namespace guardbit::harness

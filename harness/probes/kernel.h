@@ -19,9 +19,6 @@ struct Kernel {
       call;
 };
 
-/// Thrown through the harness, past every handler, when the user interrupts a kernel.
-struct Interrupted {};
-
 /// Gives a name to a kernel that is no dispatcher op, such as a Python function.
 void register_kernel(const std::string& name, std::function<Kernel(const Op&)> make);
 
