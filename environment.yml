@@ -16,6 +16,8 @@ dependencies:
   - libhwy=1
   - xxhash=0.8
   - reproc-cpp=14
+  - pugixml=1
+  - inja=3
   - libboost-devel
   - patchelf
   - python=3.12

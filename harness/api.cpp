@@ -156,7 +156,7 @@ Report reproduce(const std::filesystem::path& file, const std::optional<std::str
   if (!name && bundle.settings.origin != Origin::kNamed) {
     outcome = replay_stored(bundle);
   } else {
-    const Op& op = find_op(bundle.failure.c.op);
+    const Op& op = op_of(bundle.failure.c);
     const std::string kernel_name = name.value_or(bundle.failure.c.kernel);
     const Kernel kernel = make_kernel ? make_kernel(op) : find_kernel(kernel_name, op);
     const std::string where = canonical_device(

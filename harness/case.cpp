@@ -187,8 +187,10 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
 
 }  // namespace
 
+const Op& op_of(const Case& c) { return c.traced ? *c.traced : find_op(c.op); }
+
 std::string id_of(const Case& c) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   Names parts{op.name, c.name};
   if (c.is_generated()) {
     Names sizes;

@@ -16,6 +16,7 @@ namespace guardbit::harness {
 
 class Node;
 struct Inputs;
+struct Op;
 
 /// Changes to an op's default contract.
 struct ContractChanges {
@@ -79,6 +80,8 @@ struct Case {
   std::string place;  ///< Within the file, such as "cases[2]".
   std::string name;
   std::string op;
+  /// The op, if it is a traced function and so is not in the catalogue.
+  std::shared_ptr<const Op> traced;
   std::string kernel;
   bool substituted = false;  ///< Whether `kernel` stands in for the one that the case names.
   bool specific = false;     ///< Whether it tests what only its own kernel promises.
@@ -123,6 +126,9 @@ inline const std::string kDistantLayout = "distant";
 
 /// The values of ContractChanges::accumulator.
 Names accumulator_names();
+
+/// The traced op of a case, or else the catalogue's.
+const Op& op_of(const Case& c);
 
 /// The id that a case's name, inputs and options give it.
 std::string id_of(const Case& c);

@@ -147,7 +147,7 @@ std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& 
 }
 
 Inputs make_inputs(const Case& c, uint64_t seed) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   if (c.given) return complete(op, *c.given, c.arguments);
   if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
   Json parameters = Json::object();

@@ -98,14 +98,14 @@ bool fit_options(Case& c, const Kernel& kernel, Names& notes) {
   }
   for (const auto& [name, value] : lacking.items()) {
     notes.push_back(std::format("{} has no option \"{}\"", c.kernel, name));
-    if (!can_do_without(c, find_op(c.op), name, value)) return false;
+    if (!can_do_without(c, op_of(c), name, value)) return false;
   }
   return true;
 }
 
 // A dump may hold options among its scalars.
 void adopt_options(Case& c, const Inputs& inputs) {
-  for (const auto& [name, value] : find_op(c.op).meaningful_options.items()) {
+  for (const auto& [name, value] : op_of(c).meaningful_options.items()) {
     if (inputs.scalars.contains(name) && !c.options.contains(name))
       c.options[name] = inputs.scalars[name];
   }
@@ -114,7 +114,7 @@ void adopt_options(Case& c, const Inputs& inputs) {
 // Inputs in memory are used where they are, unless the case adds to them.
 std::shared_ptr<const Inputs> inputs_of(const Case& c, uint64_t seed) {
   const auto is_object = [](const Argument& argument) { return argument.kind == Kind::kObject; };
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   if (!c.given || !c.arguments.empty() || std::ranges::any_of(op.arguments, is_object))
     return std::make_shared<Inputs>(make_inputs(c, seed));
   op.validate(*c.given);
@@ -189,7 +189,7 @@ struct Hearing {
 
 Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
                        const ProgressHook& progress) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   Names notes;
   if (!fit_options(c, kernel, notes)) return skipped(c, notes.back());
   const std::shared_ptr<const Inputs> held = inputs_of(c, seed);
@@ -261,8 +261,7 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
               const ProgressHook& progress) {
   try {
     return verify_or_throw(c, device, seed,
-                           kernel != nullptr ? *kernel : find_kernel(c.kernel, find_op(c.op)),
-                           progress);
+                           kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(c)), progress);
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
@@ -274,7 +273,7 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
 
 Result judge_outputs(const Case& c, Tensors outputs,
                      const std::optional<std::string>& tensor_core) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   const std::shared_ptr<const Inputs> held = inputs_of(c, kDefaultSeed);
   const Inputs& inputs = *held;
   Case full = c;

@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kTimeLimit(30);
 // From the loosest to the one in force.
 std::vector<std::optional<std::string>> accumulators(const Case& c, const DeviceInfo& device,
                                                      bool with_narrow) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   const DType working = c.is_generated()
                             ? parse_dtype(c.dtype)
                             : op.working_dtype(make_inputs(c, kDefaultSeed), c.options);
@@ -60,7 +60,7 @@ class Search {
  private:
   ContractChanges loosest() const {
     ContractChanges contract{accumulators_[0], stated_.tf32, false,
-                             find_op(cases_[0].op).rounding_points};
+                             op_of(cases_[0]).rounding_points};
     contract.tf32 |= std::ranges::count(contract.may_round, reference::kProducts) > 0;
     return contract;
   }

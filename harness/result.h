@@ -78,6 +78,18 @@ struct Measurement {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Measurement, score, bits, peak_bytes)
 
+/// How the errors of a call's worst output compare with their prediction.
+struct ErrorProfile {
+  std::string output;
+  double budget = 0;  ///< The largest share of any limit that the errors use; past 1 they fail.
+  std::vector<int64_t> histogram;  ///< Of the errors in predicted standard deviations.
+  int64_t rows = 0;                ///< Of the output, seen as a matrix.
+  int64_t columns = 0;
+  Names map;  ///< That matrix, coarsely: a text for each band of rows, a character for each cell.
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ErrorProfile, output, budget, histogram, rows,
+                                                columns, map)
+
 struct Result {
   std::string id;
   std::string op;
@@ -103,12 +115,18 @@ struct Result {
   Names shrunk;  ///< What the failure shrank to, and the thresholds that this crossed.
   std::optional<std::string> bundle;
   std::map<std::string, bool> common_rules;  ///< Whether each accepts the outputs, if asked for.
+  std::optional<uint64_t> seed;              ///< If it is not the run's.
+  int64_t undecided = 0;  ///< Output elements that hang on a decision which rounding could turn.
+  std::optional<ErrorProfile> errors;
+  std::optional<Measurement> baseline;  ///< What `measured` was held against.
+  Names said;                           ///< The first few different warnings and notices.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
                                                 notes, input_hash, exact_hash, behaviour, measured,
                                                 bound_is_vacuous, score_is_portable, not_compared,
                                                 rerun, shared_process, where, cause, fits, shrunk,
-                                                bundle, common_rules)
+                                                bundle, common_rules, seed, undecided, errors,
+                                                baseline, said)
 
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "sim", "cuda" or "mps".
@@ -131,6 +149,11 @@ struct Run {
   std::map<std::string, DeviceInfo> devices;
   std::vector<Result> results;
   std::string baselines;  ///< The folder that the results were compared with.
+  std::optional<std::string> commit = std::nullopt;
+  Json coverage = Json::object();  ///< Which cases it was to run, and which share of them it holds.
+  Findings gaps = {};  ///< Why it cannot stand for a whole run, such as a missing shard.
+  bool require_baseline = false;
+  Json benchmarks = Json::array();  ///< The outcomes of `guardbit bench` that were merged into it.
 };
 
 void write_run(const Run& run, const std::filesystem::path& file);

@@ -81,7 +81,7 @@ void Runner::follow_up(const Case& c, Result& result) {
     const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
     if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second) {
       const auto start = std::chrono::steady_clock::now();
-      const Supports supports(Node(settings_.supports, "supports"), find_op(c.op));
+      const Supports supports(Node(settings_.supports, "supports"), op_of(c));
       failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
                        settings_.shrink_seconds);
       settings_.shrink_seconds -=

@@ -83,7 +83,7 @@ Json read_parameter(const Node& node, const Parameter& parameter) {
 }
 
 void read_settings(const Members& m, Case& c) {
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   if (const Node* n = find(m, "contract")) read_contract(*n, op, c.contract);
   if (const Node* n = find(m, "calls")) c.calls = n->integer(1, kMaxCount);
   if (const Node* n = find(m, "train")) c.train = n->flag();

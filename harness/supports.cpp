@@ -89,7 +89,7 @@ std::vector<Case> Supports::fit(std::vector<Case> cases) const {
   for (Case& c : cases) {
     if (!c.is_generated()) continue;
     for (auto& [dimension, size] : c.sizes) size = nearest(dimension, size);
-    for (const Parameter& parameter : find_op(c.op).parameters) {
+    for (const Parameter& parameter : op_of(c).parameters) {
       const auto allowed = arguments_.find(parameter.name);
       const Json value = c.arguments.value(parameter.name, parameter.default_value);
       if (allowed != arguments_.end() && std::ranges::count(allowed->second, value) == 0)
@@ -110,7 +110,7 @@ void Supports::limit_invariances(std::vector<Case>& cases) const {
     throw UsageError("the invariance \"layout\" tries every layout, which these limits rule out");
   if (!any_has("batch")) return;
   for (Case& c : cases) {
-    const Op& op = find_op(c.op);
+    const Op& op = op_of(c);
     const std::string& axis = op.dimensions[0];
     const int64_t rows = c.given ? op.row_count(*c.given) : c.is_generated() ? c.sizes.at(axis) : 0;
     if (const int64_t half = rows - rows / 2; nearest(axis, half) != half)
@@ -151,7 +151,7 @@ std::vector<Case> for_guest(std::vector<Case> cases, const std::string& kernel) 
     c.expect.path.reset();
     c.expect.fail.reset();
     // A word such as "auto" means nothing to another kernel that has an option of that name.
-    const Op& op = find_op(c.op);
+    const Op& op = op_of(c);
     const Json options = c.options;
     for (const auto& [name, value] : options.items()) {
       if (value.is_string() && !op.meaningful_options.contains(name) && name != op.device_option)

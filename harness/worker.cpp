@@ -154,7 +154,7 @@ Result Worker::run(const Case& c, uint64_t seed) {
     Case from_file = c;
     from_file.given = nullptr;
     from_file.inputs = {{"*", {scratch / "inputs.safetensors", ""}}};
-    write_dump(dump_of(find_op(c.op), *c.given, {}), from_file.inputs["*"].file);
+    write_dump(dump_of(op_of(c), *c.given, {}), from_file.inputs["*"].file);
     return run(from_file, seed);
   }
   if (!process_) start();

@@ -92,6 +92,16 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
+Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64_t offset) {
+  const bool is_view = !shape.empty() && shape.size() == strides.size() && offset >= 0 &&
+                       std::ranges::min(strides) >= 0;
+  auto last = static_cast<double>(offset);
+  for (size_t i = 0; is_view && i < shape.size(); ++i) last += (shape[i] - 1.0) * strides[i];
+  if (!is_view || (affordable_count(shape) > 0 && last >= x.size()))
+    throw std::out_of_range(std::format("a view reaches outside {} elements", x.size()));
+  return gather(x, shape, strides, offset);
+}
+
 Array reshape(Array x, Shape shape) {
   if (element_count(shape) != x.size()) {
     throw std::invalid_argument(

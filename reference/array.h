@@ -56,6 +56,8 @@ void choose(Array& x, int64_t index, Indices right);
 /// The shape that NumPy's broadcasting gives two arrays.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
+/// A dense copy of a strided view of x, which must lie within it.
+Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64_t offset);
 Array reshape(Array x, Shape shape);
 Array expand(const Array& x, const Shape& shape);
 Array transpose(const Array& x, int first, int second);

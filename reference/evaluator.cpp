@@ -90,6 +90,10 @@ Array may_round(std::string_view name, Array x) {
   return optional_rounding(name, std::move(x), format, 0);
 }
 
+Array may_round_to(const Format& format, std::string_view name, Array x) {
+  return optional_rounding(name, std::move(x), format, 0);
+}
+
 Array could_round(std::string_view name, Array x) {
   if (x.evaluator->contract().allows(name)) return may_round(name, std::move(x));
   x.evaluator->record(name, x);
@@ -97,11 +101,15 @@ Array could_round(std::string_view name, Array x) {
 }
 
 Array may_round_unnormalised(std::string_view name, Array x) {
+  const Format format = x.evaluator->contract().working;
+  return may_round_unnormalised(format, name, std::move(x));
+}
+
+Array may_round_unnormalised(const Format& format, std::string_view name, Array x) {
   Evaluator& evaluator = *x.evaluator;
-  const Format& format = evaluator.contract().working;
   const std::optional<Witness>& witness = evaluator.witness();
   if (format.precision >= kFloat32.precision || (witness && witness->prefers(name)))
-    return may_round(name, std::move(x));
+    return may_round_to(format, name, std::move(x));
   evaluator.record(name, x);
   if (witness && !witness->takes(name)) return x;
 

@@ -65,6 +65,9 @@ Tracked settle(Tracked x);
 /// The kernel may round x to the working format. That costs precision, never range.
 Array may_round(std::string_view name, Array x);
 
+/// As may_round, to any format.
+Array may_round_to(const Format& format, std::string_view name, Array x);
+
 /// As may_round if the contract lists `name` among its rounding points; by default x stays as it
 /// is.
 Array could_round(std::string_view name, Array x);
@@ -72,6 +75,7 @@ Array could_round(std::string_view name, Array x);
 /// As may_round, for a kernel that may hold each line (last axis) times any factor of 1 or more, as
 /// one that normalises afterwards does.
 Array may_round_unnormalised(std::string_view name, Array x);
+Array may_round_unnormalised(const Format& format, std::string_view name, Array x);
 
 /// As may_round, for a kernel that first scales each line (last axis) by a power of two: the ulp
 /// is taken at no less than 2^-10 of the line's maximum. With `subnormals`, a kernel that rounds

@@ -103,7 +103,7 @@ std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options
   if (std::ranges::count(cases, cases[0].op, &Case::op) != std::ssize(cases))
     throw UsageError("--supports is about one op; say which with --op");
   const Json limits = parse_json(*options.supports, "--supports");
-  const Supports supports(Node(limits, "--supports"), find_op(cases[0].op));
+  const Supports supports(Node(limits, "--supports"), op_of(cases[0]));
   cases = supports.fit(std::move(cases));
   supports.limit_invariances(cases);
   return cases;

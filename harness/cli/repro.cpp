@@ -45,7 +45,7 @@ std::string kernel_to_run(const Bundle& bundle, const ReproOptions& options, con
 void require_built_in(const Bundle& bundle) {
   const Case& c = bundle.failure.c;
   try {
-    find_kernel(c.kernel, find_op(c.op));
+    find_kernel(c.kernel, op_of(c));
   } catch (const UsageError&) {
     const Names& libraries = bundle.settings.libraries;
     throw UsageError(std::format(
@@ -66,7 +66,7 @@ Replay run_kernel(Bundle& bundle, const ReproOptions& options) {
   Replay outcome =
       replay(bundle, kernel_to_run(bundle, options, worker->loaded_kernels()), invoke, here);
   if (options.shrunk && outcome.now.result.status == Status::kWrong) {
-    const Supports supports(Node(here.supports, "supports"), find_op(outcome.now.c.op));
+    const Supports supports(Node(here.supports, "supports"), op_of(outcome.now.c));
     bundle = {
         shrink(outcome.now.c, outcome.now, kDefaultSeed, supports, invoke, options.shrink_seconds),
         here};

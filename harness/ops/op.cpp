@@ -46,11 +46,14 @@ bool fits(Kind kind, const Json& value) {
   };
   if (kind == Kind::kInteger) return value.is_number_integer();
   if (kind == Kind::kNumber) return value.is_number();
+  if (kind == Kind::kFlag) return value.is_boolean();
   if (kind == Kind::kText || kind == Kind::kDType) return value.is_string();
   if (kind == Kind::kSizes)
     return value.is_array() && std::all_of(value.begin(), value.end(), is_size);
   return value.is_object();
 }
+
+}  // namespace
 
 // As Evaluator::input, with no float64 copy on the way.
 reference::Array read_input(const HostTensor& tensor, reference::Evaluator& evaluator) {
@@ -63,8 +66,6 @@ reference::Array read_input(const HostTensor& tensor, reference::Evaluator& eval
   });
   return array;
 }
-
-}  // namespace
 
 const Argument& Op::argument(const std::string& argument_name) const {
   const std::string owner = argument_name.substr(0, argument_name.find('.'));

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -55,7 +57,8 @@ enum class Kind {
   kText,
   kSizes,  ///< A list of integers.
   kDType,  ///< The name of the working dtype.
-  kObject
+  kObject,
+  kFlag
 };
 
 struct Argument {
@@ -91,6 +94,7 @@ struct Parameter {
 };
 
 class Operands;
+class Tracer;
 
 struct Op {
   std::string name;
@@ -113,8 +117,10 @@ struct Op {
   std::optional<std::string> device_option = std::nullopt;
   /// The further places where a changed contract may let a kernel round, loosest first.
   Names rounding_points = {};
-  Inputs (*generate)(const Recipe&);
-  std::vector<reference::Array> (*reference)(const Operands&);
+  std::function<Inputs(const Recipe&)> generate;
+  std::function<std::vector<reference::Array>(const Operands&)> reference;
+  /// Gives the graph that `reference` evaluates, if the op is a traced function.
+  std::shared_ptr<const Tracer> tracer = nullptr;
 
   const Argument& argument(const std::string& argument_name) const;
   /// The size of each named axis of valid inputs.
@@ -132,6 +138,8 @@ class Operands {
   Operands(const Op& op, const Inputs& inputs, const Json& options, reference::Evaluator& evaluator)
       : op_(op), inputs_(inputs), options_(options), evaluator_(evaluator) {}
 
+  const Inputs& inputs() const { return inputs_; }
+  reference::Evaluator& evaluator() const { return evaluator_; }
   reference::Array operator[](const std::string& name) const;
   std::optional<reference::Array> optional(const std::string& name) const;
   reference::Indices indices(const std::string& name) const { return indices_of((*this)[name]); }
@@ -146,6 +154,9 @@ class Operands {
   const Json& options_;
   reference::Evaluator& evaluator_;
 };
+
+/// A tensor as a kernel reads it. One with no axes becomes an array of one element.
+reference::Array read_input(const HostTensor& tensor, reference::Evaluator& evaluator);
 
 /// The inputs with only positions `start` to before `stop` of a named axis. Indices into that axis
 /// are folded into what remains.

@@ -45,7 +45,7 @@ class Stage {
  public:
   Stage(const Case& c, const Inputs& inputs, const std::string& layout, Device& device)
       : case_(c),
-        op_(find_op(c.op)),
+        op_(op_of(c)),
         device_(device),
         arena_(op_, inputs, layout, device.torch_device()) {
     for (const Argument& argument : op_.arguments) {
@@ -127,7 +127,7 @@ class Observer {
           stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
                        seen_.calls.emplace_back(), seen_.memory);
       if (i >= kLeastCalls) continue;
-      if (i > 0 && !find_op(case_.op).written && seen_.memory.aliased_inputs.empty()) {
+      if (i > 0 && !op_of(case_).written && seen_.memory.aliased_inputs.empty()) {
         seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
       }
       outputs.push_back(on_host(results));
@@ -156,7 +156,7 @@ class Observer {
     if (kind == "kernel") {
       const std::string name = invariance.value;
       return compare("with the kernel " + name,
-                     rerun(stage_, find_kernel(name, find_op(case_.op)), case_.options));
+                     rerun(stage_, find_kernel(name, op_of(case_)), case_.options));
     }
     Json options = case_.options;
     options.update(invariance.value);
@@ -192,7 +192,7 @@ class Observer {
   }
 
   void vary_batch() {
-    const Op& op = find_op(case_.op);
+    const Op& op = op_of(case_);
     const int64_t rows = op.row_count(inputs_);
     if (rows < 2) return;
     const int64_t first = rows / 2;
@@ -239,6 +239,7 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
   const Json& value = inputs.scalars.at(argument.name);
   if (argument.kind == Kind::kInteger) return value.get<int64_t>();
   if (argument.kind == Kind::kNumber) return value.get<double>();
+  if (argument.kind == Kind::kFlag) return value.get<bool>();
   if (argument.kind == Kind::kText) return value.get<std::string>();
   if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
   if (argument.kind == Kind::kSizes) return value.get<Shape>();

@@ -76,13 +76,13 @@ Inputs inputs_as_laid_out(const Case& c) {
   Inputs inputs = *c.given;
   if (c.layout == "contiguous") return inputs;
   for (const auto& [name, tensor] : inputs.tensors)
-    inputs.strides[name] = strides_for(find_op(c.op), name, tensor.shape, c.layout);
+    inputs.strides[name] = strides_for(op_of(c), name, tensor.shape, c.layout);
   return inputs;
 }
 
 void write_bundle(const Bundle& bundle, const std::filesystem::path& file) {
   const auto& [c, outputs, result] = bundle.failure;
-  const Op& op = find_op(c.op);
+  const Op& op = op_of(c);
   Inputs inputs = inputs_as_laid_out(c);
   // With these in its metadata, a bundle is also a dump that `guardbit check` judges rightly.
   for (const auto& [name, usual] : op.meaningful_options.items()) {

@@ -49,7 +49,7 @@ std::string markdown_of(const Bundle& bundle, const std::string& script) {
       "guardbit compared it with a float64 reference, allowing for every rounding that float32 "
       "arithmetic in any order can make, and for these changes to that contract:\n\n{}\n"
       "## What happens\n\n{}\n## Inputs\n\n{}\n",
-      c.op, name_of(find_op(c.op).working_dtype(*c.given, c.options)),
+      c.op, name_of(op_of(c).working_dtype(*c.given, c.options)),
       fenced(to_text(brief(c.contract)), "json"), fenced(reports::describe(result)),
       fenced(describe_inputs(c)));
   if (!script.empty()) {
@@ -86,7 +86,7 @@ fs::path write_case(const Bundle& bundle, const Result* ran, const fs::path& fol
 }
 
 Names write_report(const Bundle& bundle, const fs::path& folder) {
-  const std::vector<Argument>& arguments = find_op(bundle.failure.c.op).arguments;
+  const std::vector<Argument>& arguments = op_of(bundle.failure.c).arguments;
   const bool scriptable = std::ranges::count(arguments, Kind::kObject, &Argument::kind) == 0;
   const std::string script = scriptable ? script_of(bundle) : "";
   Names files{folder / "report.md"};

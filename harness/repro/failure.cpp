@@ -13,7 +13,7 @@ Failure failure_of(const Case& c, uint64_t seed, const Result& result) {
   failure.c.extras = {};
   if (!std::filesystem::exists(c.extras.outputs_file)) return failure;
   Dump saved = read_dump(c.extras.outputs_file);
-  for (const OutputSpec& spec : find_op(c.op).outputs) {
+  for (const OutputSpec& spec : op_of(c).outputs) {
     if (saved.tensors.contains(spec.name))
       failure.outputs.push_back(std::move(saved.tensors[spec.name]));
   }

@@ -185,7 +185,7 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
 }  // namespace
 
 std::string script_of(const Bundle& bundle) {
-  const Op& op = find_op(bundle.failure.c.op);
+  const Op& op = op_of(bundle.failure.c);
   const std::string& kind = bundle.settings.info.kind;
   return std::format("{}device = {}\n{}\n{}{}", kPreamble,
                      literal(kind == "cuda" || kind == "mps" ? kind : "cpu"),

@@ -41,7 +41,7 @@ class Shrinker {
  public:
   Shrinker(const Case& c, const Failure& failure, uint64_t seed, const Supports& supports,
            const Invoker& invoke, double seconds)
-      : op_(find_op(c.op)),
+      : op_(op_of(c)),
         target_(failure.result.findings[0]),
         seed_(seed),
         supports_(supports),
