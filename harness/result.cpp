@@ -6,6 +6,7 @@
 #include <format>
 
 #include "harness/hash.h"
+#include "harness/run_heading.h"
 
 namespace guardbit::harness {
 namespace {
@@ -32,12 +33,39 @@ std::string DeviceInfo::machine() const {
   return Hash().add(to_text(fingerprint)).hex().substr(0, 8);
 }
 
+Json heading_of(const Run& run) {
+  return {{"format_version", kFormatVersion},
+          {"seed", run.seed},
+          {"baselines", run.baselines},
+          {"require_baseline", run.require_baseline},
+          {"commit", run.commit},
+          {"devices", run.devices},
+          {"coverage", run.coverage},
+          {"gaps", run.gaps},
+          {"benchmarks", run.benchmarks}};
+}
+
+Run run_from_heading(const Json& heading, const std::string& source) {
+  require_format_version(heading, kFormatVersion, source);
+  Run run;
+  heading.at("seed").get_to(run.seed);
+  heading.at("devices").get_to(run.devices);
+  run.baselines = heading.value("baselines", "baselines");
+  run.require_baseline = heading.value("require_baseline", false);
+  run.commit = heading.value("commit", run.commit);
+  run.coverage = heading.value("coverage", run.coverage);
+  run.gaps = heading.value("gaps", run.gaps);
+  run.benchmarks = heading.value("benchmarks", run.benchmarks);
+  return run;
+}
+
 void write_run(const Run& run, const std::filesystem::path& file) {
+  std::string text = "{\n";
+  const Json heading = heading_of(run);
+  for (const auto& [key, value] : heading.items())
+    text += std::format(" \"{}\": {},\n", key, to_text(value));
   // One result a line: as a tree, all of them at once would take ten times their text.
-  std::string text = std::format(
-      "{{\n \"format_version\": {},\n \"seed\": {},\n \"baselines\": {},\n \"devices\": {},\n "
-      "\"results\": [",
-      kFormatVersion, run.seed, to_text(run.baselines), to_text(run.devices));
+  text += " \"results\": [";
   for (const Result& result : run.results)
     text += (&result == run.results.data() ? "\n  " : ",\n  ") + to_text(result);
   write_atomically(file, text += "\n ]\n}\n");
@@ -48,9 +76,9 @@ Run read_run(const std::filesystem::path& path) {
     const Json document = path.extension() == ".gz"
                               ? read_from_archive(path)
                               : read_json(is_directory(path) ? path / "results.json" : path);
-    require_format_version(document, kFormatVersion, path);
-    return {document.at("seed"), document.at("devices"), document.at("results"),
-            document.value("baselines", "baselines")};
+    Run run = run_from_heading(document, path);
+    document.at("results").get_to(run.results);
+    return run;
   } catch (const Json::exception& error) {
     throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
   }
