@@ -24,6 +24,8 @@ dependencies:
   - pip
   - pip:
       - torch==2.11.0  # LibTorch comes from PyTorch's own wheel
+      - jsonschema
+      - markdown-it-py
       - numpy
       - pytest
       - scikit-build-core
