@@ -4,19 +4,10 @@
 #include <format>
 
 #include "harness/baseline.h"
+#include "harness/margins.h"
 
 namespace guardbit::harness {
 namespace {
-
-// A score counts as worse past baseline × factor + slack.
-struct Margin {
-  double factor;
-  double slack;
-};
-constexpr Margin kSameMachine{1.05, 0.02};
-// Another machine may add in another order, and float32 sums score from 0.05 to 0.7 by order alone.
-constexpr Margin kOtherMachine{1.25, 0.75};
-constexpr double kPeakMargin = 0.01;
 
 std::string arrow(std::string_view name, const Json& before, const Json& after) {
   const auto text = [](const Json& value) {
@@ -81,16 +72,21 @@ class Comparison {
     }
   }
 
-  void compare_score() {
-    const bool steady = here_ != nullptr && here_->bits && result_.measured.bits;
-    std::optional<double> before = steady ? here_->score : std::nullopt;
+  // This machine's record, but with the worst machine's score unless the bits are steady here.
+  Measurement yardstick() const {
+    Measurement stored = here_ != nullptr ? *here_ : Measurement{};
     for (const auto& [machine, measurement] : baseline_.machines) {
-      if (!steady) before = std::max(before, measurement.score);
+      if (!is_steady()) stored.score = std::max(stored.score, measurement.score);
     }
+    return stored;
+  }
+
+  void compare_score() {
+    const bool steady = is_steady();
+    const std::optional<double> before = yardstick().score;
     const std::optional<double> now = result_.measured.score;
     if (!before || !now || (!steady && !result_.score_is_portable)) return skip("score");
-    const Margin margin = steady ? kSameMachine : kOtherMachine;
-    if (const double limit = *before * margin.factor + margin.slack; *now > limit) {
+    if (const double limit = (steady ? kSameMachine : kOtherMachine).limit(*before); *now > limit) {
       report(Status::kLessAccurate,
              std::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
     }
@@ -98,7 +94,7 @@ class Comparison {
 
   void compare_bits() {
     const bool exact = baseline_.exact_hash && result_.exact_hash;
-    const bool same_machine = here_ != nullptr && here_->bits && result_.measured.bits;
+    const bool same_machine = is_steady();
     if (!exact && !same_machine) return skip("bits");
     if ((exact && baseline_.exact_hash != result_.exact_hash) ||
         (same_machine && here_->bits != result_.measured.bits)) {
@@ -112,6 +108,8 @@ class Comparison {
   }
 
  private:
+  bool is_steady() const { return here_ != nullptr && here_->bits && result_.measured.bits; }
+
   void report(Status status, std::string message) {
     result_.status = std::min(result_.status, status);
     result_.findings.push_back({"baseline", std::move(message)});
@@ -136,8 +134,11 @@ class Comparison {
 
 void compare_with_baseline(Result& result, const BaselineFile& baselines, const DeviceInfo& device,
                            uint64_t seed) {
-  if (result.status != Status::kPass && result.status != Status::kKnownFailure) return;
   const auto found = baselines.cases.find(result.id);
+  // Also for a wrong result, which a report shows beside what it used to be.
+  if (found != baselines.cases.end() && result.input_hash == found->second.input_hash)
+    result.baseline = Comparison(result, found->second, device.machine()).yardstick();
+  if (result.status != Status::kPass && result.status != Status::kKnownFailure) return;
   if (found == baselines.cases.end()) {
     result.status = Status::kNew;
     return;

@@ -8,6 +8,7 @@
 #include "harness/causes/explain.h"
 #include "harness/checks/scores.h"
 #include "harness/common_rules.h"
+#include "harness/error_profile.h"
 #include "harness/inputs.h"
 #include "harness/output_hash.h"
 #include "harness/probes/observe.h"
@@ -16,12 +17,14 @@
 namespace guardbit::harness {
 namespace {
 
-void measure_values(const Observation& seen, const Oracle& oracle, Result& result) {
+constexpr size_t kMostSaid = 4;
+
+void measure_values(const std::vector<Standing>& standings, const Oracle& oracle, Result& result) {
   double worst = 0;
   result.score_is_portable = true;
-  for (size_t i = 0; i < seen.outputs.size(); ++i) {
+  for (size_t i = 0; i < standings.size(); ++i) {
     const std::vector<reference::Tracked>& right = oracle.outputs()[i].data;
-    const double rms = score(seen.outputs[i], right, oracle.format(i)).rms;
+    const double rms = standings[i].scores.rms;
     worst = std::max(worst, rms);
     result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
     result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));
@@ -29,7 +32,19 @@ void measure_values(const Observation& seen, const Oracle& oracle, Result& resul
   result.measured.score = std::round(worst * 1000) / 1000;
 }
 
+Names first_said(const Observation& seen) {
+  Names said;
+  for (const auto kind : {&CallRecord::warnings, &CallRecord::notices}) {
+    for (const std::string& text : collect(seen.calls, kind, std::ssize(seen.calls))) {
+      const std::string start = std::format("{:.300}", text);
+      if (said.size() < kMostSaid && std::ranges::count(said, start) == 0) said.push_back(start);
+    }
+  }
+  return said;
+}
+
 void record_behaviour(const Observation& seen, const Case& c, Result& result) {
+  result.said = first_said(seen);
   if (seen.crash) return;
   Behaviour& behaviour = result.behaviour;
   for (size_t i = 0; i < seen.outputs.size(); ++i) {
@@ -130,15 +145,15 @@ struct Hearing {
   std::string output_device = {};
   decltype(Evidence::call_again) call_again = nullptr;
 
-  Findings check(const Observation& part, const Oracle& oracle) const {
-    return run_checks(part, {oracle, c.expect, counted_calls, output_device});
-  }
-
-  // The verdict that these findings give, with all that is measured on the outputs in `part`.
-  Result measure(const Findings& findings, const Observation& part, const Oracle& oracle) const {
+  // The verdict on the outputs in `part`, with all that is measured on them.
+  Result hear(const Observation& part, const Oracle& oracle, Findings& findings) const {
+    std::vector<Standing> standings;
+    findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &standings});
     Result result = conclude(c, findings);
-    if (result.status != Status::kKnownFailure && comparable(part, oracle))
-      measure_values(part, oracle, result);
+    if (comparable(part, oracle)) {
+      if (result.status != Status::kKnownFailure) measure_values(standings, oracle, result);
+      result.errors = profile_errors(part.outputs, oracle, standings, findings);
+    }
     if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
     return result;
   }
@@ -153,8 +168,8 @@ struct Hearing {
 
   Result judge_whole() const {
     const Oracle oracle(call.op, call.inputs, call.options, call.contract);
-    const Findings findings = check(seen, oracle);
-    Result result = measure(findings, seen, oracle);
+    Findings findings;
+    Result result = hear(seen, oracle, findings);
     if (result.measured.score && oracle.is_exact())
       result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
     finish(result);
@@ -167,8 +182,10 @@ struct Hearing {
     Result measured;
     const SampledVerdict verdict = judge_sample(
         call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
-          Findings findings = check(part, oracle);
-          if (main) measured = measure(findings, part, oracle);
+          Findings findings;
+          const Result heard = hear(part, oracle, findings);
+          if (main) measured = heard;
+          if (heard.errors && heard.errors->budget > 1) measured.errors = heard.errors;
           return findings;
         });
     Result result = conclude(c, verdict.findings);
@@ -177,6 +194,7 @@ struct Hearing {
     result.score_is_portable = measured.score_is_portable;
     result.bound_is_vacuous = measured.bound_is_vacuous;
     result.common_rules = measured.common_rules;
+    result.errors = measured.errors;
     finish(result);
     return result;
   }

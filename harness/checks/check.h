@@ -12,11 +12,15 @@
 
 namespace guardbit::harness {
 
+struct Standing;
+
 struct Expectation {
   const Oracle& oracle;
   Expected expected = {};
   int64_t counted_calls = 0;  ///< How many of the first calls the expected counts cover.
   std::string output_device = {};
+  /// If given, receives each output's scores with the limits that they were held to.
+  std::vector<Standing>* standings = nullptr;
 };
 
 /// Findings are listed in this order.

@@ -15,8 +15,6 @@ constexpr double kStandardErrors = 5.5;
 // With this many samples, chance stays within both limits.
 constexpr size_t kManySamples = 1400;
 
-bool is_scored(const reference::Tracked& x) { return x.radius > 0 && std::isfinite(x.value); }
-
 // The sums behind the scores of one piece of an output.
 struct Tally {
   Scores sums;

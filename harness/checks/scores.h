@@ -1,6 +1,7 @@
 // Errors in units of their predicted standard deviation: z = (output - reference) / σ.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -21,7 +22,18 @@ struct Scores {
   int64_t worst = 0;  ///< The element with the largest |z|.
 };
 
-/// Scores the finite elements that the contract does not fix exactly.
+/// One output's scores and their limits.
+struct Standing {
+  Scores scores;
+  Scores limits;
+};
+
+/// Whether an element is finite, not fixed exactly by the contract, and not undecided.
+inline bool is_scored(const reference::Tracked& x) {
+  return x.radius > 0 && std::isfinite(x.value) && !std::isinf(x.variance);
+}
+
+/// The scores of those elements, where the output is finite too.
 Scores score(std::span<const double> got, std::span<const reference::Tracked> right,
              const reference::Format& format);
 Scores score(const HostTensor& got, std::span<const reference::Tracked> right,

@@ -66,6 +66,7 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
 
   for (size_t output = 0; output < trials.size(); ++output) {
     const auto& [scores, limits, rows] = trials[output];
+    if (expectation.standings != nullptr) expectation.standings->push_back({scores, limits});
     const std::vector<reference::Tracked>& right = oracle.outputs()[output].data;
     const std::string errors =
         seen.outputs.size() == 1 ? "errors" : "errors of " + oracle.op().outputs[output].name;
