@@ -36,6 +36,9 @@ guardbit_headers(Eigen3 Eigen3::Eigen .
 guardbit_headers(nlohmann_json nlohmann_json::nlohmann_json include
   https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
   4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187 3.11 CONFIG)
+guardbit_headers(inja pantor::inja include
+  https://github.com/pantor/inja/archive/v3.5.0.tar.gz
+  a5f0266673c59028eab6ceeddd8b862c70abfeb32fb7a5387c16bf46f3269ab2 3.5 CONFIG)
 guardbit_headers(xxHash xxHash::headers .
   https://github.com/Cyan4973/xxHash/archive/v0.8.3.tar.gz
   aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80 MODULE)
@@ -44,7 +47,8 @@ guardbit_headers(xxHash xxHash::headers .
 set(REPROC++ ON CACHE BOOL "")
 foreach(option
     BENCHMARK_ENABLE_INSTALL BENCHMARK_ENABLE_TESTING BENCHMARK_ENABLE_WERROR
-    HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS REPROC_INSTALL)
+    HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS PUGIXML_INSTALL
+    REPROC_INSTALL)
   set(${option} OFF CACHE BOOL "")
 endforeach()
 
@@ -54,6 +58,9 @@ guardbit_library(benchmark
 guardbit_library(hwy
   https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
   e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c 1.2 CONFIG)
+guardbit_library(pugixml
+  https://github.com/zeux/pugixml/archive/v1.15.tar.gz
+  b39647064d9e28297a34278bfb897092bf33b7c487906ddfc094c9e8868bddcb 1.11 CONFIG)
 guardbit_library(reproc++
   https://github.com/DaanDeMeyer/reproc/archive/14.2.8.tar.gz
   27c3b452bfc419a2deda23969aa10c77909c4ff9e71c549eb65d09ae6aa7aa32 14 CONFIG)

@@ -42,7 +42,11 @@ foreach(target guardbit guardbit-audit guardbit-bench guardbit_faults guardbit_h
   endif()
 endforeach()
 
-foreach(library benchmark::benchmark hwy::hwy reproc reproc++)
+set(libraries benchmark::benchmark hwy::hwy reproc reproc++)
+if(TARGET pugixml::shared)  # pugixml::pugixml only stands for this or for the static one.
+  list(APPEND libraries pugixml::shared)
+endif()
+foreach(library IN LISTS libraries)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL SHARED_LIBRARY)
     install(FILES $<TARGET_FILE:${library}> DESTINATION ${folder}

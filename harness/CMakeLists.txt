@@ -2,7 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp causes/*.cpp repro/*.cpp
   cli/*.cpp ../reports/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
-add_library(guardbit_harness SHARED ${sources})
+include(../reports/page.cmake)
+add_library(guardbit_harness SHARED ${sources} "${page_sources}")
 target_compile_definitions(guardbit_harness PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
 set_property(SOURCE probes/device.cpp PROPERTY COMPILE_DEFINITIONS
@@ -15,7 +16,8 @@ endif()
 set_property(SOURCE worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${python}")
 target_link_libraries(guardbit_harness
   PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
-  PRIVATE Boost::headers reproc++ Threads::Threads xxHash::headers ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers pantor::inja pugixml::pugixml reproc++ Threads::Threads xxHash::headers
+    ${CMAKE_DL_LIBS})
 
 # The bundled cases and baselines, where an installed library finds them too.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/guardbit-data")

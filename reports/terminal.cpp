@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <format>
 #include <iostream>
 #include <sstream>
 
 #include "harness/sampled.h"
+#include "reports/overview.h"
 
 namespace guardbit::reports {
 namespace {
@@ -23,25 +23,6 @@ constexpr size_t kIndent = 12;
 // One fault usually fails many cases in the same way.
 constexpr int kShownOfAKind = 3;
 constexpr std::string_view kClearLine = "\r\x1b[K";
-
-struct Words {
-  std::string_view headline;
-  std::string_view total;
-};
-
-// In the order of Status.
-constexpr std::array<Words, 10> kWords{{{"ERROR", "could not run"},
-                                        {"FAIL", "wrong"},
-                                        {"UNEXPECTED PASS", "passed unexpectedly"},
-                                        {"LESS ACCURATE", "less accurate"},
-                                        {"BEHAVIOUR CHANGED", "with changed behaviour"},
-                                        {"BITS CHANGED", "with changed bits"},
-                                        {"NEW", "new"},
-                                        {"SKIPPED", "skipped"},
-                                        {"KNOWN FAILURE", "failed as expected"},
-                                        {"PASS", "passed"}}};
-
-const Words& words(Status status) { return kWords[static_cast<size_t>(status)]; }
 
 // A label, and its text wrapped beside it.
 std::string paragraph(std::string_view label, const std::string& text) {
@@ -79,15 +60,6 @@ std::string measurements(const Result& result) {
   return parts.empty() ? "" : "  (" + harness::join(parts, "; ") + ")";
 }
 
-// What two failures share when one example tells the story of both.
-std::string kind_of(const Result& result) {
-  if (result.status == Status::kError) return result.findings.at(0).message;
-  return harness::join({result.op, result.kernel, result.device,
-                        std::string(words(result.status).total),
-                        result.findings.empty() ? "" : result.findings[0].check,
-                        result.cause ? result.cause->kind : ""});
-}
-
 void print_totals(std::ostream& out, std::string_view heading,
                   const std::map<std::string, int>& totals) {
   Names parts;
@@ -122,7 +94,7 @@ std::string printable(std::string text) {
 
 std::string describe(const Result& result) {
   const bool failed = result.status < Status::kNew;
-  std::string text = std::format("{}  {}  {}{}\n", words(result.status).headline, result.id,
+  std::string text = std::format("{}  {}  {}{}\n", words(result.status).headline, name_of(result),
                                  result.device.empty() ? result.kernel : result.device,
                                  failed ? "" : measurements(result));
   for (const harness::Finding& finding : result.findings)
@@ -177,12 +149,11 @@ void Terminal::finished(const Result& result) {
 
 void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file,
                          bool require_baseline) const {
-  std::map<Status, int> statuses;
+  const Totals statuses = totals_of(run);
   std::map<std::string, int> skipped;
   std::map<std::string, int> not_compared;
   std::map<std::string, int> sampled;
   for (const Result& result : run.results) {
-    ++statuses[result.status];
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
     for (const std::string& note : result.notes) {
@@ -201,10 +172,7 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
                         run.baselines, require_baseline ? ", which --require-baseline fails" : "",
                         file.empty() ? "" : "; `guardbit accept` stores one");
   }
-  Names parts;
-  for (const auto& [status, count] : statuses)
-    parts.push_back(std::format("{} {}", count, words(status).total));
-  out_ << std::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), harness::join(parts),
+  out_ << std::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), in_words(statuses),
                       file.empty() ? "" : " Results are in " + file.string());
 }
 

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "harness/cli/commands.h"
+#include "harness/cli/compare.h"
 #include "harness/probes/kernel.h"
 #include "harness/worker.h"
 #include "reports/terminal.h"
@@ -128,6 +129,18 @@ CLI::App* add_repro(CLI::App& parent, ReproOptions& options) {
   return &app;
 }
 
+CLI::App* add_compare(CLI::App& parent, CompareOptions& options) {
+  CLI::App& app = *parent.add_subcommand("compare", "Show how two runs differ");
+  app.add_option("first", options.before, "A run's folder, results.json or archive")->required();
+  app.add_option("second", options.after, "Another, or the same with --devices")->required();
+  app.add_option("--devices", options.device_types, "The device type to take from each run")
+      ->expected(2)
+      ->allow_extra_args(false);
+  app.add_flag("--markdown", options.markdown, "Print Markdown");
+  app.add_flag("-v,--verbose", options.verbose, "List every difference");
+  return &app;
+}
+
 [[noreturn]] void become_program(char** argv) {
   std::string program = library_folder() / (std::string("guardbit-") + argv[1]);
   argv[1] = program.data();
@@ -152,6 +165,8 @@ int dispatch(int argc, char** argv) {
 
   ReproOptions repro;
   const CLI::App* const reproducing = add_repro(app, repro);
+  CompareOptions compare;
+  const CLI::App* const comparing = add_compare(app, compare);
   for (const auto& [name, help] : kPrograms) app.add_subcommand(name, help);
 
   Selection listed;
@@ -178,6 +193,7 @@ int dispatch(int argc, char** argv) {
   if (*accepting) return accept_command(accept);
   if (*checking) return check_command(check);
   if (*reproducing) return repro_command(repro);
+  if (*comparing) return compare_command(compare);
   if (*listing) return list_command(listed, list_ops);
   if (*doctor) return doctor_command();
   if (*worker) return serve(device, libraries);
