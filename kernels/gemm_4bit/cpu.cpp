@@ -76,8 +76,9 @@ void multiply_fused(const at::Tensor& a, const HostWeight& weight, const at::Ten
     simd::arrange_for_4bit(as_matrix(flat), row, input);
     rows.push_back({input, sums.data_ptr<float>() + row * sizes.n});
   }
+  const simd::Format result = as_matrix(out).format;
   at::parallel_for(0, sizes.n, grain_size(sizes.m * sizes.k), [&](int64_t begin, int64_t end) {
-    simd::multiply_4bit(rows, weight.view(), sizes.k, {begin, end});
+    simd::multiply_4bit(rows, weight.view(), sizes.k, {begin, end}, result);
   });
   round_into(out, sums, bias);
 }

@@ -33,8 +33,9 @@ inline constexpr int64_t kLargestFusedBatch = 64;
 
 /// Computes a range of columns for one or more arranged rows, with a weight whose rows are `depth`
 /// elements in whole blocks. An output's bits depend only on the two rows that are multiplied.
+/// `result` is the format that the outputs will be rounded to.
 void multiply_4bit(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
-                   Range columns);
+                   Range columns, Format result);
 
 /// Quantises a range of blocks of the one row of `w`, into their places in `bytes` and `absmax`.
 void encode_4bit(const Matrix& w, QuantType type, int64_t blocksize, Range blocks, uint8_t* bytes,

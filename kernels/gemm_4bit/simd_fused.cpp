@@ -45,24 +45,32 @@ HWY_INLINE void prefetch_weight(const Packed& weight, int64_t first, int64_t cou
   }
 }
 
+// An output is kChains chains of sums, to which the vectors of a row go in turn.
+template <int kChains>
+HWY_INLINE Vector joined(const Vector (&chains)[kChains]) {
+  static_assert(kChains <= 2 && kGroupVectors % kChains == 0);
+  return kChains == 1 ? chains[0] : hn::Add(chains[0], chains[kChains - 1]);
+}
+
 // For a few rows: multiplies the weights as they are decoded.
-template <int kRows>
+template <int kRows, int kChains>
 void multiply_directly(const RowProduct* rows, const Packed& weight, int64_t depth, Range columns) {
   // Enough independent sums to hide the latency of a multiply-add.
-  constexpr int kColumns = kRows == 1 ? 4 : 2;
+  constexpr int kColumns = (kRows == 1 ? 4 : 2) / kChains;
   const int64_t row_blocks = depth / weight.blocksize;
   const Decoder decoder(weight.type);
   for (int64_t first = columns.begin; first < columns.end; first += kColumns) {
     // A short last tile computes its last column again.
     int64_t column[kColumns];
     const uint8_t* bytes[kColumns];
-    Vector sums[kRows][kColumns];
+    Vector sums[kRows][kColumns][kChains];
     HWY_UNROLL(4)
     for (int c = 0; c < kColumns; ++c) {
       column[c] = std::min(first + c, columns.end - 1);
       bytes[c] = weight.bytes + column[c] * depth / 2;
-      HWY_UNROLL(4)
-      for (int r = 0; r < kRows; ++r) sums[r][c] = hn::Zero(kFloats);
+      HWY_UNROLL(8)
+      for (int n = 0; n < kRows * kChains; ++n)
+        sums[n / kChains][c][n % kChains] = hn::Zero(kFloats);
     }
     for (int64_t block = 0, byte = 0; block < row_blocks; ++block) {
       Vector scales[kColumns];
@@ -81,7 +89,8 @@ void multiply_directly(const RowProduct* rows, const Packed& weight, int64_t dep
             const Vector w = hn::Mul(values[i], scales[c]);
             HWY_UNROLL(4)
             for (int r = 0; r < kRows; ++r) {
-              sums[r][c] = hn::MulAdd(load(rows[r].input + 2 * byte + i * kLanes), w, sums[r][c]);
+              Vector& sum = sums[r][c][i % kChains];
+              sum = hn::MulAdd(load(rows[r].input + 2 * byte + i * kLanes), w, sum);
             }
           }
         }
@@ -91,7 +100,7 @@ void multiply_directly(const RowProduct* rows, const Packed& weight, int64_t dep
     for (int r = 0; r < kRows; ++r) {
       HWY_UNROLL(4)
       for (int c = 0; c < kColumns; ++c) {
-        finish(sums[r][c], rows[r], column[c]);
+        finish(joined(sums[r][c]), rows[r], column[c]);
       }
     }
   }
@@ -101,45 +110,49 @@ void multiply_directly(const RowProduct* rows, const Packed& weight, int64_t dep
 constexpr int64_t kBlockColumns = 3 * kTileColumns;
 constexpr int64_t kBlockDepth = 512;
 using Block = float[kBlockColumns][kBlockDepth];
-using BlockSums = Vector[kBlockColumns];
+template <int kChains>
+using BlockSums = Vector[kBlockColumns][kChains];
 
-// Adds the products of a block, which begins at element `first` of the rows, to their sums.
-template <int kRows>
-void add_block(const RowProduct* rows, int64_t first, int64_t depth, const Block& block,
-               BlockSums* totals) {
+// Adds the products of a block, which begins at element `first` of the rows, to one chain of their
+// sums.
+template <int kRows, int kChains>
+void add_block(const RowProduct* rows, int64_t first, int64_t depth, const Block& block, int chain,
+               BlockSums<kChains>* totals) {
   const float* inputs[kRows];
-  for (int r = 0; r < kRows; ++r) inputs[r] = rows[r].input + first;
+  for (int r = 0; r < kRows; ++r) inputs[r] = rows[r].input + first + chain * kLanes;
   for (int64_t column = 0; column < kBlockColumns; column += kTileColumns) {
     const float* weights[kTileColumns];
     Vector sums[kRows][kTileColumns];
     HWY_UNROLL(4)
     for (int c = 0; c < kTileColumns; ++c) {
-      weights[c] = block[column + c];
+      weights[c] = block[column + c] + chain * kLanes;
       HWY_UNROLL(4)
       for (int r = 0; r < kRows; ++r) {
-        sums[r][c] = first == 0 ? hn::Zero(kFloats) : totals[r][column + c];
+        sums[r][c] = first == 0 ? hn::Zero(kFloats) : totals[r][column + c][chain];
       }
     }
     for (int64_t k = 0; k < depth; k += kGroup) {
       HWY_UNROLL(8)
-      for (int64_t i = 0; i < kGroup; i += kLanes)
+      for (int64_t i = 0; i < kGroup; i += kChains * kLanes)
         add_products(inputs, weights, k + i, kLanes, sums);
     }
     HWY_UNROLL(4)
     for (int r = 0; r < kRows; ++r) {
       HWY_UNROLL(4)
-      for (int c = 0; c < kTileColumns; ++c) totals[r][column + c] = sums[r][c];
+      for (int c = 0; c < kTileColumns; ++c) totals[r][column + c][chain] = sums[r][c];
     }
   }
 }
 
 // For more rows: decodes each weight once for all of them.
+template <int kChains>
 void multiply_blocks(std::span<const RowProduct> rows, Packed weight, int64_t depth,
                      Range columns) {
-  constexpr std::array kByRows = {add_block<1>, add_block<2>, add_block<3>, add_block<4>};
+  constexpr std::array kByRows = {add_block<1, kChains>, add_block<2, kChains>,
+                                  add_block<3, kChains>, add_block<4, kChains>};
   const Decoder decoder(weight.type);
   HWY_ALIGN Block block;
-  BlockSums totals[kLargestFusedBatch];
+  BlockSums<kChains> totals[kLargestFusedBatch];
   for (int64_t left = columns.begin; left < columns.end; left += kBlockColumns) {
     for (int64_t k = 0; k < depth; k += kBlockDepth) {
       const int64_t count = std::min(kBlockDepth, depth - k);
@@ -153,24 +166,32 @@ void multiply_blocks(std::span<const RowProduct> rows, Packed weight, int64_t de
                                        block[c]);
       }
       for (size_t r = 0; r < rows.size(); r += kTileRows) {
-        kByRows[std::min<size_t>(kTileRows, rows.size() - r) - 1](&rows[r], k, count, block,
-                                                                  totals + r);
+        const auto add = kByRows[std::min<size_t>(kTileRows, rows.size() - r) - 1];
+        for (int chain = 0; chain < kChains; ++chain)
+          add(&rows[r], k, count, block, chain, totals + r);
       }
     }
     for (size_t r = 0; r < rows.size(); ++r) {
       for (int64_t c = 0; c < std::min(kBlockColumns, columns.end - left); ++c) {
-        finish(totals[r][c], rows[r], left + c);
+        finish(joined(totals[r][c]), rows[r], left + c);
       }
     }
   }
 }
 
-void multiply_4bit(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
-                   Range columns) {
-  constexpr std::array kByRows = {multiply_directly<1>, multiply_directly<2>, multiply_directly<3>,
-                                  multiply_directly<4>};
-  if (rows.size() > kByRows.size()) return multiply_blocks(rows, weight, depth, columns);
+template <int kChains>
+void multiply(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
+              Range columns) {
+  constexpr std::array kByRows = {multiply_directly<1, kChains>, multiply_directly<2, kChains>,
+                                  multiply_directly<3, kChains>, multiply_directly<4, kChains>};
+  if (rows.size() > kByRows.size()) return multiply_blocks<kChains>(rows, weight, depth, columns);
   kByRows[rows.size() - 1](rows.data(), weight, depth, columns);
+}
+
+// Two chains are more accurate than one, but rounding to 16 bits would hide that.
+void multiply_4bit(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
+                   Range columns, Format result) {
+  (result == Format::kF32 ? multiply<2> : multiply<1>)(rows, weight, depth, columns);
 }
 
 }  // namespace
@@ -188,8 +209,8 @@ void arrange_for_4bit(const Matrix& a, int64_t row, float* out) {
 }
 
 void multiply_4bit(std::span<const RowProduct> rows, const Packed& weight, int64_t depth,
-                   Range columns) {
-  GUARDBIT_DISPATCH(multiply_4bit)(rows, weight, depth, columns);
+                   Range columns, Format result) {
+  GUARDBIT_DISPATCH(multiply_4bit)(rows, weight, depth, columns, result);
 }
 
 }  // namespace guardbit::simd
