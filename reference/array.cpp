@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "reference/huge_pages.h"
 #include "reference/rounding.h"
 
 namespace guardbit::reference {
@@ -72,7 +73,12 @@ int64_t element_count(std::span<const int64_t> shape) {
 }
 
 Array::Array(Evaluator* evaluator, Shape shape, double value)
-    : evaluator(evaluator), shape(std::move(shape)), data(affordable_count(this->shape), {value}) {}
+    : evaluator(evaluator), shape(std::move(shape)) {
+  const int64_t count = affordable_count(this->shape);
+  data.reserve(count);
+  prefer_huge_pages(data.data(), count * sizeof(Tracked));
+  data.assign(count, {value});
+}
 
 void choose(Array& x, int64_t index, Indices right) {
   x.data[index] = {static_cast<double>(right[0])};

@@ -112,7 +112,9 @@ class Pass {
     });
     std::vector<simd::Sizes> row_sizes(rows_.count);
     for (const Strip& strip : strips) include_lines(row_sizes, strip);
-    for_each_tile(kTileColumns, 1 + rows_.count / 10, [&](Range columns) {
+    // Eigen packs x anew for each tile, which for many rows costs more than leaving the cache.
+    const int64_t step = kTileColumns * divide_up(rows_.count, kTileRows / 4);
+    for_each_tile(step, 1 + rows_.count / 10, [&](Range columns) {
       if (!track_tile(strips, row_sizes, columns, /*may_narrow=*/true))
         track_tile(strips, row_sizes, columns, /*may_narrow=*/false);
     });

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "reference/huge_pages.h"
+
 namespace guardbit::harness {
 namespace {
 
@@ -68,6 +70,7 @@ class GuardedAllocator final : public c10::Allocator {
     if (device_.is_cpu() && !watching) return c10::GetDefaultCPUAllocator()->allocate(size);
     if (size == 0) return {nullptr, device_};
     uint8_t* data = static_cast<uint8_t*>(c10::alloc_cpu(size + 2 * kGuardBytes)) + kGuardBytes;
+    reference::prefer_huge_pages(data, size);
     std::memset(data - kGuardBytes, kGuard, kGuardBytes);
     std::memset(data + size, kGuard, kGuardBytes);
 
