@@ -45,8 +45,10 @@ Status judge_speed(const Record& stored, Outcome& outcome) {
   if (verdict == Verdict::kSame) return Status::kSame;
   const std::string doubt =
       std::isfinite(change.most)
-          ? std::format("from {} to {}; the peer's own time {}", as_change(change.least),
-                        as_change(change.most), as_change(change.peer_factor))
+          ? std::format(
+                "from {} to {}; the peer's own time {}{}", as_change(change.least),
+                as_change(change.most), as_change(change.peer_factor),
+                change.cores_moved ? "; the cores shared a cache in only one of the runs" : "")
           : std::format("but {} was timed on a machine too busy to trust that",
                         stored.ratio.spread ? "this run" : "the baseline");
   const std::string message =
@@ -134,6 +136,7 @@ int Gate::accept(const std::vector<Outcome>& outcomes) {
     if (peer.ratio.spread) {
       ratio.spread = to_four_digits(*peer.ratio.spread);
       ratio.peer_seconds = to_four_digits(peer.ratio.peer_seconds);
+      ratio.handover_seconds = to_four_digits(peer.ratio.handover_seconds);
     } else if (old != nullptr && old->ratio.spread && old->kernel == outcome.kernel &&
                old->peer == peer.name && old->options == outcome.options) {
       ratio = old->ratio;  // A ratio from a busy machine would switch the gate off.

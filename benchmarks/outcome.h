@@ -40,7 +40,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
                                       {Status::kFaster, "faster"},
                                       {Status::kSame, "same"}})
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Ratio, value, spread, peer_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Ratio, value, spread, peer_seconds,
+                                                handover_seconds)
 
 struct PeerTiming {
   std::string name;

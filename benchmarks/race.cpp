@@ -52,12 +52,12 @@ void run_lap(Field& field, double seconds) {
   benchmark::RunSpecifiedBenchmarks(&silence, "lap");
 }
 
-// A slowdown is never settled early: it has to outlast whatever else the machine is doing.
+// A change is never settled early: it has to outlast whatever else the machine is doing.
 bool is_settled(const Field& field, const Record* baseline) {
   const Ratio ratio = ratio_of(field[0].samples(), field[1].samples());
   if (baseline == nullptr || !baseline->ratio.spread)
     return ratio.spread && *ratio.spread <= kGoodSpread;
-  return verdict_on(slowdown(baseline->ratio, ratio)) > Verdict::kTooNoisy;
+  return verdict_on(slowdown(baseline->ratio, ratio)) == Verdict::kSame;
 }
 
 void run_laps(Field& field, const RaceRules& rules) {

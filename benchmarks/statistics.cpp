@@ -13,6 +13,16 @@ constexpr double kSlowdownLimit = 1.10;
 constexpr size_t kStretches = 10;
 // No run can see what differs from one process to the next, such as where its memory lies.
 constexpr double kLeastSpread = 0.015;
+// The system, or the host of a virtual machine, moves threads between cores that share a cache and
+// cores that do not. That changes the time of a handover by more than this factor,
+constexpr double kOtherCores = 2;
+// and the ratio of a short call by up to this one.
+constexpr double kOtherCoresEffect = 2;
+
+double either_way(double factor) { return std::max(factor, 1 / factor); }
+
+// 1 if either is unknown.
+double growth(double before, double now) { return before > 0 && now > 0 ? now / before : 1; }
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -53,10 +63,12 @@ double typical_seconds(std::span<const Sample> samples) {
 Ratio ratio_of(std::span<const Sample> kernel, std::span<const Sample> peer) {
   std::vector<double> ours;
   std::vector<double> theirs;
+  std::vector<double> handovers;
   for (size_t i = 0; i < kernel.size(); ++i) {
     if (kernel[i].disturbed || peer[i].disturbed) continue;
     ours.push_back(kernel[i].seconds);
     theirs.push_back(peer[i].seconds);
+    handovers.push_back(kernel[i].handover);
   }
   if (ours.size() < kFewestPairs) return {typical_seconds(peer) / typical_seconds(kernel)};
 
@@ -73,7 +85,7 @@ Ratio ratio_of(std::span<const Sample> kernel, std::span<const Sample> peer) {
   std::ranges::transform(theirs, ours, paired.begin(), std::divides());
   const double skew = std::abs(std::log(median(paired)) - centre);
   return {std::exp(centre), std::max(kLeastSpread, std::expm1(std::max(reach, skew))),
-          lowest_decile(theirs)};
+          lowest_decile(theirs), median(handovers)};
 }
 
 Slowdown slowdown(const Ratio& before, const Ratio& now) {
@@ -81,14 +93,14 @@ Slowdown slowdown(const Ratio& before, const Ratio& now) {
   const double factor = before.value / now.value;
   const double doubt = std::exp(std::hypot(std::log1p(before.spread.value_or(kUnknown)),
                                            std::log1p(now.spread.value_or(kUnknown))));
-  const bool has_times = before.peer_seconds > 0 && now.peer_seconds > 0;
-  return {factor, factor / doubt, factor * doubt,
-          has_times ? now.peer_seconds / before.peer_seconds : 1};
+  return {factor, factor / doubt, factor * doubt, growth(before.peer_seconds, now.peer_seconds),
+          either_way(growth(before.handover_seconds, now.handover_seconds)) > kOtherCores};
 }
 
 Verdict verdict_on(const Slowdown& change) {
   // What slows the peer, such as a neighbour on the same core, may slow the kernel more or less.
-  const double limit = kSlowdownLimit * std::max(change.peer_factor, 1 / change.peer_factor);
+  const double limit = kSlowdownLimit * either_way(change.peer_factor) *
+                       (change.cores_moved ? kOtherCoresEffect : 1);
   if (change.least > limit) return Verdict::kSlower;
   if (change.most < 1 / limit) return Verdict::kFaster;
   const bool is_open = change.most > kSlowdownLimit || change.factor < 1 / kSlowdownLimit;

@@ -11,6 +11,7 @@ namespace guardbit::bench {
 struct Sample {
   double seconds;          ///< Of one call.
   bool disturbed = false;  ///< Whether the process was kept waiting for a core.
+  double handover = 0;  ///< The seconds that a cache line then took between threads; 0 if unknown.
 };
 
 /// How many times as fast as a peer a kernel is.
@@ -18,7 +19,8 @@ struct Ratio {
   double value = 0;
   /// The true ratio is within a factor 1 + spread of `value`. Too few undisturbed pairs give none.
   std::optional<double> spread = std::nullopt;
-  double peer_seconds = 0;  ///< Tells what state the machine was in; 0 if unknown.
+  double peer_seconds = 0;      ///< Tells what state the machine was in; 0 if unknown.
+  double handover_seconds = 0;  ///< Tells how far apart its cores were; 0 if unknown.
 };
 
 inline constexpr size_t kFewestPairs = 5;
@@ -35,12 +37,14 @@ struct Slowdown {
   double least;
   double most;
   double peer_factor;  ///< By which the peer's own time has grown.
+  bool cores_moved;    ///< Whether the threads shared a cache in only one of the two runs.
 };
 Slowdown slowdown(const Ratio& before, const Ratio& now);
 
 enum class Verdict { kSlower, kTooNoisy, kFaster, kSame };
 
-/// kSlower or kFaster only if all of the interval is past 10%, by more than the peer has moved.
+/// kSlower or kFaster only if all of the interval is past 10%, by more than the machine's own
+/// changes can explain.
 Verdict verdict_on(const Slowdown& change);
 
 }  // namespace guardbit::bench

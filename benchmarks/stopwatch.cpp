@@ -1,8 +1,10 @@
 #include "benchmarks/stopwatch.h"
 
+#include <ATen/Parallel.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
@@ -26,12 +28,30 @@ double seconds_kept_waiting() {
   return nanoseconds / 1e9;
 }
 
+// The mean time to read a cache line that one of the threads has just written.
+double handover_seconds() {
+  if (at::get_num_threads() == 1) return 0;
+  constexpr int64_t kLines = 256;
+  struct alignas(128) Line {
+    volatile int64_t next;
+  };
+  static std::array<Line, kLines> lines;
+  // One cycle through all the lines, in which each read has to wait for the one before.
+  at::parallel_for(0, kLines, 1, [](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) lines[i].next = (101 * i + 1) % kLines;
+  });
+  const auto start = std::chrono::steady_clock::now();
+  for (int64_t n = 0, i = 0; n < kLines; ++n) i = lines[i].next;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / kLines;
+}
+
 Sample time_on_host(const std::function<void()>& work) {
   const double waited = seconds_kept_waiting();
   const auto start = std::chrono::steady_clock::now();
   work();
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  return {time.count(), seconds_kept_waiting() - waited > kHarmlessWait * time.count()};
+  return {time.count(), seconds_kept_waiting() - waited > kHarmlessWait * time.count(),
+          handover_seconds()};
 }
 
 // prepare() holds the stream still until synchronize(), so all of the work is queued before any

@@ -83,6 +83,20 @@ TEST_CASE("a steady load that slows only the kernel, and not evenly, does not fa
   CHECK(verdict_on(slowdown({2, 0.015}, ratio)) == Verdict::kTooNoisy);
 }
 
+TEST_CASE("cores that have moved apart or together explain a moderate change, and no more") {
+  const auto timed = [](double seconds, double handover) {
+    return ratio_of(std::vector<Sample>(100, {.seconds = seconds, .handover = handover}),
+                    std::vector<Sample>(100, {2}));
+  };
+  const Ratio near = timed(1, 15e-9);
+  const Ratio far = timed(1.5, 60e-9);
+  CHECK(verdict_on(slowdown(near, far)) == Verdict::kTooNoisy);
+  CHECK(verdict_on(slowdown(far, near)) == Verdict::kTooNoisy);
+  CHECK(verdict_on(slowdown(near, timed(3, 60e-9))) == Verdict::kSlower);
+  CHECK(verdict_on(slowdown(near, timed(1.25, 20e-9))) == Verdict::kSlower);
+  CHECK(verdict_on(slowdown(timed(1, 0), far)) == Verdict::kSlower);
+}
+
 TEST_CASE("disturbed samples are no evidence") {
   std::vector<Sample> kernel(100, {.seconds = 5, .disturbed = true});
   const std::vector<Sample> peer(100, {2});
