@@ -4,7 +4,7 @@
 
 verdict  a verdict on `linear`, beside float64 `linear` and `assert_close`, taking turns
 suites   each op's default cases, from Python
-growth   ten times the cases, and ten times the tensor size
+growth   ten times the cases, and ten times the tensor size; Linux only
 head     a verdict on a 151936-word head, beside the size of its inputs
 
 A missed target is reported, not an error. Memory is the rise of a fresh process's peak. With
@@ -12,9 +12,11 @@ OMP_NUM_THREADS=1 the clock is the process's CPU time, which a busy machine dist
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import os
+import re
 import resource
 import statistics
 import subprocess
@@ -23,7 +25,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,22 +59,23 @@ GROWING = [
     ("lm_head", {"t": 32, "H": 256, "V": 15000}, "V"),
     ("moe_ffn", {"t": 64, "U": 2, "E": 4, "H": 1024, "I": 512}, "t"),
 ]
-# A child's peak starts at its parent's, so a small process stands between this one and the command.
-METER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    megabytes: float
+    command: float
+    """Megabytes, as is `worker`."""
+    worker: float
+
+    @property
+    def megabytes(self) -> float:
+        return self.command + self.worker
 
     def __sub__(self, other: "Cost") -> "Cost":
-        return Cost(self.seconds - other.seconds, self.megabytes - other.megabytes)
+        return Cost(
+            self.seconds - other.seconds, self.command - other.command, self.worker - other.worker
+        )
 
 
 def standing(value: float, limit: float) -> str:
@@ -119,28 +122,39 @@ def suites(_: Path) -> None:
         print(f"{op:18}{len(report.results):4} cases {seconds:6.2f} s {standing(seconds, 5)}")
 
 
+def watch_peaks(process: subprocess.Popen[bytes]) -> dict[int, float]:
+    """The peak megabytes of a process and of each child. getrusage gives only the largest."""
+    peaks: dict[int, float] = {}
+    while process.poll() is None:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+            children = [int(pid) for each in lists for pid in each.read_text().split()]
+            for pid in process.pid, *children:
+                if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                    peaks[pid] = int(found[1]) * 1024 / 1e6
+        time.sleep(0.02)
+    return peaks
+
+
+def seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def cost_of_run(command: Path, cases: list[dict[str, Any]]) -> Cost:
     """The CPU time and the peak memory of `guardbit run`, its worker included."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cases.json")
         file.write_text(json.dumps({"format_version": 1, "cases": cases}))
-        run: list[str | Path] = [
-            command,
-            "run",
-            file,
-            "--device",
-            "cpu",
-            "--baselines",
-            folder,
-            "--out",
-            folder,
-        ]
+        options = "--device", "cpu", "--baselines", folder, "--out", folder
         # A thread that spins while it waits would count as work.
         env = os.environ | {"OMP_WAIT_POLICY": "passive"}
-        seconds, peak = subprocess.check_output(
-            [sys.executable, "-c", METER, *run], env=env
-        ).split()
-    return Cost(float(seconds), int(peak) * RSS_UNIT / 1e6)
+        start = seconds_of_children()
+        run = subprocess.Popen([command, "run", file, *options], stdout=subprocess.DEVNULL, env=env)
+        peaks = watch_peaks(run)
+    if run.returncode != 0:
+        raise subprocess.CalledProcessError(run.returncode, run.args)
+    return Cost(seconds_of_children() - start, peaks.pop(run.pid), max(peaks.values()))
 
 
 def growth(command: Path) -> None:
@@ -152,7 +166,8 @@ def growth(command: Path) -> None:
         ratios = after.seconds / before.seconds, after.megabytes / before.megabytes
         print(
             f"{name:22}{before.seconds:6.2f} to {after.seconds:6.2f} s {ratios[0]:5.1f}x   "
-            f"{before.megabytes:5.0f} to {after.megabytes:5.0f} MB {ratios[1]:5.1f}x   "
+            f"command {before.command:5.1f} to {after.command:5.1f} MB, "
+            f"worker {before.worker:5.1f} to {after.worker:5.1f} MB {ratios[1]:5.1f}x   "
             + (standing(max(ratios), MOST_GROWTH) if min(ratios) > 0 else "too noisy to say")
         )
 
@@ -165,13 +180,9 @@ def growth(command: Path) -> None:
         # One case of the usual size would be lost in the noise of starting up.
         ten = cost(op, sizes, 10)
         larger = cost(op, sizes | {grown: 10 * sizes[grown]}, 1)
-        compare(f"{op} {grown}={sizes[grown]}", Cost(ten.seconds / 10, ten.megabytes), larger)
+        compare(f"{op} {grown}={sizes[grown]}", replace(ten, seconds=ten.seconds / 10), larger)
     small = {"M": 16, "N": 24, "K": 64}
     compare("1700 cases", cost("linear", small, 1700), cost("linear", small, 17000))
-    # The peak is the larger of the command's and its worker's, so the worker hides the command's
-    # first megabytes. A second step shows the growth without that.
-    tiny = {"M": 1, "N": 2, "K": 2}
-    compare("10000 cases", cost("linear", tiny, 10000), cost("linear", tiny, 100000))
 
 
 def judge_head(tokens: int) -> str:
