@@ -47,7 +47,9 @@ void ArgumentCheck::length(std::string_view name, const at::Tensor& tensor, int6
                     reason, "), got ", tensor.numel());
 }
 
-std::string dtype_name(at::ScalarType dtype) { return c10::getDtypeNames(dtype).first; }
+std::string dtype_name(at::ScalarType dtype) {
+  return std::string(c10::getDtypeNames(dtype).first);
+}
 
 bool is_working_dtype(at::ScalarType dtype) {
   return dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
