@@ -27,6 +27,8 @@ struct Grid {
 constexpr Grid kCoarse{4, 16};
 constexpr Grid kFine{16, 48};
 
+constexpr double kJustPast = 1.0005;
+
 bool failed(const Findings& findings, std::string_view check) {
   return std::ranges::count(findings, check, &Finding::check) > 0;
 }
@@ -52,10 +54,11 @@ class Surveyor {
         out_of_bound_(failed(findings, "bound") || failed(findings, "exact")) {}
 
   uint8_t add(double got, const reference::Tracked& x, Tally& tally) const {
-    if (std::isinf(x.variance)) return kUndecided;
+    const bool undecided = std::isinf(x.variance);
     const double excess = overshoot(got, x);
     tally.overshoot = std::max(tally.overshoot, excess);
-    if (!is_scored(x) || !std::isfinite(got)) return excess > 0 ? kImpossible : kExact;
+    if (!is_scored(x) || !std::isfinite(got))
+      return excess > 0 ? kImpossible : undecided ? kUndecided : kExact;
 
     const double z = (got - x.value) / std::copysign(deviation(x, format_), x.value);
     const double size = std::abs(z);
@@ -70,12 +73,10 @@ class Surveyor {
     if (!out_of_range_ && !out_of_bound_) return 0;
     const double rounded = format_.round(x.value);
     if (got == rounded || (std::isnan(got) && std::isnan(rounded))) return 0;
-    if (!std::isfinite(got) || !std::isfinite(rounded)) return out_of_range_ ? kBeyondMeasure : 0;
-    const Interval allowed(x, x.radius, format_);
-    if (allowed.contains(got)) return 0;
+    if (!std::isfinite(got) || !std::isfinite(x.value)) return out_of_range_ ? kBeyondMeasure : 0;
+    if (Interval(x, x.radius, format_).contains(got)) return 0;
     if (x.radius == 0) return kBeyondMeasure;
-    return std::abs(got - x.value) /
-           std::max({x.radius, allowed.high - x.value, x.value - allowed.low});
+    return std::max(kJustPast, std::abs(got - x.value) / (x.radius + format_.ulp(x.value) / 2));
   }
 
   const reference::Format& format_;
@@ -143,8 +144,7 @@ std::optional<ErrorProfile> profile_errors(const Tensors& outputs, const Oracle&
 
   if (failed(findings, "range") || failed(findings, "exact")) worst->budget = kBeyondMeasure;
   // Rounded up, so that it stays on its side of 1.
-  const double least = failed(findings, "bound") ? 1001 : 0;
-  worst->budget = std::min(kBeyondMeasure, std::max(least, std::ceil(worst->budget * 1000)) / 1000);
+  worst->budget = std::min(kBeyondMeasure, std::ceil(worst->budget * 1000) / 1000);
   return worst;
 }
 

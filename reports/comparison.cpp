@@ -122,7 +122,7 @@ void add_changes(const std::string& name, const Json& before, const Json& after,
 // With outputs on the kernel's own device named alike, whichever that is.
 Json behaviour_of(const Result& result) {
   harness::Behaviour behaviour = result.behaviour;
-  const std::string own = " on " + result.device.substr(0, result.device.find_first_of(":-@"));
+  const std::string own = " on " + result.device.substr(0, result.device.find_first_of(":@"));
   for (std::string& output : behaviour.outputs) {
     if (output.ends_with(own)) output.resize(output.size() - own.size());
   }

@@ -17,14 +17,14 @@ using harness::Status;
 
 // With these, and the limit of a code span, it stays within the 65,536 characters of a comment.
 constexpr size_t kMostItems = 8;
-constexpr size_t kMostDeviceTypes = 16;
-constexpr size_t kLongestExample = 1'500;
+constexpr size_t kMostDeviceTypes = 12;
+constexpr size_t kLongestExample = 1'200;
 
 std::string problem_list(const Run& run) {
   const harness::Findings problems = problems_of(run);
   std::string text;
   for (size_t i = 0; i < std::min(problems.size(), kMostItems); ++i)
-    text += std::format("- **Run:** {}\n", code_span(problems[i].message));
+    text += std::format("- ❌ {}\n", code_span(problems[i].message));
   if (problems.size() > kMostItems)
     text += std::format("- and {} more\n", problems.size() - kMostItems);
   return text.empty() ? "" : text + "\n";

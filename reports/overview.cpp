@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <format>
+#include <set>
 
 namespace guardbit::reports {
 namespace {
 
+using harness::Json;
+using harness::plain;
 using harness::Result;
 using harness::Run;
 using harness::Status;
@@ -22,6 +25,32 @@ constexpr std::array<StatusWords, 10> kWords{{{"ERROR", "could not run"},
                                               {"SKIPPED", "skipped"},
                                               {"KNOWN FAILURE", "failed as expected"},
                                               {"PASS", "passed"}}};
+
+harness::Findings failed_benchmarks(const Run& run) {
+  static const std::map<std::string, std::string> failing{{"error", "could not run"},
+                                                          {"wrong", "is wrong"},
+                                                          {"more_memory", "takes more memory"},
+                                                          {"slower", "is slower"}};
+  harness::Findings failed;
+  for (const Json& document : run.benchmarks) {
+    for (const Json& outcome : document.at("results")) {
+      const auto found = failing.find(plain(outcome.at("status")));
+      if (found == failing.end()) continue;
+      failed.push_back(
+          {"benchmark", std::format("the benchmark {} on {} {}", plain(outcome.at("id")),
+                                    plain(outcome.at("device")), found->second)});
+    }
+  }
+  return failed;
+}
+
+// Such a shard may have had no case to judge.
+bool is_one_of_several_shards(const Run& run) {
+  std::set<Json> shards;
+  for (const Json& part : run.coverage.value("parts", Json::array()))
+    shards.insert(part.at("shard"));
+  return shards.size() == 1 && shards.begin()->at("count") > 1;
+}
 
 }  // namespace
 
@@ -55,8 +84,10 @@ bool fails(Status status, const Run& run) {
 
 harness::Findings problems_of(const Run& run) {
   harness::Findings problems = run.gaps;
-  if (std::ranges::all_of(run.results,
-                          [](const Result& r) { return r.status == Status::kSkipped; }))
+  std::ranges::move(failed_benchmarks(run), std::back_inserter(problems));
+  const auto is_skipped = [](const Result& result) { return result.status == Status::kSkipped; };
+  const bool only_timed = run.results.empty() && !run.benchmarks.empty();
+  if (std::ranges::all_of(run.results, is_skipped) && !only_timed && !is_one_of_several_shards(run))
     problems.push_back({"usage", "no case was judged"});
   return problems;
 }

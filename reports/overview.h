@@ -25,7 +25,7 @@ std::string kind_of(const harness::Result& result);
 
 /// Whether a result of this status fails the run.
 bool fails(harness::Status status, const harness::Run& run);
-/// What fails the run besides its results: its gaps, or that no case was judged.
+/// What fails the run besides its results: gaps, benchmarks, or that no case was judged.
 harness::Findings problems_of(const harness::Run& run);
 /// Whether the run's exit status is other than 0.
 bool has_failed(const harness::Run& run);

@@ -8,7 +8,7 @@
 namespace guardbit::reports {
 namespace {
 
-constexpr size_t kLongestSpan = 200;
+constexpr size_t kLongestSpan = 300;
 
 // The first and last of each range, in UTF-8: the C1 controls, line separators and changes of
 // direction, and the two non-characters that XML forbids.

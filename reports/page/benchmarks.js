@@ -31,7 +31,7 @@ function workloadRows(outcome) {
   const first = [
     html("th", { scope: "row", rowspan }, breakable(outcome.id)),
     html("td", { rowspan }, outcome.type),
-    html("td", { rowspan }, badge(status, null, SPEEDS.get(status)), outcome.findings.map((finding) => note(finding.message))),
+    html("td", { rowspan }, badge(status, null, SPEEDS.get(status)), outcome.findings?.map((finding) => note(finding.message))),
   ];
   return peers.map((cells, i) => html("tr", {}, i === 0 && first, cells));
 }
@@ -39,7 +39,7 @@ function workloadRows(outcome) {
 function showBenchmarks(documents) {
   const order = [...SPEEDS.keys()];
   const outcomes = documents
-    .flatMap(({ results, devices }) => results.map((outcome) => ({ ...outcome, type: devices[outcome.device]?.type ?? outcome.device })))
+    .flatMap(({ results, devices }) => results.map((outcome) => ({ ...outcome, type: devices?.[outcome.device]?.type ?? outcome.device })))
     .sort((a, b) => order.indexOf(a.status) - order.indexOf(b.status));
   fill($("#benchmarks tbody"), {}, outcomes.map(workloadRows));
   $("#benchmarks").hidden = $("[href='#benchmarks']").hidden = outcomes.length === 0;

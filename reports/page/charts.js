@@ -12,7 +12,7 @@ const note = (...text) => html("p", { class: "quiet" }, text);
 function budgetChart({ errors, measured, baseline }) {
   const { budget } = errors;
   const room = Math.min(Math.max(budget, 1.25), 4);
-  const share = budget >= BEYOND_MEASURE ? "past all limits" : budget > 10 ? `${figure(budget)}× the limit`
+  const share = budget >= BEYOND_MEASURE ? "past all limits" : budget >= 2 ? `${figure(budget)}× the limit`
     : `${budget > 1 ? Math.ceil(100 * budget) : Math.round(100 * budget)}% of the limit`;
   const rows = [["Budget used", track(0, Math.min(budget / room, 1), 1 / room, budget > 1 ? "past" : ""), share]];
 
@@ -20,7 +20,7 @@ function budgetChart({ errors, measured, baseline }) {
   if (scored) {
     const top = Math.max(1.25, measured.score, baseline?.score ?? 0);
     const row = (name, score, kind) => [name, track(0, score / top, 1 / top, kind), `${figure(score)}× predicted`];
-    rows.push(row("Error now", measured.score));
+    rows.push(row("RMS error", measured.score));
     if (baseline?.score != null) rows.push(row("In the baseline", baseline.score, "stored"));
   }
   return html("figure", { id: "budget" },
@@ -45,16 +45,16 @@ function histogramChart({ histogram }) {
       svg("title", {}, `${counted(count, "error")} of ${range}`));
   });
   const predicted = histogram.map((_, i) => `${(i + 0.5) * step},${y(NORMAL_SHARES[outward(i)])}`);
-  const ticks = [[0.6, "<−8"], [2.2, "−4"], [6, "−2"], [10, "0"], [14, "2"], [17.8, "4"], [19.4, ">8"]];
+  const ticks = ["−4", "−2", "0", "2", "4"];
   const past = histogram[0] + histogram.at(-1);
   const summary = `${counted(total, "error")}, ${past === 0 ? "none" : number(past)} past 8σ.`;
   return html("figure", { id: "histogram" },
     html("figcaption", {}, "Errors, in predicted σ"),
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 16}`, role: "img", "aria-label": summary },
+    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 18}`, role: "img", "aria-label": summary },
       svg("path", { class: "rule", d: `M0 ${HEIGHT}H${WIDTH}M${WIDTH / 2} 0V${HEIGHT}` }),
       bars,
       svg("polyline", { class: "predicted", points: predicted.join(" ") }),
-      ticks.map(([at, label]) => svg("text", { x: at * step, y: HEIGHT + 13 }, label))),
+      ticks.map((label, i) => svg("text", { x: (2 + 4 * i) * step, y: HEIGHT + 14.5 }, label))),
     note(summary, " Left is toward zero; the dashed bell is the prediction."));
 }
 
@@ -63,7 +63,7 @@ function mapCell(mark, x, y, width, height) {
   const fails = mark === "8" || mark === "x";
   const colour = fails ? "var(--red)" : /[0-7]/.test(mark)
     ? `color-mix(in oklab, var(--warm) ${(100 * mark) / 7}%, var(--cool))` : "var(--inset)";
-  const [cx, cy, r] = [x + width / 2, y + height / 2, Math.min(width, height, 12) / 4];
+  const [cx, cy, r] = [x + width / 2, y + height / 2, Math.min(width, height, 9) / 3];
   const slash = (sign) => `M${cx - r} ${cy + sign * r}l${2 * r} ${-2 * sign * r}`;
   return [
     svg("rect", { x, y, width, height, style: `fill: ${colour}`, "shape-rendering": "crispEdges", "data-mark": mark }),
@@ -76,18 +76,19 @@ function mapChart({ map, rows, columns, output }) {
   const [width, height] = [WIDTH / map[0].length, HEIGHT / map.length];
   const marks = map.join("");
   const failing = marks.replace(/[^8x]/g, "").length;
-  const key = [["0", "<1σ"], ["3", "3σ"], ["7", "7σ"], ["8", ">8σ"], ["x", "impossible"], ["?", "undecided"]]
-    .filter(([mark]) => /[037]/.test(mark) || marks.includes(mark));
+  const key = [["0", "<1σ"], ["7", "7σ"], ["8", ">8σ"], ["x", "past bound"], ["?", "undecided"]]
+    .filter(([mark]) => /[07]/.test(mark) || marks.includes(mark))
+    .slice(-4); // No more fit.
   let x = 0;
   const legend = key.map(([mark, label]) => {
     const at = x;
-    x += 20 + 5.6 * label.length;
-    return [mapCell(mark, at, HEIGHT + 5, 10, 10), svg("text", { class: "start", x: at + 13, y: HEIGHT + 13.5 }, label)];
+    x += 28 + 6 * label.length;
+    return [mapCell(mark, at, HEIGHT + 5, 10, 10), svg("text", { class: "start", x: at + 13, y: HEIGHT + 14.5 }, label)];
   });
   return html("figure", { id: "map" },
-    html("figcaption", {}, `Where they lie in ${output}`),
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 16}`, role: "img", "aria-label": `${failing} of ${marks.length} regions hold an error that is too large.` },
+    html("figcaption", {}, "Where they lie in ", html("code", {}, output)),
+    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 18}`, role: "img", "aria-label": `${failing} of ${marks.length} regions hold an error that is too large.` },
       svg("g", { class: "cells" }, map.map((line, i) => [...line].map((mark, j) => mapCell(mark, j * width, i * height, width, height)))),
       legend),
-    note(`The largest error in each region of ${counted(rows, "row")} by ${counted(columns, "column")}.`));
+    note(`${counted(rows, "row")} by ${counted(columns, "column")}. A cell shows its largest error.`));
 }

@@ -18,8 +18,8 @@ const FIRST_THAT_HOLDS = RANKS.get(document.body.dataset.requireBaseline === "tr
 
 const $ = (selector) => document.querySelector(selector);
 const rank = (result) => RANKS.get(result.status);
-const number = (x) => x.toLocaleString("en", Number.isInteger(x) ? {} : { maximumSignificantDigits: 3 });
-const figure = (x) => (x >= 1e6 ? x.toExponential(1) : number(x));
+const number = (count) => String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+const figure = (x) => (x >= 1e6 ? x.toExponential(1) : String(Number(x.toPrecision(3))));
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 // Attributes that are functions listen for events. Children that are null or false are left out.
@@ -36,7 +36,8 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 function badge(status, text, [glyph, word] = STATUSES.get(status)) {
-  return html("span", { class: `status ${status}` }, html("span", { "aria-hidden": true }, glyph, " "), text ?? word);
+  return html("span", { class: `status ${status}` }, html("span", { "aria-hidden": true }, glyph, " "),
+    html("span", { class: "word" }, text ?? word));
 }
 
 // Lets a long id break after its separators.

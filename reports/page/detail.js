@@ -19,9 +19,7 @@ function storyOf(result) {
   return facts([
     ...(result.findings ?? []).map((finding) => [finding.check, finding.message]),
     ["where", result.where],
-    ["cause", result.cause && html("strong", {}, result.cause.message)],
-    ["fits", result.fits && `the looser contract ${JSON.stringify(result.fits)}`],
-    ["shrunk", result.shrunk?.join("\n")],
+    ["cause", result.cause && html(result.cause.kind === "unknown" ? "span" : "strong", {}, result.cause.message)],
     ["undecided", result.undecided > 0 &&
       `${counted(result.undecided, "element")}, left out of the statistics: rounding could turn a decision behind each`],
     ["note", result.bound_is_vacuous && "the worst-case bound is vacuous, so the verdict rests on the statistics"],
@@ -29,12 +27,14 @@ function storyOf(result) {
   ]);
 }
 
-function effectsOf(result, others) {
+function particularsOf(result, others) {
   const { behaviour, measured, baseline } = result;
   const devicesWhere = (same) => others.filter((other) => sameBits(result, other) === same).map((other) => other.type).join(", ");
   const counts = [[behaviour.warnings, "warning"], [behaviour.notices, "notice"], [behaviour.transfers, "transfer"], [behaviour.syncs, "sync"]];
   const stored = baseline?.peak_bytes == null ? "" : ` (baseline ${number(baseline.peak_bytes)})`;
   return facts([
+    ["fits", result.fits && `the looser contract ${JSON.stringify(result.fits)}`],
+    ["shrunk", result.shrunk?.join("\n")],
     ["effects", behaviour.outputs.length > 0 && counts.map(([count, noun]) => counted(count, noun)).join(", ")],
     ...(result.said ?? []).map((text) => ["it said", html("q", {}, text)]),
     ["outputs", behaviour.outputs.join(", ")],
@@ -69,7 +69,7 @@ function showDetail(result, others) {
     storyOf(result),
     errors && budgetChart(result),
     errors?.map.length > 0 && html("div", { class: "columns" }, errors.histogram.length > 0 && histogramChart(errors), mapChart(errors)),
-    effectsOf(result, others),
+    particularsOf(result, others),
     (result.rerun || result.repro) &&
       html("div", { class: "stack" }, result.rerun && command("rerun", result.rerun), result.repro && command("repro", result.repro)),
   ];

@@ -2,6 +2,7 @@
 
 const FIRST_ROWS = 6;
 const MORE_ROWS = 100;
+const MOST_WIDE_COLUMNS = 3;
 
 const results = JSON.parse($("#results-data").textContent);
 const types = [...new Set(results.map((result) => result.type))].sort();
@@ -55,7 +56,10 @@ function cell(result, row) {
 function caseRow(row) {
   const name = row.name.startsWith(`${row.op}/`) ? row.name.slice(row.op.length + 1) : row.name;
   return html("tr", { class: "case" }, html("th", { scope: "row" }, breakable(name)),
-    types.map((type) => html("td", {}, row.all.filter((result) => result.type === type).map((result) => cell(result, row)))));
+    types.map((type) => {
+      const here = row.all.filter((result) => result.type === type);
+      return html("td", {}, here.map((result) => cell(result, row)), here.length === 0 && html("span", { class: "absent quiet" }, "not run"));
+    }));
 }
 
 function tallies(items) {
@@ -89,8 +93,7 @@ function opGroup(op, members, isFiltered) {
   return group;
 }
 
-function showMatrix() {
-  const shown = filteredRows();
+function showMatrix(shown) {
   const isFiltered = view.statuses.size > 0 || $("#search").value.trim() !== "" || $("#disagree").checked;
   $("#matrix").replaceChildren(
     html("thead", {}, html("tr", {}, html("th", {}, "Case"), types.map((type) => html("th", { scope: "col" }, type)))),
@@ -102,9 +105,9 @@ function showMatrix() {
 
 function refilter() {
   view.lengths.clear();
-  const [first] = filteredRows();
-  if (first) select(worst(first.matching), first);
-  showMatrix();
+  const shown = filteredRows();
+  if (shown.length > 0) select(worst(shown[0].matching), shown[0]);
+  showMatrix(shown);
 }
 
 // The matrix is one stop for the Tab key, at the button that was last entered.
@@ -143,17 +146,25 @@ function statusFilter([status, items]) {
   return html("button", { class: status, "aria-pressed": false, click: toggle }, badge(status, `${STATUSES.get(status)[1]} ${number(items.length)}`));
 }
 
+// The worst case; or, if none fails, the one that passed by the least.
+function firstRow() {
+  const used = (row) => Math.max(...row.all.map((result) => (result.errors?.budget <= 1 ? result.errors.budget : 0)));
+  if (rows.length === 0 || rank(rows[0]) < FIRST_THAT_HOLDS) return rows[0];
+  return rows.reduce((a, b) => (used(b) > used(a) ? b : a));
+}
+
 // The address may name a case, as it does once one is opened.
 function start() {
   const address = new URLSearchParams(location.hash.slice(1));
   const named = rows.find((row) => row.name === address.get("case"));
-  const row = named ?? rows[0];
+  const row = named ?? firstRow();
   if (named) $("#search").value = named.name;
   if (row) select(named?.all.find((result) => result.type === address.get("on")) ?? worst(row.all), row);
   $("#filters").hidden = $("#cases").hidden = !row;
   $("#disagree-label").hidden = types.length < 2;
+  $("#matrix").classList.toggle("compact", types.length > MOST_WIDE_COLUMNS);
   fill($("#statuses"), {}, tallies(results).map(statusFilter));
-  showMatrix();
+  showMatrix(filteredRows());
 
   $("#search").addEventListener("input", refilter);
   $("#disagree").addEventListener("change", refilter);
