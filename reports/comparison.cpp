@@ -206,6 +206,16 @@ void compare_types(const std::array<Cases, 2>& cases, const TypePair& types, Com
     into.environment.push_back({label + ".kernel", before, after});
 }
 
+// Among equals the ops take turns, so that the start of the list shows each.
+void sort_worst_first(std::vector<Difference>& differences) {
+  std::map<std::string, int64_t> turns;
+  std::multimap<std::pair<double, int64_t>, Difference> sorted;
+  for (const Difference& difference : differences)
+    sorted.emplace(std::pair(-difference.weight, turns[difference.op]++), difference);
+  differences.clear();
+  for (auto& [order, difference] : sorted) differences.push_back(std::move(difference));
+}
+
 std::vector<TypePair> pair_up(const Names& before, const Names& after) {
   if (before.size() == 1 && after.size() == 1) return {{before[0], after[0]}};
   std::set<std::string> all(before.begin(), before.end());
@@ -256,8 +266,7 @@ Comparison compare_runs(const Run& before, const Run& after, const Names& types)
   if (const Aspect& verdicts = comparison.aspects[0];
       verdicts.same == 0 && verdicts.differences.empty())
     throw UsageError("none of the cases that are in both runs was judged");
-  for (Aspect& aspect : comparison.aspects)
-    std::ranges::stable_sort(aspect.differences, std::greater{}, &Difference::weight);
+  for (Aspect& aspect : comparison.aspects) sort_worst_first(aspect.differences);
   return comparison;
 }
 

@@ -46,8 +46,8 @@ std::vector<List> lists_of(const Comparison& comparison) {
   for (const Aspect& aspect : comparison.aspects) {
     std::map<std::string, int64_t> by_op;
     for (const Difference& difference : aspect.differences) ++by_op[difference.op];
-    lists.push_back({std::format("{} with different {}",
-                                 counted(std::ssize(aspect.differences), "case"), aspect.name),
+    lists.push_back({std::format("Different {} in {}", aspect.name,
+                                 counted(std::ssize(aspect.differences), "case")),
                      tally(by_op), aspect.differences});
   }
   for (const size_t side : {0, 1}) {
