@@ -6,6 +6,8 @@ channels:
 dependencies:
   - clang-tools=22
   - clang=22
+  - actionlint
+  - shellcheck
   - python=3.12
   - pip
   - pip:
