@@ -113,6 +113,11 @@ def test_shards_part_the_cases_and_nightly_includes_quick(project):
     assert set(quick) < set(ids("--tier", "nightly"))
 
 
+def test_every_op_has_a_nightly_case(project):
+    quick, nightly = (set(project("list", "--tier", t).text.split()) for t in ("quick", "nightly"))
+    assert {id.split("/")[0] for id in nightly - quick} == {id.split("/")[0] for id in quick}
+
+
 def test_the_rerun_line_reruns_just_that_case(project):
     project.write(linear("it's $odd [1]", "zeros"), linear("other", "zeros"))
     first = project.run("--seed", 3).results[0]
