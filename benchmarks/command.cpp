@@ -153,9 +153,8 @@ int bench_command(const BenchOptions& options) {
     for (const Case& c : cases) std::cout << reports::printable(c.id) << '\n';
     return 0;
   }
-  const std::filesystem::path baselines = options.run.baselines.value_or(
-      std::ranges::any_of(cases, &Case::guest) ? "baselines"
-                                               : options.run.selection.default_baselines());
+  const std::filesystem::path baselines =
+      options.run.baselines.value_or(options.run.selection.default_baselines(cases));
   for (DeviceRun& run : runs) run.open_gate(baselines);
 
   std::vector<Outcome> outcomes;

@@ -1,5 +1,11 @@
 #include "harness/draft.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
 #include <format>
 
 #include "reports/terminal.h"
@@ -7,6 +13,22 @@
 namespace guardbit::harness {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// What write_atomically had begun when an earlier `accept` was killed.
+void remove_leftovers(const fs::path& file) {
+  const std::string pattern = file.filename().string() + ".[0-9]*.tmp";
+  for (const fs::path& other : std::set<fs::path>(fs::directory_iterator(file.parent_path()), {})) {
+    if (matches_glob(pattern, other.filename())) remove(other);
+  }
+}
+
+}  // namespace
+
+Draft::~Draft() {
+  if (lock_ >= 0) close(lock_);
+}
 
 void Draft::accept(Result result, const DeviceInfo& device) {
   BaselineFile& file = open(baseline_path(root_, device.type, result.op));
@@ -62,14 +84,25 @@ void Draft::prune(const std::function<Ids(const Ids&)>& dead_among) {
 
 void Draft::finish(bool dry_run) {
   for (const auto& [path, file] : files_) {
-    if (!dry_run && file.edited.cases != file.stored.cases) write_baselines(file.edited, path);
+    if (dry_run || file.edited.cases == file.stored.cases) continue;
+    write_baselines(file.edited, path);
+    remove_leftovers(path);
   }
   out_ << std::format("{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
                       dry_run ? "Would update" : "Updated", root_.string(), counts_["add"],
                       counts_["change"], counts_["remove"], new_machines_);
 }
 
+// The lock is on the folder itself, which leaves no file to commit, and ends with the process.
+void Draft::lock() {
+  create_directories(root_);
+  lock_ = ::open(root_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (lock_ < 0 || flock(lock_, LOCK_EX) != 0)
+    throw UsageError(std::format("{}: cannot lock: {}", root_.string(), std::strerror(errno)));
+}
+
 BaselineFile& Draft::open(const fs::path& path) {
+  if (access_ == Access::kWrite && lock_ < 0) lock();
   if (!files_.contains(path)) {
     const BaselineFile stored = read_baselines(path);
     files_[path] = {stored, stored};

@@ -16,7 +16,14 @@ class Draft {
  public:
   using Ids = std::set<std::string>;
 
-  Draft(std::filesystem::path root, std::ostream& out) : root_(std::move(root)), out_(out) {}
+  enum class Access { kRead, kWrite };
+
+  /// A draft for writing waits for any other of the same folder, so that neither undoes the other.
+  Draft(std::filesystem::path root, std::ostream& out, Access access = Access::kWrite)
+      : root_(std::move(root)), out_(out), access_(access) {}
+  ~Draft();
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
 
   /// Makes a result that passed its checks the baseline of its case.
   void accept(Result result, const DeviceInfo& device);
@@ -33,12 +40,15 @@ class Draft {
     BaselineFile edited;
   };
 
+  void lock();
   BaselineFile& open(const std::filesystem::path& path);
   void list(const std::string& action, const std::string& device_type, const std::string& id,
             const Names& details);
 
   std::filesystem::path root_;
   std::ostream& out_;
+  Access access_;
+  int lock_ = -1;  // The folder, while it is locked.
   std::map<std::filesystem::path, File> files_;
   std::map<std::string, int> counts_;
   int new_machines_ = 0;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -69,7 +70,14 @@ Json read_json(const std::filesystem::path& path) {
 
 Json parse_json(const std::string& text, const std::string& source) {
   Strictness strictness(source);
-  Json::sax_parse(text, &strictness, Json::input_format_t::json, true, /*ignore_comments=*/true);
+  try {
+    Json::sax_parse(text, &strictness, Json::input_format_t::json, true, /*ignore_comments=*/true);
+  } catch (const UsageError&) {
+    const size_t marker = ("\n" + text).find("\n<<<<<<<");
+    if (marker == std::string::npos) throw;
+    throw UsageError(std::format("{}: line {} starts a merge conflict; resolve it first", source,
+                                 1 + std::count(text.data(), &text[marker], '\n')));
+  }
   return Json::parse(text, nullptr, true, /*ignore_comments=*/true);
 }
 

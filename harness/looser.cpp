@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "harness/inputs.h"
+#include "harness/probes/device.h"
 
 namespace guardbit::harness {
 namespace {
@@ -138,6 +139,34 @@ std::optional<ContractChanges> find_looser_contract(const std::vector<Case>& cas
                                                     const Invoker& invoke) {
   if (cases.empty()) return std::nullopt;
   return Search(cases, accumulators(cases[0], device, accumulator_suspected), invoke).run();
+}
+
+void name_looser_contracts(const std::vector<Failed>& failures, const DeviceInfo& device,
+                           const Invoker& invoke) {
+  std::map<std::string, std::vector<Failed>> groups;
+  for (const auto& [c, result] : failures)
+    groups[join({c->op, c->kernel, c->dtype, to_text(c->contract)})].push_back({c, result});
+  for (auto& [key, group] : groups) {
+    // A looser contract that hides a known mistake is no advice.
+    if (std::ranges::any_of(group, [](const Failed& f) { return is_a_mistake(*f.result); }))
+      continue;
+    std::erase_if(group, [](const Failed& f) { return !may_be_precision(*f.result); });
+    std::vector<Case> cases;
+    for (const Failed& failed : group) cases.push_back(*failed.c);
+    const bool suspected = std::ranges::any_of(group, [](const Failed& f) {
+      return f.result->cause && f.result->cause->kind == "narrow accumulator";
+    });
+    const std::optional<ContractChanges> looser =
+        find_looser_contract(cases, device, suspected, invoke);
+    if (!looser) continue;
+    const Names switches = loose_switches(device.fingerprint);
+    for (const Failed& failed : group) {
+      failed.result->fits = brief(*looser);
+      if (!switches.empty())
+        failed.result->notes.push_back("these switches of PyTorch's are on, and cost precision: " +
+                                       join(switches));
+    }
+  }
 }
 
 }  // namespace guardbit::harness

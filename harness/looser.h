@@ -22,4 +22,13 @@ std::optional<ContractChanges> find_looser_contract(const std::vector<Case>& cas
                                                     bool accumulator_suspected,
                                                     const Invoker& invoke);
 
+struct Failed {
+  const Case* c;
+  Result* result;
+};
+
+/// Sets `fits` in those of one device's wrong results that a looser contract would pass.
+void name_looser_contracts(const std::vector<Failed>& failures, const DeviceInfo& device,
+                           const Invoker& invoke);
+
 }  // namespace guardbit::harness

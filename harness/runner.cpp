@@ -8,7 +8,6 @@
 #include "harness/inputs.h"
 #include "harness/looser.h"
 #include "harness/node.h"
-#include "harness/probes/device.h"
 #include "harness/probes/kernel.h"
 #include "harness/repro/bundle.h"
 #include "harness/repro/shrink.h"
@@ -17,15 +16,17 @@ namespace guardbit::harness {
 namespace {
 
 // An id is anyone's text, so only its plain characters reach the name of a file.
-std::string bundle_name(const Case& c, const std::string& device) {
+std::string bundle_name(const Case& c, const RunSettings& settings) {
   std::string name =
       std::format("{}-{:.40}-{}-{}", c.op, c.name, c.dtype, c.is_generated() ? c.family : "");
   std::erase_if(name, [](unsigned char x) {
     return x > 127 || (std::isalnum(x) == 0 && x != '-' && x != '_');
   });
   while (name.ends_with('-')) name.pop_back();
-  return std::format("{}-{:.8}.safetensors", name,
-                     Hash().add(c.id).add(c.kernel).add(device).hex());
+  Hash hash;
+  hash.add(c.id).add(c.kernel).add(settings.device);
+  if (settings.seed != kDefaultSeed) hash.add(std::to_string(settings.seed));
+  return std::format("{}-{:.8}.safetensors", name, hash.hex());
 }
 
 // A looser contract can make a default case say nothing, which is not the guest's fault.
@@ -88,7 +89,7 @@ void Runner::follow_up(const Case& c, Result& result) {
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
     result.shrunk = failure.result.shrunk;
-    const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_.device);
+    const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_);
     write_bundle({std::move(failure), settings_}, file);
     result.bundle = file;
   } catch (const std::exception& error) {
@@ -97,31 +98,12 @@ void Runner::follow_up(const Case& c, Result& result) {
 }
 
 void Runner::name_looser_contracts(std::span<Result> results) const {
-  std::map<std::string, std::vector<Result*>> groups;
+  std::vector<Failed> failures;
   for (Result& result : results) {
-    if (result.status != Status::kWrong || result.device != settings_.device) continue;
-    const Case& c = failed_.at(result.id);
-    groups[join({c.op, c.kernel, c.dtype, to_text(c.contract)})].push_back(&result);
+    if (result.status == Status::kWrong && result.device == settings_.device)
+      failures.push_back({&failed_.at(result.id), &result});
   }
-  for (auto& [key, group] : groups) {
-    // A looser contract that hides a known mistake is no advice.
-    if (std::ranges::any_of(group, [](const Result* r) { return is_a_mistake(*r); })) continue;
-    std::erase_if(group, [](const Result* r) { return !may_be_precision(*r); });
-    std::vector<Case> cases;
-    for (const Result* result : group) cases.push_back(failed_.at(result->id));
-    const bool suspected = std::ranges::any_of(
-        group, [](const Result* r) { return r->cause && r->cause->kind == "narrow accumulator"; });
-    const std::optional<ContractChanges> looser =
-        find_looser_contract(cases, settings_.info, suspected, invoke_);
-    if (!looser) continue;
-    const Names switches = loose_switches(settings_.info.fingerprint);
-    for (Result* result : group) {
-      result->fits = brief(*looser);
-      if (!switches.empty())
-        result->notes.push_back("these switches of PyTorch's are on, and cost precision: " +
-                                join(switches));
-    }
-  }
+  harness::name_looser_contracts(failures, settings_.info, invoke_);
 }
 
 }  // namespace guardbit::harness

@@ -1,8 +1,10 @@
 // The two ends exchange one JSON object a line. The child answers {"ready"} or {"error"} when it
-// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}.
+// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}. At any time
+// it may name {"code"} that it has loaded.
 #include "harness/worker.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <reproc++/reproc.hpp>
@@ -14,12 +16,14 @@
 #include <cstdio>
 #include <cstring>
 #include <format>
+#include <fstream>
 #include <iostream>
 #include <thread>
 #include <tuple>
 
 #include "harness/inputs.h"
 #include "harness/judge.h"
+#include "harness/provenance.h"
 
 namespace guardbit::harness {
 namespace {
@@ -28,6 +32,7 @@ using Clock = std::chrono::steady_clock;
 using Deadline = std::optional<Clock::time_point>;
 
 constexpr size_t kKeptOutput = 2000;
+constexpr size_t kKeptMessage = 20'000;
 constexpr std::chrono::minutes kStartTime(5);
 
 Deadline in_seconds(double seconds) {
@@ -35,12 +40,41 @@ Deadline in_seconds(double seconds) {
          std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
 
+double peak_gibibytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+#ifdef __APPLE__
+  return usage.ru_maxrss / 0x1p30;
+#else
+  return usage.ru_maxrss / 0x1p20;
+#endif
+}
+
 // A hung kernel never reads the end of its input, so the parent's death is watched for apart.
-void exit_with_parent() {
-  std::thread([parent = getppid()] {
-    while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+void start_watchdog() {
+  // Should memory run out, Linux is to end this process rather than the run or a bystander.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  const char* const text = std::getenv(kMaxMemoryVariable);
+  const double limit = text == nullptr ? 0 : std::strtod(text, nullptr);
+  std::thread([limit, parent = getppid()] {
+    while (getppid() == parent) {
+      if (limit > 0 && peak_gibibytes() > limit) {
+        dprintf(STDERR_FILENO, "it took more than the %g GiB of --max-memory\n", limit);
+        break;
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
     std::_Exit(1);
   }).detach();
+}
+
+// An exception's message is as long as the kernel likes.
+Result abridged(Result result) {
+  for (Finding& finding : result.findings) {
+    if (finding.message.size() > kKeptMessage)
+      finding.message.replace(kKeptMessage, std::string::npos, "...");
+  }
+  return result;
 }
 
 }  // namespace
@@ -101,8 +135,7 @@ class Worker::Process {
         child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
             .first;
     std::string text = timed_out_     ? std::format("timed out: no answer within {} s", timeout)
-                       : status > 128 ? std::format("the process died of signal {} ({})",
-                                                    status - 128, strsignal(status - 128))
+                       : status > 128 ? death_by(status - 128)
                                       : std::format("the process exited with status {}", status);
     while (output_.ends_with('\n')) output_.pop_back();
     return output_.empty() ? text : text + "; its last output was:\n" + output_;
@@ -138,7 +171,7 @@ Worker::~Worker() = default;
 
 void Worker::start() {
   process_ = std::make_unique<Process>(command_);
-  const std::optional<Json> hello = process_->receive(Clock::now() + kStartTime);
+  const std::optional<Json> hello = receive(Clock::now() + kStartTime);
   if (!hello) {
     throw UsageError("the worker did not start: " +
                      process_->obituary(std::chrono::seconds(kStartTime).count()));
@@ -146,6 +179,16 @@ void Worker::start() {
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("ready").at("device");
   loaded_kernels_ = hello->at("ready").at("kernels");
+}
+
+std::optional<Json> Worker::receive(Deadline deadline) {
+  std::optional<Json> message;
+  while ((message = process_->receive(deadline)) && message->contains("code")) {
+    for (const std::string file : message->at("code")) {
+      if (!code_.contains(file)) code_[file] = stamp_of(file);
+    }
+  }
+  return message;
 }
 
 Result Worker::run(const Case& c, uint64_t seed) {
@@ -161,19 +204,29 @@ Result Worker::run(const Case& c, uint64_t seed) {
   process_->send({{"case", c}, {"seed", seed}});
   // The time limit is the kernel's alone: the reference may take as long as it needs.
   Deadline deadline;
+  bool called = false;
   bool tainted = false;
-  while (const std::optional<Json> message = process_->receive(deadline)) {
+  while (const std::optional<Json> message = receive(deadline)) {
     if (message->contains("result")) {
       if (tainted) process_.reset();
-      return message->at("result");
+      return abridged(message->at("result"));
     }
     const Progress progress = message->at("progress");
     deadline = progress == Progress::kCalling ? in_seconds(c.timeout) : std::nullopt;
+    called = true;
     tainted |= progress == Progress::kTainted;
   }
   const std::string obituary = process_->obituary(c.timeout);
   process_.reset();
-  return conclude(c, {{"crash", obituary}});
+  if (called) return conclude(c, {{"crash", obituary}});
+  Result result = conclude(c, {});
+  result.status = Status::kError;
+  result.findings = {{"usage", "before the kernel was called, " + obituary}};
+  return result;
+}
+
+std::string death_by(int signal) {
+  return std::format("the process died of signal {} ({})", signal, strsignal(signal));
 }
 
 bool is_python_file(const std::filesystem::path& file) {
@@ -182,13 +235,18 @@ bool is_python_file(const std::filesystem::path& file) {
 
 int serve(const std::string& device_name, const Names& libraries,
           const std::function<void(const std::string&)>& load_python) {
-  exit_with_parent();
+  start_watchdog();
   // Whatever a kernel prints goes to standard error, and so stays out of the answers.
   std::FILE* const answers = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w");
   dup2(STDERR_FILENO, STDOUT_FILENO);
   const auto answer = [answers](const char* key, const Json& value) {
     std::fputs((to_text({{key, value}}) + "\n").c_str(), answers);
     std::fflush(answers);
+  };
+
+  Names code;
+  const auto name_code = [&] {
+    if (Names now = loaded_libraries(); now != code) answer("code", code = std::move(now));
   };
 
   std::unique_ptr<Device> device;
@@ -205,6 +263,7 @@ int serve(const std::string& device_name, const Names& libraries,
     Names added;
     if (!libraries.empty())
       std::ranges::set_difference(kernel_names(), before, std::back_inserter(added));
+    name_code();
     answer("ready", {{"device", device->info()}, {"kernels", added}});
   } catch (const std::exception& error) {
     answer("error", message_of(error));
@@ -212,8 +271,10 @@ int serve(const std::string& device_name, const Names& libraries,
   }
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
-    answer("result", verify(request.at("case"), *device, request.at("seed"), nullptr,
-                            [&](Progress progress) { answer("progress", progress); }));
+    const Result result = verify(request.at("case"), *device, request.at("seed"), nullptr,
+                                 [&](Progress progress) { answer("progress", progress); });
+    name_code();
+    answer("result", result);
   }
   // Unloading LibTorch takes longer than most cases, and after a crash it may hang.
   std::_Exit(0);

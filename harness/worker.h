@@ -1,9 +1,11 @@
 // Runs cases in a child process, so that a crash or a hang costs one case and not the run.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +14,9 @@
 #include "harness/result.h"
 
 namespace guardbit::harness {
+
+/// A worker whose host memory passes this variable's value, in GiB, ends.
+inline constexpr const char* kMaxMemoryVariable = "GUARDBIT_MAX_MEMORY";
 
 /// The parent's end. The process is reused until a kernel warns, gives a notice or crashes, so
 /// every case starts in a process in which nothing has yet been said "once".
@@ -27,18 +32,26 @@ class Worker {
   /// The kernels that the libraries added.
   const Names& loaded_kernels() const { return loaded_kernels_; }
 
+  /// The libraries and Python files that it has loaded so far, each with its stamp_of().
+  const std::map<std::string, std::string>& code() const { return code_; }
+
   Result run(const Case& c, uint64_t seed);
 
  private:
   class Process;
 
   void start();
+  std::optional<Json> receive(std::optional<std::chrono::steady_clock::time_point> deadline);
 
   Names command_;
   DeviceInfo device_;
   Names loaded_kernels_;
+  std::map<std::string, std::string> code_;
   std::unique_ptr<Process> process_;
 };
+
+/// How a finding begins that tells of a worker's death by this signal.
+std::string death_by(int signal);
 
 bool is_python_file(const std::filesystem::path& file);
 

@@ -5,20 +5,56 @@
 
 #include "harness/cli/commands.h"
 #include "harness/draft.h"
+#include "harness/journal.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
 
 namespace fs = std::filesystem;
 
-int accept_command(const AcceptOptions& options) {
-  const Run run = read_run(options.results);
+namespace {
+
+Run read_whole_run(const fs::path& path) {
+  if (!exists(path / "results.json") && exists(path / kJournalName)) {
+    throw UsageError(std::format(
+        "the run in {} did not finish; `guardbit run --resume` does the rest", path.string()));
+  }
+  Run run = read_run(path);
+  if (!run.gaps.empty())
+    throw UsageError("these results are not those of a whole run: " + run.gaps[0].message);
   if (run.seed != kDefaultSeed) {
     throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}",
                                  run.seed, kDefaultSeed));
   }
   if (run.devices.empty()) throw UsageError("these results do not come from `guardbit run`");
-  Draft draft(options.baselines.value_or(run.baselines), std::cout);
+  return run;
+}
+
+// The folder that the run compared with, unless that could be a surprise.
+fs::path baselines_of(const Run& run) {
+  const auto refuse = [](const std::string& reason) {
+    throw UsageError(reason + "; say with --baselines where to write");
+  };
+  if (run.baselines.empty()) refuse("these runs were compared with different baselines");
+  const std::vector<Part> parts = run.coverage.get<Coverage>().parts;
+  const fs::path folder = run.baselines;
+  const bool within = *proximate(absolute(folder)).begin() != "..";
+  const bool ran_here = std::ranges::count(parts, origin_of(folder), &Part::origin) > 0 &&
+                        exists(weakly_canonical(absolute(folder) / ".."));
+  if (!within && !ran_here && !parts.empty())
+    refuse(std::format("these results name {}, which is outside this folder", run.baselines));
+  if (holds_bundled_baselines(folder) && std::ranges::any_of(run.results, &Result::shared_process))
+    refuse("a loaded kernel's results would replace the baselines of guardbit's own kernels");
+  return folder;
+}
+
+}  // namespace
+
+int accept_command(const AcceptOptions& options) {
+  Run run = read_whole_run(options.results);
+  std::erase_if(run.results, [](const Result& result) { return result.seed.has_value(); });
+  Draft draft(options.baselines ? *options.baselines : baselines_of(run), std::cout,
+              options.dry_run ? Draft::Access::kRead : Draft::Access::kWrite);
   const std::set<std::string> chosen = options.selection.matching(ids_of(run.results));
   int selected = 0;
   int refused = 0;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "harness/case.h"
+#include "harness/coverage.h"
 #include "harness/result.h"
 #include "harness/runner.h"
 
@@ -18,6 +19,9 @@ inline constexpr const char* kDefaultOut = "reports/latest";
 
 /// cases/ in the current folder, or else the bundled cases.
 std::filesystem::path default_cases();
+
+/// Whether a folder is that of the bundled baselines, as baselines/ is in guardbit's own checkout.
+bool holds_bundled_baselines(const std::filesystem::path& folder);
 
 /// Which cases a command works on.
 struct Selection {
@@ -32,11 +36,15 @@ struct Selection {
   std::set<std::string> matching(std::set<std::string> ids) const;
   /// The cases of `op` in `paths`, or in default_cases() if there are none.
   std::vector<Case> load() const;
-  /// Those of `cases` that are selected. None is a UsageError.
+  /// Those of `cases` that are selected, for all shards together. None is a UsageError.
   std::vector<Case> select(std::vector<Case> cases) const;
-  std::vector<Case> cases() const { return select(load()); }
+  /// The shard that was asked for, or else that of a Slurm array's task, or else the whole.
+  Shard share() const;
+  bool is_nightly() const;
   /// baselines/ in the current folder, or beside the bundled cases when those are run.
   std::filesystem::path default_baselines() const;
+  /// The same, except that a guest's baselines never lie among the bundled ones.
+  std::filesystem::path default_baselines(const std::vector<Case>& cases) const;
 };
 
 /// The ids of cases or of results.
@@ -51,7 +59,8 @@ struct RunOptions {
   Selection selection;
   Names devices;
   std::optional<std::string> kernel;
-  uint64_t seed = kDefaultSeed;
+  std::optional<uint64_t> seed;
+  std::optional<uint64_t> fresh_seed;
   Names libraries;
   std::optional<std::filesystem::path> baselines;
   bool require_baseline = false;
@@ -61,8 +70,21 @@ struct RunOptions {
   std::optional<std::string> contract;  ///< As JSON.
   std::optional<std::string> supports;  ///< As JSON.
   double shrink_seconds = kDefaultShrinkSeconds;
+  size_t jobs = 1;
+  bool resume = false;
+  std::optional<std::string> commit;
+  std::optional<double> max_memory;  ///< Of each worker, in GiB.
 };
 int run_command(const RunOptions& options);
+
+struct ReportOptions {
+  std::vector<std::filesystem::path> inputs;
+  std::filesystem::path out = kDefaultOut;
+  Names expected_devices;
+  bool require_baseline = false;
+  bool verbose = false;
+};
+int report_command(const ReportOptions& options);
 
 /// The cases with the kernels, contract and limits that the options ask for. `loaded` are the
 /// kernels that the libraries added.

@@ -49,7 +49,10 @@ int list_command(const Selection& selection, bool ops) {
     for (const std::string& name : selection.op ? Names{*selection.op} : op_names())
       show_op(find_op(name));
   } else {
-    for (const Case& c : selection.cases()) std::cout << reports::printable(c.id) << '\n';
+    const Shard shard = selection.share();
+    for (const Case& c : selection.select(selection.load())) {
+      if (shard.holds(c.id)) std::cout << reports::printable(c.id) << '\n';
+    }
   }
   return 0;
 }

@@ -15,6 +15,7 @@ namespace guardbit::harness {
 namespace {
 
 constexpr int kUsageStatus = 2;
+constexpr int kMaxJobs = 256;
 constexpr const char* kLoadHelp = "A shared library or a Python file with kernels; repeatable";
 
 // Commands that are programs of their own, beside this one, with what they do.
@@ -49,7 +50,8 @@ void add_selection(CLI::App& app, Selection& selection) {
   app.add_option("cases", selection.paths, "Case files or folders (default: cases/)");
   add_filters(app, selection);
   app.add_option("--tier", selection.tier, "quick (default), or nightly, which includes quick");
-  app.add_option("--shard", selection.shard, "I/N: part I of N, counting from 1");
+  app.add_option("--shard", selection.shard,
+                 "I/N: part I of N, counting from 1 (default: a Slurm array task's place)");
 }
 
 CLI::App* add_run(CLI::App& parent, RunOptions& options) {
@@ -61,6 +63,17 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
                  "Run this dispatcher op or loaded function in place of each case's own");
   app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")
       ->transform(decimal);
+  app.add_option("--fresh-seed", options.fresh_seed,
+                 "Also run under this seed (default: a random one, for nightly with no --seed)")
+      ->transform(decimal);
+  app.add_option("-j,--jobs", options.jobs, "Workers at once, one a GPU (default 1)")
+      ->transform(decimal)
+      ->check(CLI::Range(1, kMaxJobs));
+  app.add_flag("--resume", options.resume, "Keep what the last run in --out finished, if it holds");
+  app.add_option("--commit", options.commit, "The commit to record (default: git's, or CI's)")
+      ->envname("GUARDBIT_COMMIT");
+  app.add_option("--max-memory", options.max_memory, "Host memory that a worker may take, in GiB")
+      ->check(CLI::PositiveNumber);
   add_repeatable(app, "--load", options.libraries, kLoadHelp);
   add_repeatable(app, "--dtype", options.dtypes, "Only cases of this working dtype; repeatable");
   app.add_option("--contract", options.contract,
@@ -71,7 +84,21 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
   app.add_option("--out", options.out,
-                 "Folder for results.json and bundles (default: reports/latest)");
+                 "Folder for results.json, the reports and bundles (default: reports/latest)");
+  app.add_flag("-v,--verbose", options.verbose, "Show every case");
+  return &app;
+}
+
+CLI::App* add_report(CLI::App& parent, ReportOptions& options) {
+  CLI::App& app =
+      *parent.add_subcommand("report", "Merge shards and devices, and write the reports");
+  app.add_option("runs", options.inputs, "Runs' folders or archives, or folders of those")
+      ->required();
+  add_repeatable(app, "--expect-device", options.expected_devices,
+                 "Fail unless a case ran on this kind or type of device; a glob; repeatable");
+  app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
+  app.add_option("--out", options.out,
+                 "Folder for results.json, the reports and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
   return &app;
 }
@@ -157,9 +184,11 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
 
   RunOptions run;
+  ReportOptions report;
   AcceptOptions accept;
   CheckOptions check;
   const CLI::App* const running = add_run(app, run);
+  const CLI::App* const reporting = add_report(app, report);
   const CLI::App* const accepting = add_accept(app, accept);
   const CLI::App* const checking = add_check(app, check);
 
@@ -190,6 +219,7 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
   if (*running) return run_command(run);
+  if (*reporting) return report_command(report);
   if (*accepting) return accept_command(accept);
   if (*checking) return check_command(check);
   if (*reproducing) return repro_command(repro);

@@ -1,16 +1,26 @@
 #include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <format>
 #include <iostream>
-#include <list>
+#include <random>
 
 #include "harness/cli/commands.h"
+#include "harness/cli/jobs.h"
+#include "harness/cli/outputs.h"
+#include "harness/coverage.h"
+#include "harness/journal.h"
 #include "harness/probes/device.h"
-#include "harness/worker.h"
+#include "harness/provenance.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
 
-std::string rerun_line(const RunOptions& options, const Case& c, const std::string& device) {
+namespace fs = std::filesystem;
+
+std::string rerun_line(const RunOptions& options, const Task& task, const std::string& device) {
+  const Case& c = *task.c;
   Names words{"guardbit", "run"};
   if (!options.selection.paths.empty()) words.push_back(c.file);
   const auto add = [&](const char* flag, const std::string& value) {
@@ -21,7 +31,9 @@ std::string rerun_line(const RunOptions& options, const Case& c, const std::stri
   if (device != "cpu") add("--device", device);
   if (c.tier != "quick") add("--tier", c.tier);
   if (options.kernel) add("--kernel", *options.kernel);
-  if (options.seed != kDefaultSeed) add("--seed", std::to_string(options.seed));
+  // With no seed named, the nightly tier would add a fresh one.
+  const uint64_t seed = task.seed.value_or(options.seed.value_or(kDefaultSeed));
+  if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
   for (const std::string& library : options.libraries) add("--load", library);
   if (options.contract) add("--contract", *options.contract);
   if (options.supports) add("--supports", *options.supports);
@@ -29,83 +41,185 @@ std::string rerun_line(const RunOptions& options, const Case& c, const std::stri
   return shell_command(words);
 }
 
-// One device's share of a run.
-struct Job {
-  std::string device;
-  std::optional<Worker> worker;
-  std::vector<Case> cases;
-  std::optional<Runner> runner;
-};
-
 std::list<Job> start_workers(const RunOptions& options) {
+  // Each worker has as many threads as a lone one, for the same bits; idle ones must not spin.
+  if (options.jobs > 1) setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/0);
+  if (options.max_memory)
+    setenv(kMaxMemoryVariable, std::to_string(*options.max_memory).c_str(), 1);
   std::list<Job> jobs;
   for (const std::string& name : options.devices.empty() ? Names{"cpu"} : options.devices) {
     const std::string device = canonical_device(name);
     if (std::ranges::count(jobs, device, &Job::device) > 0) continue;
-    Job& job = jobs.emplace_back();
-    job.device = device;
-    job.worker.emplace(program_path(), device, options.libraries);
+    jobs.push_back({device, lowercase(name) == "cuda",
+                    std::make_unique<Worker>(program_path(), device, options.libraries)});
+  }
+  // GPUs that were asked for by number have jobs of their own.
+  if (std::ranges::any_of(jobs, [](const Job& job) { return job.device.starts_with("cuda:"); })) {
+    for (Job& job : jobs) job.any_gpu = false;
   }
   return jobs;
 }
 
-void assign(Job& job, const std::vector<Case>& cases, const RunOptions& options, const Run& run) {
+std::optional<uint64_t> choose_fresh_seed(const RunOptions& options,
+                                          const std::optional<JournalContents>& old) {
+  if (options.fresh_seed == options.seed.value_or(kDefaultSeed))
+    throw UsageError("--fresh-seed must differ from the fixed seed");
+  if (options.fresh_seed || options.seed || !options.selection.is_nightly())
+    return options.fresh_seed;
+  for (const Part& part : old ? old->run.coverage.get<Coverage>().parts : std::vector<Part>()) {
+    if (part.fresh_seed && part.seed == kDefaultSeed) return part.fresh_seed;
+  }
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>(1'000, 999'999'999)(entropy);
+}
+
+void assign(Job& job, const std::vector<Case>& cases, const Part& part, const RunOptions& options,
+            const Run& run) {
   const DeviceInfo& info = job.worker->device();
-  std::ranges::copy_if(cases, std::back_inserter(job.cases),
-                       [&](const Case& c) { return c.runs_on(info.kind); });
-  const RunSettings settings{.device = job.device,
-                             .info = info,
-                             .seed = run.seed,
-                             .baselines = run.baselines,
-                             .guests_inherit_baselines = options.baselines.has_value(),
-                             .out = options.out,
-                             .shrink_seconds = options.shrink_seconds,
-                             .supports = parse_json(options.supports.value_or("{}"), "--supports"),
-                             .libraries = options.libraries};
-  job.runner.emplace([&job, seed = run.seed](const Case& c) { return job.worker->run(c, seed); },
-                     settings, job.cases);
+  std::ranges::copy_if(cases, std::back_inserter(job.cases), [&](const Case& c) {
+    return c.runs_on(info.kind) && part.shard.holds(c.id);
+  });
+  for (const Case& c : job.cases) job.tasks.push_back({&c, std::nullopt});
+  for (const Case& c : job.cases) {
+    if (part.fresh_seed && c.is_generated()) job.tasks.push_back({&c, part.fresh_seed});
+  }
+  job.settings = {.device = job.device,
+                  .info = info,
+                  .seed = run.seed,
+                  .baselines = run.baselines,
+                  .guests_inherit_baselines = options.baselines.has_value(),
+                  .out = options.out,
+                  .shrink_seconds = options.shrink_seconds,
+                  .supports = parse_json(options.supports.value_or("{}"), "--supports"),
+                  .libraries = options.libraries};
+}
+
+// The code, baselines and inputs that a job's results depend on.
+void stamp_files(const Job& job, Stamps& stamps) {
+  const auto stamp = [&](const fs::path& file) {
+    const auto [entry, fresh] = stamps.emplace(absolute(file), "");
+    if (fresh) entry->second = stamp_of(file);
+    return fresh;
+  };
+  stamps.insert(job.worker->code().begin(), job.worker->code().end());
+  for (const Case& c : job.cases) {
+    const fs::path baselines = baseline_path(*job.settings.baselines, job.settings.info.type, c.op);
+    if (stamp(baselines)) read_baselines(baselines);  // A malformed one stops the run here.
+    for (const auto& [name, source] : c.inputs) stamp(source.file);
+  }
+}
+
+// Shares the cases out among the jobs, and describes the run that is about to start.
+JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
+                     const RunOptions& options, std::optional<uint64_t> fresh_seed) {
+  JournalContents start{{}, {options.libraries, options.baselines.has_value()}, {}};
+  Run& run = start.run;
+  run.seed = options.seed.value_or(kDefaultSeed);
+  run.baselines = options.baselines.value_or(options.selection.default_baselines(cases));
+  run.require_baseline = options.require_baseline;
+  run.commit = options.commit ? options.commit : current_commit();
+  Coverage coverage;
+  Part part{"",
+            name_request(cases, fresh_seed.has_value()),
+            options.selection.share(),
+            run.seed,
+            fresh_seed,
+            run.commit,
+            origin_of(run.baselines)};
+  for (const Case& c : cases) coverage.requests[part.request].push_back(c.id);
+  bool any = false;
+  for (Job& job : jobs) {
+    const DeviceInfo& info = run.devices[job.device] = job.worker->device();
+    any |= std::ranges::any_of(cases, [&](const Case& c) { return c.runs_on(info.kind); });
+    part.device_type = info.type;
+    coverage.parts.push_back(part);
+    assign(job, cases, part, options, run);
+    stamp_files(job, start.stamps);
+  }
+  if (!any) throw UsageError("nothing is selected: these cases are for other devices");
+  run.coverage = coverage;
+  return start;
+}
+
+// Whatever stopped the run may have reached its worker first. Other failures stand: trying again
+// until a race is won would hide it.
+bool is_worth_retrying(const Result& result) {
+  if (result.status == Status::kError) return true;
+  return std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, [&](int signal) {
+    return !result.findings.empty() && result.findings[0].message.starts_with(death_by(signal));
+  });
+}
+
+// Takes over those of an earlier run's results that still hold.
+void resume(std::list<Job>& jobs, JournalContents& start, const JournalContents& old) {
+  if (const std::optional<std::string> reason = why_stale(old, start)) {
+    std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));
+    return;
+  }
+  std::map<std::tuple<std::string, std::string, std::optional<uint64_t>>, const Result*> done;
+  for (const Result& result : old.run.results)
+    done[{result.device, result.id, result.seed}] = &result;
+  for (Job& job : jobs) {
+    for (Task& task : job.tasks) {
+      const Result* const result = done[{job.device, task.c->id, task.seed}];
+      if (result == nullptr || is_worth_retrying(*result)) continue;
+      task.result = start.run.results.emplace_back(*result);
+    }
+  }
+  start.stamps = old.stamps;
+  std::cout << std::format("Resuming after {}\n", counted(std::ssize(start.run.results), "case"));
+}
+
+Run collect(std::list<Job>& jobs, Run run) {
+  run.results.clear();
+  for (Job& job : jobs) {
+    for (Task& task : job.tasks) run.results.push_back(std::move(*task.result));
+  }
+  Coverage coverage = run.coverage;
+  for (Part& part : coverage.parts) part.finished = true;
+  run.coverage = coverage;
+  return run;
 }
 
 }  // namespace
 
 int run_command(const RunOptions& options) {
-  // A run that stops early must not leave an older run's results to be taken for its own.
-  const std::filesystem::path results_file = options.out / "results.json";
-  std::filesystem::remove(results_file);
+  remove_outputs(options.out);
+  const fs::path journal_file = options.out / kJournalName;
+  const auto old = options.resume ? read_journal(journal_file) : std::nullopt;
 
   // Everything that can be wrong with the request is found before any case runs.
+  const Shard shard = options.selection.share();
+  const std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
   std::vector<Case> cases = options.selection.load();
   std::list<Job> jobs = start_workers(options);
   cases = options.selection.select(
       adapt_cases(std::move(cases), options, jobs.front().worker->loaded_kernels()));
-  Run run;
-  run.seed = options.seed;
-  // A guest's baselines are its author's, and never lie among the bundled ones.
-  const bool has_guest = std::ranges::any_of(cases, &Case::guest);
-  run.baselines =
-      options.baselines.value_or(has_guest ? "baselines" : options.selection.default_baselines());
-  size_t total = 0;
-  for (Job& job : jobs) {
-    assign(job, cases, options, run);
-    total += job.cases.size();
-  }
-  if (total == 0) throw UsageError("nothing is selected: these cases are for other devices");
+  JournalContents start = plan(jobs, cases, options, fresh_seed);
 
+  size_t total = 0;
+  for (const Job& job : jobs) total += job.tasks.size();
+  if (shard.count > 1)
+    std::cout << std::format("Shard {}/{}: {}\n", shard.index, shard.count, counted(total, "case"));
+  if (fresh_seed) std::cout << std::format("Fresh seed: {}\n", *fresh_seed);
+  if (old) resume(jobs, start, *old);
+  std::cout << std::flush;
+
+  Journal journal(journal_file, start);
   reports::Terminal terminal(total, options.verbose);
-  for (Job& job : jobs) {
-    run.devices[job.device] = job.worker->device();
-    for (const Case& c : job.cases) {
-      terminal.starting(c.id, job.device);
-      Result& result = run.results.emplace_back(job.runner->run(c));
-      result.rerun = rerun_line(options, c, job.device);
-      terminal.finished(result);
-    }
-    job.runner->name_looser_contracts(run.results);
-    job.worker.reset();
-  }
-  write_run(run, results_file);
-  terminal.summarise(run, results_file, options.require_baseline);
-  return exit_status(run.results, options.require_baseline);
+  for (const Result& result : start.run.results) terminal.finished(result);
+  run_jobs(jobs, options.jobs,
+           {[&](const Job& job, const Task& task) { terminal.starting(task.c->id, job.device); },
+            [&](const Job& job, Task& task, const Worker& worker) {
+              task.result->rerun = rerun_line(options, task, job.device);
+              journal.add(*task.result, worker.code());
+              terminal.finished(*task.result);
+            }});
+
+  const Run run = collect(jobs, std::move(start.run));
+  const fs::path results_file = write_outputs(run, options.out);
+  if (total > 0) terminal.summarise(run, results_file, options.require_baseline);
+  return exit_status(run);
 }
 
 }  // namespace guardbit::harness

@@ -1,8 +1,7 @@
+#include <algorithm>
 #include <format>
-#include <regex>
 
 #include "harness/cli/commands.h"
-#include "harness/hash.h"
 #include "harness/ops/op.h"
 #include "harness/paths.h"
 
@@ -13,26 +12,13 @@ namespace fs = std::filesystem;
 
 bool has_own_cases() { return fs::is_directory("cases"); }
 
-struct Shard {
-  uint64_t index = 1;
-  uint64_t count = 1;
-
-  // By hash, so that adding a case moves no other.
-  bool holds(const std::string& id) const { return Hash().add(id).value() % count == index - 1; }
-};
-
-Shard parse_shard(const std::string& text) {
-  std::smatch parts;
-  if (std::regex_match(text, parts, std::regex(R"((\d{1,6})/(\d{1,6}))"))) {
-    const Shard shard{std::stoul(parts[1]), std::stoul(parts[2])};
-    if (shard.index >= 1 && shard.index <= shard.count) return shard;
-  }
-  throw UsageError(std::format("--shard takes I/N with I from 1 to N, not \"{}\"", text));
-}
-
 }  // namespace
 
 fs::path default_cases() { return has_own_cases() ? "cases" : bundled("cases"); }
+
+bool holds_bundled_baselines(const fs::path& folder) {
+  return exists(folder) && canonical(folder) == bundled("baselines");
+}
 
 std::set<std::string> Selection::matching(std::set<std::string> ids) const {
   const std::string prefix = op ? find_op(*op).name + "/" : "";
@@ -52,18 +38,28 @@ std::vector<Case> Selection::load() const {
 }
 
 std::vector<Case> Selection::select(std::vector<Case> cases) const {
-  const bool nightly = pick("tier", tier, kTiers) == "nightly";
-  const Shard part = shard ? parse_shard(*shard) : Shard();
+  const bool nightly = is_nightly();
   const std::set<std::string> chosen = matching(ids_of(cases));
   const size_t total = cases.size();
   std::erase_if(cases, [&](const Case& c) {
-    return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly) || !part.holds(c.id);
+    return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly);
   });
   if (cases.empty()) {
     throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids",
                                  counted(total, "case")));
   }
   return cases;
+}
+
+Shard Selection::share() const {
+  return shard ? parse_shard(*shard) : slurm_shard().value_or(Shard());
+}
+
+bool Selection::is_nightly() const { return pick("tier", tier, kTiers) == "nightly"; }
+
+fs::path Selection::default_baselines(const std::vector<Case>& cases) const {
+  if (std::ranges::none_of(cases, &Case::guest)) return default_baselines();
+  return holds_bundled_baselines("baselines") ? "guest-baselines" : "baselines";
 }
 
 fs::path Selection::default_baselines() const {

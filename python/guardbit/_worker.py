@@ -5,6 +5,8 @@ import ast
 import functools
 import importlib.machinery
 import importlib.util
+import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -55,12 +57,33 @@ def _imported_from_torch(path: Path) -> dict[str, object]:
     return borrowed
 
 
+def _name_code_as_it_runs() -> None:
+    """Tells the command of each Python file, so that `--resume` notices when one has changed."""
+    answers = os.dup(1)  # Later, standard output is the kernels'.
+    worker = os.getpid()
+    named: set[str] = set()
+
+    def name(file: str) -> None:
+        if file not in named and os.getpid() == worker and os.path.isfile(file):
+            named.add(file)
+            os.write(answers, json.dumps({"code": [os.path.abspath(file)]}).encode() + b"\n")
+
+    def hook(event: str, arguments: tuple[object, ...]) -> None:
+        if event == "exec":
+            name(getattr(arguments[0], "co_filename", ""))
+
+    for own in Path(__file__).parent.glob("*.py"):
+        name(str(own))
+    sys.addaudithook(hook)
+
+
 def main() -> int:
     """Answers the command's requests."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", required=True)
     parser.add_argument("--load", action="append", default=[])
     arguments = parser.parse_args()
+    _name_code_as_it_runs()
     _sim.prepare(arguments.device)
     with _callables.counting_warnings():
         return _native.serve(arguments.device, arguments.load, load)

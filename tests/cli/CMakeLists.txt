@@ -1,4 +1,4 @@
-add_library(planted MODULE planted_values.cpp planted_effects.cpp)
+add_library(planted MODULE planted_values.cpp planted_effects.cpp planted_trouble.cpp)
 target_link_libraries(planted PRIVATE guardbit_kernels)
 set_target_properties(planted PROPERTIES UNITY_BUILD ON)
 

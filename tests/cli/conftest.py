@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GUARDBIT_BUILD", ROOT / "build")).resolve()
+
+# The tests may themselves be a task of a Slurm array.
+os.environ.pop("SLURM_ARRAY_TASK_ID", None)
 
 
 @dataclass
@@ -38,6 +43,17 @@ def linear(name, kernel="sound", **changes):
     return entry | {"shapes": {"M": 24, "N": 40, "K": 256}} | changes
 
 
+def rows(*counts):
+    return {"M": list(counts), "N": 40, "K": 256}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 class Project:
     """A folder in which a user keeps cases and baselines, and runs the command."""
 
@@ -66,6 +82,34 @@ class Project:
 
     def run(self, *arguments, env=None):
         return self("run", "--load", BUILD / "libplanted.so", *arguments, env=env)
+
+    def start(self, *arguments, **options):
+        """Starts a command in a process group of its own, as a shell does."""
+        return subprocess.Popen(
+            [BUILD / "guardbit", *map(str, arguments)],
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+
+    @contextlib.contextmanager
+    def held(self, *arguments, workers=1):
+        """A run and its workers' pids, once that many of them wait in `planted::waits`."""
+        (self.folder / "hold").touch()
+        with self.start("run", "--load", BUILD / "libplanted.so", *arguments) as process:
+            try:
+                wait_until(lambda: len(list(self.folder.glob("held.*"))) == workers)
+                yield process, [int(file.suffix[1:]) for file in self.folder.glob("held.*")]
+            finally:
+                process.kill()
+                for file in self.folder.glob("h[oe]ld*"):
+                    file.unlink()
+
+    def read(self, folder="reports/latest"):
+        return json.loads((self.folder / folder / "results.json").read_text())
 
 
 @pytest.fixture

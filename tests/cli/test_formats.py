@@ -20,3 +20,12 @@ def test_a_baseline_of_format_version_1_is_compared_with(project):
     project.write(linear("a", families="integers"))
     assert project.run("--require-baseline").statuses == ["pass"]
     assert project.run("--kernel", "planted::warns_once").statuses == ["behaviour_changed"]
+
+
+def test_newer_results_are_refused_by_name(project):
+    document = json.loads((FORMATS / "results-1.json").read_text()) | {"format_version": 2}
+    (project.folder / "later.json").write_text(json.dumps(document))
+    for command in ("accept", "report"):
+        outcome = project(command, "later.json")
+        assert outcome.code == 2
+        assert "later.json: format version 2 is newer" in outcome.text
