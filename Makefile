@@ -26,7 +26,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-gate clean
+        test-third-party test-gate test-slurm clean
 .NOTPARALLEL:
 
 verify: build
@@ -46,6 +46,8 @@ lint: build .deps-lint/.ready
 	"$(LINT)/ruff" format --check
 	"$(LINT)/ruff" check
 	"$(LINT)/mypy"
+	"$(LINT)/actionlint" -shellcheck "$(LINT)/shellcheck" examples/ci/github/workflows/*.yml
+	"$(LINT)/shellcheck" examples/ci/slurm/*.sh tests/examples/with_slurm.sh
 	"$(LINT)/python" tools/tidy.py build --jobs $(JOBS)
 
 format: .deps-lint/.ready
@@ -59,7 +61,7 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-gate test-bundle test-no-cuda test-cuda-targets test-asan
+           test-gate test-slurm test-bundle test-no-cuda test-cuda-targets test-asan
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
@@ -73,6 +75,9 @@ test-package: build
 test-gate: .deps/.ready
 	$(call build_preset,default,build,guardbit planted_speed)
 	"$(BIN)/python" tests/benchmarks/prove_gate.py build
+
+test-slurm: build
+	tests/examples/with_slurm.sh build
 
 test-fuzz: build .deps-lint/.ready
 	tools/fuzz.sh
