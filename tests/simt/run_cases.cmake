@@ -4,7 +4,7 @@ file(REMOVE_RECURSE "${OUT}")
 file(MAKE_DIRECTORY "${OUT}/no-baselines")
 execute_process(
   COMMAND "${GUARDBIT}" run "${CMAKE_CURRENT_LIST_DIR}/cases" --device cpu --load "${LIBRARY}"
-          --tier "${TIER}" --filter "${FILTER}"
+          --tier "${TIER}" --seed 0 --filter "${FILTER}"
           --baselines "${OUT}/no-baselines" --out "${OUT}"
   RESULT_VARIABLE status)
 if(NOT status STREQUAL WANT)
