@@ -26,6 +26,7 @@ function budgetChart({ errors, measured, baseline }) {
   return html("figure", { id: "budget" },
     html("div", { class: "bars" }, rows.map(([name, bar, value]) =>
       [html("span", {}, name), bar, html("strong", { class: "number" }, value)])),
+    budget > 0.9 && budget <= 1 && note("Witnesses raise a limit only once it is passed, so there may be more room."),
     scored && baseline?.score == null && note("No baseline holds a score for these inputs."),
     errors.map.length === 0 && budget === 0 && note("Every element is the one result that the contract allows."));
 }

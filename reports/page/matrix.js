@@ -146,11 +146,9 @@ function statusFilter([status, items]) {
   return html("button", { class: status, "aria-pressed": false, click: toggle }, badge(status, `${STATUSES.get(status)[1]} ${number(items.length)}`));
 }
 
-// The worst case; or, if none fails, the one that passed by the least.
+// The worst case. A run that passed does not open on a known failure.
 function firstRow() {
-  const used = (row) => Math.max(...row.all.map((result) => (result.errors?.budget <= 1 ? result.errors.budget : 0)));
-  if (rows.length === 0 || rank(rows[0]) < FIRST_THAT_HOLDS) return rows[0];
-  return rows.reduce((a, b) => (used(b) > used(a) ? b : a));
+  return rows.find((row) => rank(row) < FIRST_THAT_HOLDS || row.status === "new" || row.status === "pass") ?? rows[0];
 }
 
 // The address may name a case, as it does once one is opened.
