@@ -75,6 +75,23 @@ def test_fresh_results_and_baselines_are_valid(fresh):
     assert complaints("results", results | {"a_later_key": 1}, as_published) == []
 
 
+def test_a_merge_with_gaps_and_benchmarks_is_valid(fresh, project):
+    project("bench", "--op", "capture_copy", "--seconds", "0.5", "--out", "bench")
+    project("report", fresh / "reports/latest", "bench", "absent", "--expect-device", "mps")
+    merged = json.loads((project.folder / "reports/latest/results.json").read_text())
+    assert len(merged["gaps"]) == 2
+    assert merged["benchmarks"][0]["results"][0]["timing"]
+    assert complaints("results", merged) == []
+
+
+@pytest.mark.parametrize("kind", ["results", "baselines"])
+def test_files_of_earlier_releases_are_valid(kind):
+    files = sorted((ROOT / "tests/formats").glob(f"{kind[:-1]}*.json"))
+    assert files
+    for file in files:
+        assert complaints(kind, json.loads(file.read_text())) == []
+
+
 @pytest.mark.parametrize(
     "changes",
     [
