@@ -26,7 +26,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-gate test-slurm clean
+        test-third-party test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: build
@@ -61,7 +61,7 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-gate test-slurm test-bundle test-no-cuda test-cuda-targets test-asan
+           test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
@@ -78,6 +78,10 @@ test-gate: .deps/.ready
 
 test-slurm: build
 	tests/examples/with_slurm.sh build
+
+test-page: .deps-browser/.ready
+	$(call build_preset,default,build,guardbit planted)
+	.deps-browser/bin/python -m pytest tests/cli/page_in_browser.py
 
 test-fuzz: build .deps-lint/.ready
 	tools/fuzz.sh
@@ -121,4 +125,12 @@ clean:
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
 	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" "bitsandbytes>=0.49"
+	touch $@
+
+# Chromium and its driver are Debian's, unless both are on the path already.
+.deps-browser/.ready: .deps/.ready
+	command -v chromium && command -v chromedriver || \
+	  $$([ "$$(id -u)" = 0 ] || echo sudo) sh -c 'apt-get update && apt-get install -y chromium chromium-driver'
+	"$(BIN)/python" -m venv --clear --system-site-packages .deps-browser
+	.deps-browser/bin/python -m pip install --quiet "selenium>=4,<5"
 	touch $@

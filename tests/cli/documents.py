@@ -27,6 +27,11 @@ def assert_stays_text(markdown):
     assert not set(markdown) & set("\x00\x1b\x9b\u202e")
 
 
+def with_gaps(document, messages):
+    """`guardbit report` works out the gaps afresh, from the coverage."""
+    return document | {"coverage": {"unread": {f"in{i}": m for i, m in enumerate(messages)}}}
+
+
 def with_results(document, changes):
     """A results file with a changed copy of its first result for each of `changes`."""
     first = document["results"][0]
@@ -44,4 +49,4 @@ def spoil(document, text):
     change["behaviour"] = first["behaviour"] | {"paths": [text], "options": {text: text}}
     change["errors"] = first["errors"] | {"output": text}
     document["devices"]["cpu"]["fingerprint"]["cpu"] = text
-    return with_results(document, [change]) | {"commit": text, "gaps": [finding]}
+    return with_gaps(with_results(document, [change]), [text]) | {"commit": text}
