@@ -26,7 +26,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-gate test-page test-slurm clean
+        test-third-party test-second-torch test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: build
@@ -61,13 +61,19 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan
+           test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan \
+           test-second-torch
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
 
 test-third-party: build .deps-models/.ready
 	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
+
+test-second-torch: build .deps-torch/.ready
+	$(call build_preset,second-torch,build-second-torch,guardbit planted)
+	PYTHONPATH="$(CURDIR)/build-second-torch/python/site" .deps-torch/bin/python -m pytest tests/python
+	"$(BIN)/python" -m pytest -s tests/third_party/test_second_torch.py
 
 test-package: build
 	tests/package/with_pip.sh
@@ -125,6 +131,11 @@ clean:
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
 	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" "bitsandbytes>=0.49"
+	touch $@
+
+.deps-torch/.ready: .deps/.ready
+	"$(BIN)/python" -m venv --clear .deps-torch
+	.deps-torch/bin/python -m pip install --quiet torch==2.16.0 numpy pytest safetensors
 	touch $@
 
 # Chromium and its driver are Debian's, unless both are on the path already.

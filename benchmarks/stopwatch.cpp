@@ -54,12 +54,22 @@ Sample time_on_host(const std::function<void()>& work) {
           handover_seconds()};
 }
 
+// LibTorch has renamed it since 2.11.
+template <typename Flag = c10::EventFlag>
+constexpr Flag timing_flag() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
 // prepare() holds the stream still until synchronize(), so all of the work is queued before any
 // of it starts, and the time that the host takes to launch it does not count.
 Sample time_on_device(harness::Device& device, const std::function<void()>& work) {
   const c10::DeviceType type = device.torch_device().type();
-  c10::Event start(type, c10::EventFlag::BACKEND_DEFAULT);
-  c10::Event stop(type, c10::EventFlag::BACKEND_DEFAULT);
+  c10::Event start(type, timing_flag());
+  c10::Event stop(type, timing_flag());
   device.prepare();
   const c10::Stream stream = c10::impl::VirtualGuardImpl(type).getStream(device.torch_device());
   start.record(stream);

@@ -6,8 +6,10 @@
 #include <c10/util/Half.h>
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <format>
+#include <type_traits>
 #include <utility>
 
 #include "harness/names.h"
@@ -41,7 +43,9 @@ void load(const std::byte* from, int64_t step, std::span<double> to) {
 template <typename T>
 void store(std::span<const double> from, std::byte* to) {
   for (const double x : from) {
-    const auto value = static_cast<T>(x);
+    // What c10 makes of an infinity in a type that has none depends on its version.
+    const bool is_lost = std::is_same_v<T, c10::Float8_e4m3fn> && std::isinf(x);
+    const auto value = static_cast<T>(is_lost ? std::copysign(NAN, x) : x);
     std::memcpy(to, &value, sizeof(T));
     to += sizeof(T);
   }

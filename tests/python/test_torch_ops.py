@@ -195,6 +195,7 @@ def test_chunk_size_may_be_an_argument_of_a_compiled_function():
         compiled(*head(9, torch.float32), 100)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script")
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_torchscript_finds_lm_head():
     def call(hidden, weight, labels, temperature):

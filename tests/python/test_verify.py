@@ -66,8 +66,10 @@ def test_default_inputs_find_the_overflow_in_pytorchs_float16_log_softmax():
     assert "-inf" in report.findings[0].message
 
 
-def test_default_inputs_find_the_double_rounding_in_pytorchs_cast():
-    report = verify(lambda x, dtype: x.to(dtype), op="cast", dtype=torch.float16, supports={})
+def test_default_inputs_find_a_cast_that_rounds_twice():
+    report = verify(
+        lambda x, dtype: x.float().to(dtype), op="cast", dtype=torch.float16, supports={}
+    )
     assert checks(report) == {"exact"}
     assert all("source=float64" in finding.case for finding in report.findings)
 
