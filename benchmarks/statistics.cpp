@@ -17,7 +17,7 @@ constexpr double kLeastSpread = 0.015;
 // cores that do not. That changes the time of a handover by more than this factor,
 constexpr double kOtherCores = 2;
 // and the ratio of a short call by up to this one.
-constexpr double kOtherCoresEffect = 2;
+constexpr double kOtherCoresEffect = 1.5;
 
 double either_way(double factor) { return std::max(factor, 1 / factor); }
 

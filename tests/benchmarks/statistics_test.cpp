@@ -92,7 +92,7 @@ TEST_CASE("cores that have moved apart or together explain a moderate change, an
   const Ratio far = timed(1.5, 60e-9);
   CHECK(verdict_on(slowdown(near, far)) == Verdict::kTooNoisy);
   CHECK(verdict_on(slowdown(far, near)) == Verdict::kTooNoisy);
-  CHECK(verdict_on(slowdown(near, timed(3, 60e-9))) == Verdict::kSlower);
+  CHECK(verdict_on(slowdown(near, timed(2, 60e-9))) == Verdict::kSlower);
   CHECK(verdict_on(slowdown(near, timed(1.25, 20e-9))) == Verdict::kSlower);
   CHECK(verdict_on(slowdown(timed(1, 0), far)) == Verdict::kSlower);
 }
