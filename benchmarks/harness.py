@@ -182,7 +182,9 @@ def growth(command: Path) -> None:
         larger = cost(op, sizes | {grown: 10 * sizes[grown]}, 1)
         compare(f"{op} {grown}={sizes[grown]}", replace(ten, seconds=ten.seconds / 10), larger)
     small = {"M": 16, "N": 24, "K": 64}
-    compare("1700 cases", cost("linear", small, 1700), cost("linear", small, 17000))
+    # The first cases fit in memory that starting up has freed, so these come on top of them.
+    first, more, most = (cost("linear", small, 1700 + count) for count in (0, 1700, 17000))
+    compare("1700 more cases", more - first, most - first)
 
 
 def judge_head(tokens: int) -> str:
