@@ -86,13 +86,26 @@ class Reader {
   std::list<ScratchFolder> unpacked_;
 };
 
+// The search for runs passes over the merge's own folder, which must then not be one of them.
+void refuse_to_drop_a_run(const ReportOptions& options) {
+  if (!exists(options.out / kJournalName)) return;
+  for (const fs::path& input : options.inputs) {
+    if (*proximate(absolute(options.out), absolute(input)).begin() == "..") continue;
+    throw UsageError(std::format("{} holds one of the runs in {}; choose another --out",
+                                 options.out.string(), input.string()));
+  }
+}
+
 }  // namespace
 
 int report_command(const ReportOptions& options) {
   const auto is_in_out = [&](const fs::path& input) {
     return is_same(input, options.out) || is_same(input, options.out / "results.json");
   };
-  if (std::ranges::none_of(options.inputs, is_in_out)) remove_outputs(options.out);
+  if (std::ranges::none_of(options.inputs, is_in_out)) {
+    refuse_to_drop_a_run(options);
+    remove_outputs(options.out);
+  }
 
   Merge merge;
   Reader reader(merge, options.out);

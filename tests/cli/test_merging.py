@@ -59,6 +59,13 @@ def test_a_missing_shard_fails_the_merge_and_every_report_until_it_is_added(runs
     assert (outcome.code, outcome.results) == (0, runs.read("whole")["results"])
 
 
+def test_a_merge_does_not_pass_over_a_run_in_its_own_folder(runs):
+    before = runs.read("whole")
+    outcome = runs("report", ".", "--out", "whole")
+    assert (outcome.code, runs.read("whole")) == (2, before)
+    assert "another --out" in outcome.text
+
+
 def test_an_earlier_merge_does_not_stand_in_for_a_shard(runs):
     assert runs("report", "runs", "--out", "runs/merged").code == 0
     shutil.rmtree(runs.folder / "runs/2")
