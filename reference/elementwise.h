@@ -1,7 +1,8 @@
-// Element-wise float32 arithmetic and functions. Binary operations broadcast.
+// Element-wise float32 arithmetic. Binary operations broadcast.
 #pragma once
 
 #include "reference/array.h"
+#include "reference/functions.h"
 
 namespace guardbit::reference {
 
@@ -20,12 +21,13 @@ Array add_exactly(Array a, const Array& b);
 /// x, with exactly `value` wherever `mask` is not zero.
 Array masked_fill(Array x, const Array& mask, double value);
 
-Array exp(Array x);
-Array log(Array x);
-Array rsqrt(Array x);
-Array sigmoid(Array x);
-Array silu(Array x);
-/// GELU in its tanh form.
-Array gelu_tanh(Array x);
+Array square(const Array& x);
+Array negate(Array x);
+Array abs(Array x);
+
+/// A product of three or more factors, which a kernel may multiply in another order.
+Array in_any_order(Array product);
+/// The terms of a sum that is then scaled, for a kernel that may scale each term instead.
+Array at_any_scale(Array terms);
 
 }  // namespace guardbit::reference

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "reference/accumulation.h"
+#include "reference/elementwise.h"
 #include "reference/evaluator.h"
 #include "reference/narrow_steps.h"
 #include "reference/operand.h"
@@ -27,13 +28,15 @@ struct LineSum {
   double quantum = kInfinity;
 
   explicit LineSum(std::span<const Tracked> line) {
-    for (const Tracked& x : line) {
-      total = {total.value + x.value, total.radius + x.radius, total.variance + x.variance};
-      mass += std::abs(x.value) + x.radius;
-      squares += x.value * x.value + x.variance;
-      if (x.radius != 0) quantum = 0;
-      if (x.value != 0) quantum = std::min(quantum, lowest_bit(x.value));
-    }
+    for (const Tracked& x : line) add(x);
+  }
+
+  void add(const Tracked& x) {
+    total = {total.value + x.value, total.radius + x.radius, total.variance + x.variance};
+    mass += std::abs(x.value) + x.radius;
+    squares += x.value * x.value + x.variance;
+    if (x.radius != 0) quantum = 0;
+    if (x.value != 0) quantum = std::min(quantum, lowest_bit(x.value));
   }
 };
 
@@ -66,6 +69,63 @@ Array sum(const Array& x) {
     }
   }
   return out;
+}
+
+Array cumsum(Array x) {
+  x.evaluator->work += 10 * x.size();
+  const Contract& contract = x.evaluator->contract();
+  const std::optional<Witness>& witness = x.evaluator->witness();
+  const int64_t width = x.dim(-1);
+  if (witness) {
+    const NarrowSteps narrow(contract, width, /*of_products=*/false);
+    const Format& format =
+        narrow.any() ? contract.narrow_accumulator.value_or(contract.working) : kFloat32;
+    // A scan in blocks: each starts from 0, and adds the total of those before it.
+    const int64_t block = witness->order().run;
+    for (int64_t i = 0; i < x.lines(); ++i) {
+      const std::span<Tracked> line = x.line(i);
+      double before = 0;
+      double running = 0;
+      for (int64_t k = 0; k < width; ++k) {
+        if (k > 0 && k % block == 0) {
+          before = line[k - 1].value;
+          running = 0;
+        }
+        running = format.round_precision(running + line[k].value);
+        line[k].value = format.round_precision(before + running);
+      }
+    }
+    return x;
+  }
+  std::vector<LineSum> sums(x.lines(), LineSum({}));
+  for (int64_t k = 0; k < width; ++k) {
+    const Accumulation accumulation(k + 1, std::nullopt);
+    const NarrowSteps narrow(contract, k + 1, /*of_products=*/false);
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      LineSum& s = sums[i];
+      Tracked& element = x.data[i * width + k];
+      s.add(element);
+      element = narrow.add_to(accumulation.add_to(s.total, s.mass, s.squares, s.quantum), s.mass,
+                              s.squares, s.quantum);
+    }
+  }
+  return x;
+}
+
+Array add_to_sum(Array total, const Array& addend, int64_t terms) {
+  total = std::move(total) + addend;
+  if (total.evaluator->witness()) return total;
+  const Array carried = expand(addend, total.shape);
+  const std::optional<TensorCore>& core = total.evaluator->contract().tensor_core;
+  const double growth = scalar_growth(terms) + (core ? core->growth(terms) : 0);
+  const double spread = scalar_variance_factor(terms) + (core ? core->variance_factor(terms) : 0);
+  for (int64_t i = 0; i < total.size(); ++i) {
+    Tracked& x = total.data[i];
+    const double size = std::abs(carried.data[i].value);
+    if (x.radius > 0)
+      x = settle({x.value, x.radius + growth * size, x.variance + 2 * spread * size * size});
+  }
+  return total;
 }
 
 Array narrow_sum(std::string_view name, const Array& x) {

@@ -12,13 +12,6 @@ namespace {
 
 Array mean(const Array& x) { return sum(x) / constant(x, x.dim(-1)); }
 
-Array square(const Array& x) {
-  Array y = x * x;
-  // Both factors carry the same error, so the two parts add before they are squared.
-  for (Tracked& element : y.data) element.variance *= 2;
-  return y;
-}
-
 Array normalise(const Array& x, double eps) {
   if (!(eps >= 0)) throw std::invalid_argument(std::format("eps is {}, below 0", eps));
   const Array mean_square = could_round("mean square", mean(could_round("squares", square(x))));
