@@ -1,6 +1,6 @@
 # Shared, so that every op and check that registers itself is linked in.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp causes/*.cpp repro/*.cpp
-  cli/*.cpp ../reports/*.cpp)
+  traced/*.cpp cli/*.cpp ../reports/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
 include(../reports/page.cmake)
 add_library(guardbit_harness SHARED ${sources} "${page_sources}")

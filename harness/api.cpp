@@ -10,6 +10,9 @@
 #include "harness/repro/replay.h"
 #include "harness/supports.h"
 #include "harness/torch_tensor.h"
+#include "harness/traced/call.h"
+#include "harness/traced/cases.h"
+#include "harness/traced/tracer.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -21,6 +24,7 @@ constexpr int64_t kLargestOffset = 1 << 20;
 Json scalar_of(const c10::IValue& value, const Argument& argument) {
   if (value.isInt() && argument.kind == Kind::kDType)
     return name_of(from_torch(value.toScalarType()));
+  if (value.isBool()) return value.toBool();
   if (value.isInt()) return value.toInt();
   if (value.isDouble()) return value.toDouble();
   if (value.isString()) return value.toStringRef();
@@ -64,6 +68,7 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
   Case c;
   c.name = "given";
   c.op = op.name;
+  c.traced = options.traced;
   c.kernel = kernel;
   c.guest = true;
   c.given = std::make_shared<Inputs>(inputs_from(op, options.inputs));
@@ -91,10 +96,10 @@ std::vector<Case> default_cases(const Op& op, const std::string& kernel, const D
 }
 
 Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSettings settings,
-                 const Invoker& invoke) {
+                 const Invoker& invoke, std::vector<Result> left_out = {}) {
   for (Case& c : cases) amend(c, Node(options.settings, "guardbit"));
   cases = renamed(std::move(cases));
-  Supports(Node(options.supports, "supports"), find_op(options.op)).limit_invariances(cases);
+  Supports(Node(options.supports, "supports"), options.find_op()).limit_invariances(cases);
   settings.seed = options.seed;
   settings.baselines = options.baselines;
   settings.out = options.out;
@@ -109,6 +114,10 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
     if (result.status == Status::kError) throw UsageError(result.findings[0].message);
   }
   runner.name_looser_contracts(report.run.results);
+  for (Result& result : left_out) {
+    result.device = settings.device;
+    report.run.results.push_back(std::move(result));
+  }
   report.text = reports::describe(report.run);
   return report;
 }
@@ -116,11 +125,12 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
 }  // namespace
 
 Report verify_kernel(const std::string& name, const VerifyOptions& options, const Kernel* kernel) {
-  const Op& op = find_op(options.op);
+  const Op& op = options.find_op();
   const Kernel found = kernel != nullptr ? *kernel : find_kernel(name, op);
   // A case's option that the kernel lacks is left out, but the caller's own must exist.
   Case asked;
   asked.op = op.name;
+  asked.traced = options.traced;
   amend(asked, Node(options.settings, "guardbit"));
   Names known;
   for (const auto& [option, value] : found.defaults.items()) known.push_back(option);
@@ -131,16 +141,22 @@ Report verify_kernel(const std::string& name, const VerifyOptions& options, cons
   const RunSettings settings{.device = device_of(options),
                              .info = device->info(),
                              .origin = kernel != nullptr ? Origin::kCallable : Origin::kNamed};
-  return run_cases(options.inputs.empty() ? default_cases(op, name, settings.info, options)
-                                          : std::vector{case_of_inputs(op, name, options)},
-                   options, settings,
-                   [&](const Case& c) { return verify(c, *device, options.seed, &found); });
+  const Invoker invoke = [&](const Case& c) { return verify(c, *device, options.seed, &found); };
+  if (options.inputs.empty() && !options.traced)
+    return run_cases(default_cases(op, name, settings.info, options), options, settings, invoke);
+  const Case given = case_of_inputs(op, name, options);
+  if (!options.traced) return run_cases({given}, options, settings, invoke);
+  auto [cases, left_out] = vary(given, options.supports, options.tier, options.seed);
+  std::erase_if(cases, [&](const Case& c) { return !c.runs_on(settings.info.kind); });
+  cases.insert(cases.begin(), given);
+  return run_cases(std::move(cases), options, settings, invoke, std::move(left_out));
 }
 
 Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions& options) {
-  const Op& op = find_op(options.op);
+  const Op& op = options.find_op();
   Tensors got;
-  for (const at::Tensor& output : outputs) got.push_back(to_host(output));
+  for (const at::Tensor& output : op.tracer ? as_held(op.tracer->signature, outputs) : outputs)
+    got.push_back(to_host(output));
   const RunSettings settings{.device = device_of(options),
                              .info = borrow_device(device_of(options))->info(),
                              .origin = Origin::kNone};

@@ -5,6 +5,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,10 @@ struct VerifyOptions {
   std::optional<std::filesystem::path> baselines = std::nullopt;
   std::optional<std::filesystem::path> out = std::nullopt;  ///< Where bundles go, if anywhere.
   double shrink_seconds = kDefaultShrinkSeconds;
+  /// A traced op in place of `op`. It needs `inputs`, which are judged and then varied.
+  std::shared_ptr<const Op> traced = nullptr;
+
+  const Op& find_op() const { return traced ? *traced : harness::find_op(op); }
 };
 
 struct Report {

@@ -9,6 +9,7 @@
 #include "harness/node.h"
 #include "harness/ops/op.h"
 #include "harness/settings.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -130,13 +131,37 @@ void vary_supplied(Grid& grid, const Members& m, const Op& op) {
   }
 }
 
+// The file, such as a bundle, holds the op's graph and the only inputs that it holds for.
+void read_reference(const Node& entry, const Members& m, Case& c) {
+  for (const char* key : {"op", "inputs", "arguments", "dtypes", "families", "shapes"}) {
+    if (const Node* n = find(m, key))
+      n->fail(R"(a case with "reference" takes this from its file)");
+  }
+  require(entry, m, "kernel");
+  const Node& node = m.at("reference");
+  const fs::path file = fs::path(node.file()).parent_path() / node.text();
+  try {
+    c.traced = traced_op_in(read_dump(file));
+  } catch (const std::exception& error) {
+    node.fail(error.what());
+  }
+  if (!c.traced) node.fail(file.string() + " holds no graph");
+  c.op = c.traced->name;
+  c.inputs = {{"*", {file, ""}}};
+}
+
 std::vector<Case> expand(const Node& entry) {
-  const Members m = entry.members({"name",      "about",   "op",       "kernel",    "tier",
-                                   "devices",   "dtypes",  "families", "shapes",    "layouts",
-                                   "arguments", "options", "inputs",   "contract",  "calls",
-                                   "train",     "timeout", "expect",   "invariant", "specific"});
-  const Op& op = find_op(require(entry, m, "op").choice("op", op_names()));
+  const Members m = entry.members(
+      {"name",     "about",  "op",      "kernel",    "tier",      "devices",  "dtypes",
+       "families", "shapes", "layouts", "arguments", "options",   "inputs",   "contract",
+       "calls",    "train",  "timeout", "expect",    "invariant", "specific", "reference"});
   Case base;
+  if (m.contains("reference")) {
+    read_reference(entry, m, base);
+  } else {
+    base.op = require(entry, m, "op").choice("op", op_names());
+  }
+  const Op& op = op_of(base);
   base.file = entry.file();
   base.place = entry.place();
   base.name = require(entry, m, "name").text();
@@ -152,7 +177,7 @@ std::vector<Case> expand(const Node& entry) {
   Grid grid(base);
   if (m.contains("inputs")) {
     vary_supplied(grid, m, op);
-  } else {
+  } else if (!base.traced) {
     vary_generated(grid, entry, m, op);
   }
   vary_choice(grid, find(m, "layouts"), "layout", kLayouts, {"contiguous"}, &Case::layout,

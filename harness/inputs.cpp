@@ -7,6 +7,7 @@
 #include "harness/node.h"
 #include "harness/npy.h"
 #include "harness/torch_tensor.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -68,6 +69,12 @@ Json parse_scalar(const std::string& text) {
 
 // An unknown tensor is an error: a misspelt "bias" would otherwise be judged as no bias.
 Inputs inputs_in(const Op& op, const Dump& dump) {
+  if (op.tracer) {
+    Inputs inputs = traced_inputs_in(op.tracer->signature, dump);
+    if (dump.metadata.contains(kStridesKey))
+      inputs.strides = parse_strides(dump.metadata.at(kStridesKey));
+    return inputs;
+  }
   Inputs inputs;
   add_metadata(op, dump.metadata, inputs);
   for (const auto& [key, tensor] : dump.tensors) {
@@ -101,7 +108,11 @@ Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs) {
   Dump dump{inputs.tensors, {}};
   for (size_t i = 0; i < std::min(outputs.size(), op.outputs.size()); ++i)
     dump.tensors[op.outputs[i].name] = outputs[i];
-  for (const auto& [name, value] : inputs.scalars.items()) dump.metadata[name] = plain(value);
+  if (!op.tracer) {
+    for (const auto& [name, value] : inputs.scalars.items()) dump.metadata[name] = plain(value);
+  } else if (!inputs.tensors.empty()) {
+    store_graph(op, inputs, dump);
+  }
   Json strides;
   for (const auto& [name, where] : inputs.strides) {
     if (!where.strides.empty())

@@ -7,12 +7,16 @@
 
 #include "harness/causes/explain.h"
 #include "harness/checks/scores.h"
+#include "harness/checks/vacuous.h"
 #include "harness/common_rules.h"
 #include "harness/error_profile.h"
+#include "harness/hash.h"
 #include "harness/inputs.h"
 #include "harness/output_hash.h"
 #include "harness/probes/observe.h"
 #include "harness/sample.h"
+#include "harness/traced/op.h"
+#include "reference/decisions.h"
 
 namespace guardbit::harness {
 namespace {
@@ -27,7 +31,11 @@ void measure_values(const std::vector<Standing>& standings, const Oracle& oracle
     const double rms = standings[i].scores.rms;
     worst = std::max(worst, rms);
     result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
+    result.undecided += std::ranges::count_if(right, reference::is_undecided);
     result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));
+    if (standings.size() > 1 && is_floating(oracle.dtype(i)) &&
+        !is_effective(oracle.outputs()[i], oracle.format(i)))
+      result.notes.push_back(std::string(kSaysNothing) + oracle.op().outputs[i].name);
   }
   result.measured.score = std::round(worst * 1000) / 1000;
 }
@@ -160,6 +168,10 @@ struct Hearing {
 
   void finish(Result& result) const {
     result.input_hash = hash_of(call.inputs);
+    // Another graph is another case, and so are other weights inside it.
+    if (const auto& tracer = call.op.tracer)
+      result.input_hash =
+          Hash().add(result.input_hash).add(tracer->trace(call.inputs)->hash()).hex();
     if (result.measured.score && c.contract.deterministic)
       result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
     if (result.status == Status::kWrong && !c.extras.outputs_file.empty())
@@ -195,6 +207,7 @@ struct Hearing {
     result.bound_is_vacuous = measured.bound_is_vacuous;
     result.common_rules = measured.common_rules;
     result.errors = measured.errors;
+    result.undecided = measured.undecided;
     finish(result);
     return result;
   }
@@ -278,8 +291,10 @@ Result conclude(const Case& c, Findings findings) {
 Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel,
               const ProgressHook& progress) {
   try {
-    return verify_or_throw(c, device, seed,
-                           kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(c)), progress);
+    const Case whole = with_its_graph(c);
+    return verify_or_throw(whole, device, seed,
+                           kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(whole)),
+                           progress);
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;

@@ -13,8 +13,9 @@ add_dependencies(guardbit guardbit_python)
 
 # In the build folder the package is links to its source, with what pip would add to make pytest
 # find the plugin.
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py guardbit/*.py)
-file(MAKE_DIRECTORY "${site}/guardbit")
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py guardbit/*.py
+  guardbit/_tracing/*.py)
+file(MAKE_DIRECTORY "${site}/guardbit/_tracing")
 foreach(module IN LISTS modules)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${module}" "${site}/${module}" SYMBOLIC)
 endforeach()

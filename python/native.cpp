@@ -8,6 +8,8 @@
 #include "harness/api.h"
 #include "harness/draft.h"
 #include "harness/probes/call_probe.h"
+#include "harness/torch_tensor.h"
+#include "harness/traced/op.h"
 #include "harness/worker.h"
 
 namespace py = pybind11;
@@ -65,7 +67,7 @@ std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
   if (adapt.is_none()) return nullptr;
   return [adapt = hold(std::move(adapt))](const Op& op) {
     const auto [defaults, function] = in_python([&] {
-      const py::tuple adapted = (*adapt)(op.arguments.size());
+      const py::tuple adapted = (*adapt)(kernel_arguments(op));
       return std::pair(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]));
     });
     const auto call = [&op, function](const std::vector<c10::IValue>& values, const Json& options) {
@@ -83,12 +85,33 @@ std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
   };
 }
 
-using Value = std::optional<std::variant<at::Tensor, int64_t, double, std::string, Shape>>;
+using Value = std::optional<std::variant<at::Tensor, bool, int64_t, double, std::string, Shape>>;
 
-VerifyOptions options_from(const std::string& text, const std::vector<Value>& inputs) {
+// `trace` takes the tensors by name and the other arguments as JSON, and gives the graph as JSON
+// and its constants.
+Tracer::Function tracing(py::object trace) {
+  return [trace = hold(std::move(trace))](const Inputs& inputs) {
+    using Named = std::map<std::string, at::Tensor>;
+    Named tensors;
+    for (const auto& [name, tensor] : inputs.tensors) tensors[name] = as_torch(tensor).clone();
+    std::pair<std::string, Named> traced;
+    try {
+      in_python(
+          [&] { traced = (*trace)(tensors, to_text(inputs.scalars)).cast<decltype(traced)>(); });
+    } catch (const std::runtime_error& error) {
+      throw UsageError(error.what());
+    }
+    std::map<std::string, HostTensor> constants;
+    for (const auto& [name, tensor] : traced.second) constants[name] = to_host(tensor);
+    return Trace(Json::parse(traced.first), std::move(constants));
+  };
+}
+
+VerifyOptions options_from(const std::string& text, const std::vector<Value>& inputs,
+                           const Tracer::Function& trace) {
   const Json given = parse_json(text, "the arguments");
   using Path = std::optional<std::string>;
-  VerifyOptions options{.op = given.at("op"),
+  VerifyOptions options{.op = given.value("op", ""),
                         .dtypes = given.value("dtypes", Names()),
                         .device = given.value("device", Path()),
                         .seed = given.value("seed", kDefaultSeed),
@@ -98,6 +121,7 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
                         .baselines = given.value("baselines", Path()),
                         .out = given.at("out").get<std::string>(),
                         .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds)};
+  if (given.contains("signature")) options.traced = traced_op(given["signature"], trace);
   for (const Value& value : inputs) {
     const auto boxed = [](const auto& x) { return c10::IValue(x); };
     options.inputs.push_back(value ? std::visit(boxed, *value) : c10::IValue());
@@ -116,18 +140,21 @@ std::string to_python(const Report& report) {
 }
 
 std::string verify(const std::string& name, py::object adapt, const std::string& text,
-                   const std::vector<Value>& inputs) {
+                   const std::vector<Value>& inputs, py::object trace) {
   const auto make = kernel_maker(std::move(adapt));
+  const Tracer::Function function = tracing(std::move(trace));
   return in_engine([&] {
-    const VerifyOptions options = options_from(text, inputs);
-    const Kernel kernel = make ? make(find_op(options.op)) : Kernel();
+    const VerifyOptions options = options_from(text, inputs, function);
+    const Kernel kernel = make ? make(options.find_op()) : Kernel();
     return to_python(verify_kernel(name, options, make ? &kernel : nullptr));
   });
 }
 
 std::string judge(const std::vector<at::Tensor>& outputs, const std::string& text,
-                  const std::vector<Value>& inputs) {
-  return in_engine([&] { return to_python(judge_tensors(outputs, options_from(text, inputs))); });
+                  const std::vector<Value>& inputs, py::object trace) {
+  const Tracer::Function function = tracing(std::move(trace));
+  return in_engine(
+      [&] { return to_python(judge_tensors(outputs, options_from(text, inputs, function))); });
 }
 
 std::string repro(const std::string& bundle, const std::optional<std::string>& name,

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "harness/checks/vacuous.h"
 #include "harness/sampled.h"
 #include "reports/overview.h"
 
@@ -153,18 +154,31 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   std::map<std::string, int> skipped;
   std::map<std::string, int> not_compared;
   std::map<std::string, int> sampled;
+  std::map<std::string, int> idle;
+  int64_t undecided = 0;
+  int64_t with_undecided = 0;
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
     for (const std::string& note : result.notes) {
       if (note.starts_with(harness::kSampled) && result.status >= Status::kNew) ++sampled[note];
+      if (note.starts_with(harness::kSaysNothing) && result.status != Status::kSkipped)
+        ++idle[note];
     }
+    undecided += result.undecided;
+    with_undecided += result.undecided > 0 ? 1 : 0;
   }
   if (unshown_ > 0)
     out_ << std::format("{} more like those above{}.\n", unshown_,
                         file.empty() ? "" : "; --verbose shows all");
   print_totals(out_, "Skipped", skipped);
   print_totals(out_, "Judged by a sample", sampled);
+  print_totals(out_, "Judged on their other outputs", idle);
+  if (undecided > 0) {
+    out_ << std::format(
+        "Undecided: {} in {}, where rounding could turn a comparison or a choice.\n",
+        counted(undecided, "output element"), counted(with_undecided, "case"));
+  }
   print_totals(out_, "Not compared with a baseline", not_compared);
   print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {

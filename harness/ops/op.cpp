@@ -113,13 +113,14 @@ void Op::validate(const Inputs& inputs) const {
     }
   }
   for (const auto& [axis, size] : sizes) {
-    if (size == 0 && axis != dimensions[0]) {
+    if (size == 0 && axis != dimensions[0] && !tracer) {
       throw UsageError(std::format("{}: the size {} must not be 0", name, axis));
     }
   }
 }
 
 DType Op::working_dtype(const Inputs& inputs, const Json& options) const {
+  if (tracer) return dtypes[0];
   for (const Argument& each : arguments) {
     const auto found = inputs.tensors.find(each.name);
     if (each.kind == Kind::kWorking && found != inputs.tensors.end()) return found->second.dtype;

@@ -11,6 +11,7 @@
 #include "harness/argument_layout.h"
 #include "harness/case.h"
 #include "harness/torch_tensor.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -76,13 +77,14 @@ at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
       [start, bytes](void*) { munmap(start, bytes); }, options);
 }
 
-// By how many bytes the decoy is rolled. A mask stays, as a kernel may take only causal ones.
-size_t decoy_turn(const HostTensor& tensor) {
-  return tensor.bytes.empty() || tensor.dtype == DType::kBool ? 0 : size_of(tensor.dtype);
+// A mask stays, as a kernel may take only causal ones.
+size_t decoy_turn(const Op& op, const std::string& name, const HostTensor& tensor) {
+  const bool stays = tensor.dtype == DType::kBool || stays_as_given(op, name);
+  return tensor.bytes.empty() || stays ? 0 : size_of(tensor.dtype);
 }
 
-HostTensor rolled(HostTensor tensor) {
-  std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + decoy_turn(tensor));
+HostTensor rolled(HostTensor tensor, size_t turn) {
+  std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + turn);
   return tensor;
 }
 
@@ -90,13 +92,12 @@ HostTensor rolled(HostTensor tensor) {
 // are, in two runs, what the memory should hold.
 class DenseSlab {
  public:
-  DenseSlab(const at::Tensor& memory, const HostTensor& tensor, Contents contents)
+  DenseSlab(const at::Tensor& memory, const HostTensor& tensor, size_t turn)
       : guard_{guard_byte(tensor.dtype)} {
     const size_t width = size_of(tensor.dtype);
     const std::span all(static_cast<std::byte*>(memory.data_ptr()), memory.nbytes());
     bands_ = {all.first(kGuardElements * width), all.last(kGuardElements * width)};
     elements_ = all.subspan(kGuardElements * width, tensor.bytes.size());
-    const size_t turn = contents == Contents::kDecoy ? decoy_turn(tensor) : 0;
     runs_ = {std::span(tensor.bytes).subspan(turn), std::span(tensor.bytes).first(turn)};
   }
 
@@ -144,15 +145,16 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
     const Geometry geometry(tensor.shape, strides, far_apart);
     Slab& slab = slabs_[name];
     slab.in_image = geometry.in_image;
+    slab.turn = decoy_turn(op, name, tensor);
     if (device.is_cpu() && !tensor.bytes.empty() &&
         strides == strides_for(tensor.shape, "contiguous")) {
       slab.dense = &tensor;
       slab.memory = at::empty({1, geometry.piece_size}, to_torch(tensor.dtype));
-      DenseSlab(slab.memory, tensor, Contents::kReal).fill();
+      DenseSlab(slab.memory, tensor, 0).fill();
       views_[name] = slab.memory.as_strided(tensor.shape, strides.strides, kGuardElements);
       continue;
     }
-    slab.images = {image_of(rolled(tensor), geometry).to(device),
+    slab.images = {image_of(rolled(tensor, slab.turn), geometry).to(device),
                    image_of(tensor, geometry).to(device)};
     const at::Tensor& image = slab.images[1];
     const int64_t apart = far_apart ? strides.strides[0] : 0;
@@ -172,7 +174,7 @@ void Arena::load(Contents contents) {
       slab.memory.copy_(slab.images[static_cast<size_t>(contents)]);
       continue;
     }
-    DenseSlab(slab.memory, *slab.dense, contents).fill();
+    DenseSlab(slab.memory, *slab.dense, contents == Contents::kDecoy ? slab.turn : 0).fill();
     // As a copy would: a kernel may rightly keep what it made of a weight until the version
     // changes.
     if (!slab.memory.is_inference()) slab.memory.unsafeGetTensorImpl()->bump_version();
@@ -186,7 +188,7 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
       if (std::ranges::count(list, name) == 0) list.push_back(name);
     };
     if (slab.dense != nullptr) {
-      const DenseSlab dense(slab.memory, *slab.dense, loaded_);
+      const DenseSlab dense(slab.memory, *slab.dense, loaded_ == Contents::kDecoy ? slab.turn : 0);
       if (name != written && !dense.holds_elements()) report(faults.changed_inputs);
       if (!dense.holds_guards()) report(faults.trampled_inputs);
       continue;

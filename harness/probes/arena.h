@@ -41,6 +41,7 @@ class Arena {
     at::Tensor memory;                 // The elements and their guard bands.
     std::array<at::Tensor, 2> images;  // What `memory` holds, by Contents.
     Strides in_image;
+    size_t turn = 0;                    // By how many bytes the decoy is rolled.
     const HostTensor* dense = nullptr;  // On the host, a dense tensor serves in place of images.
   };
 

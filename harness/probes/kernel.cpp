@@ -1,4 +1,5 @@
 #include "harness/probes/kernel.h"
+#include "harness/traced/op.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -83,13 +84,15 @@ Kernel find_kernel(const std::string& name, const Op& op) {
     return UsageError(std::format("{} does not take the arguments of {} ({})",
                                   c10::str(handle.schema()), op.name, join(wanted)));
   };
-  if (parameters.size() < op.arguments.size()) throw mismatch();
+  const size_t count = kernel_arguments(op);
+  if (parameters.size() < count) throw mismatch();
 
   Kernel kernel;
   for (size_t i = 0; i < parameters.size(); ++i) {
     const bool is_tensor = parameters[i].type()->isSubtypeOf(*c10::OptionalType::ofTensor());
-    if (i < op.arguments.size()) {
-      if (is_tensor != op.arguments[i].is_tensor()) throw mismatch();
+    if (i < count) {
+      const bool is_none = op.tracer && op.arguments[i].optional;
+      if (!is_none && is_tensor != op.arguments[i].is_tensor()) throw mismatch();
     } else if (!parameters[i].default_value()) {
       throw mismatch();
     } else if (!is_tensor) {

@@ -14,6 +14,8 @@
 #include "harness/probes/call_probe.h"
 #include "harness/tensor_values.h"
 #include "harness/torch_tensor.h"
+#include "harness/traced/call.h"
+#include "harness/traced/tracer.h"
 
 namespace guardbit::harness {
 namespace {
@@ -59,6 +61,7 @@ class Stage {
   }
 
   Results call(const Kernel& kernel, const Json& options) const {
+    if (op_.tracer) return call_traced(op_.tracer->signature, kernel, arguments_, options);
     if (case_.train) return train(kernel, options);
     Results results = kernel.call(arguments_, options);
     if (op_.written) return {arena_.tensors().at(*op_.written)};

@@ -8,6 +8,7 @@
 #include "harness/node.h"
 #include "harness/probes/kernel.h"
 #include "harness/supports.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -38,8 +39,10 @@ Bundle unpack(const Dump& dump, const std::string& source) {
   Bundle bundle;
   Result& result = bundle.failure.result = document.at("result");
   if (result.findings.empty()) throw UsageError("it describes no failure");
-  const Op& op = find_op(result.op);
   Case& c = bundle.failure.c;
+  c.op = result.op;
+  c.traced = traced_op_in(dump);
+  const Op& op = op_of(c);
   c.id = result.id;
   c.file = source;
   c.name = "repro";

@@ -71,7 +71,12 @@ fs::path write_case(const Bundle& bundle, const Result* ran, const fs::path& fol
   if (exists(file)) throw UsageError(file.string() + " exists already");
 
   Json entry = settings_of(c);
-  entry.update({{"name", name}, {"op", c.op}, {"inputs", stem + ".safetensors"}});
+  entry["name"] = name;
+  if (c.traced) {
+    entry.update({{"reference", stem + ".safetensors"}, {"kernel", c.kernel}});
+  } else {
+    entry.update({{"op", c.op}, {"inputs", stem + ".safetensors"}});
+  }
   entry["about"] = std::format("From {}: {}", c.id, bundle.failure.result.findings[0].message);
   if (ran != nullptr) {
     entry["kernel"] = ran->kernel;

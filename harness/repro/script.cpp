@@ -10,6 +10,7 @@
 #include "harness/judge.h"
 #include "harness/ops/stock.h"
 #include "harness/repro/export.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -112,13 +113,32 @@ std::string define_arguments(const Op& op, const Inputs& inputs) {
   return text;
 }
 
+// The call of a traced op's kernel, with its backward pass. No result is left without an axis.
+std::string around_traced(const std::string& call, const Signature& signature) {
+  std::string text;
+  for (const std::string& name : signature.differentiated) text += name + ".requires_grad_()\n";
+  text += call + "result = [result] if torch.is_tensor(result) else list(result)\n";
+  Names roots;
+  Names seeds;
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    if (!signature.outputs[i].gradient) continue;
+    roots.push_back(std::format("result[{}]", i));
+    seeds.push_back(signature.outputs[i].gradient.value_or(""));
+  }
+  if (!roots.empty()) {
+    text += std::format("result += torch.autograd.grad([{}], [{}], [{}])\n", join(roots),
+                        join(signature.differentiated), join(seeds));
+  }
+  return text + "result = [torch.atleast_1d(each.detach()) for each in result]\n";
+}
+
 // The lines that get hold of the kernel and call it.
 std::string call_kernel(const Bundle& bundle, const Op& op) {
   const Case& c = bundle.failure.c;
   if (const auto call = stock_call_in_python(c.kernel)) return "result = " + *call + "\n";
   static const std::regex identifier(R"([A-Za-z_]\w{0,99})");
   Names arguments;
-  for (const Argument& argument : op.arguments) arguments.push_back(argument.name);
+  for (size_t i = 0; i < kernel_arguments(op); ++i) arguments.push_back(op.arguments[i].name);
   for (const auto& [name, value] : c.options.items()) {
     if (bundle.failure.result.behaviour.options.contains(name) && name.size() < 100 &&
         std::regex_match(name, identifier))
@@ -139,7 +159,8 @@ std::string call_kernel(const Bundle& bundle, const Op& op) {
       text = "import guardbit  # It holds this kernel.  # noqa: E402, F401\n\n" + text;
     }
   }
-  return text + std::format("result = kernel({})\n", join(arguments));
+  const std::string call = std::format("result = kernel({})\n", join(arguments));
+  return text + (op.tracer ? around_traced(call, op.tracer->signature) : call);
 }
 
 // One end of each element's worst-case interval.
@@ -163,8 +184,8 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
   std::string text;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const std::string& name = op.outputs[i].name;
-    const std::string got =
-        op.written.value_or(op.outputs.size() == 1 ? "result" : std::format("result[{}]", i));
+    const std::string got = op.written.value_or(
+        op.outputs.size() == 1 && !op.tracer ? "result" : std::format("result[{}]", i));
     const bool blamed =
         op.outputs.size() == 1 || result.findings[0].message.starts_with("errors of " + name);
     text +=

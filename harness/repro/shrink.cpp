@@ -10,6 +10,8 @@
 #include "harness/checks/check.h"
 #include "harness/inputs.h"
 #include "harness/judge.h"
+#include "harness/traced/generate.h"
+#include "harness/traced/op.h"
 
 namespace guardbit::harness {
 namespace {
@@ -96,7 +98,8 @@ class Shrinker {
       trial.sizes[axis] = size;
     } else {
       const int64_t start = cut == Cut::kBack ? sizes().at(axis) - size : 0;
-      trial.given = std::make_shared<Inputs>(slice(op_, *best_.given, axis, start, start + size));
+      trial.given = std::make_shared<Inputs>(
+          with_fitting_gradients(op_, slice(op_, *best_.given, axis, start, start + size)));
     }
     return trial;
   }
@@ -196,7 +199,9 @@ class Shrinker {
     const auto cause = [](const Failure& f) { return f.result.cause.value_or(Cause()).kind; };
     Names changes;
     for (const auto& [name, tensor] : best_.given->tensors) {
-      if (!is_floating(tensor.dtype) || op_.argument(name).kind >= Kind::kBytes) continue;
+      if (!is_floating(tensor.dtype) || op_.argument(name).kind >= Kind::kBytes ||
+          is_limited(op_, name))
+        continue;
       for (const auto& [words, change] : simpler) {
         auto inputs = std::make_shared<Inputs>(*failure.c.given);
         inputs->tensors[name] = tensor.map(tensor.dtype, change);

@@ -7,8 +7,18 @@ from guardbit import _libraries  # isort: skip
 from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
+from guardbit._marks import required
 from guardbit._native import UsageError
 from guardbit._report import Finding, Report, VerificationError
 
 __version__ = _libraries.VERSION
-__all__ = ["Finding", "Report", "UsageError", "VerificationError", "judge", "repro", "verify"]
+__all__ = [
+    "Finding",
+    "Report",
+    "UsageError",
+    "VerificationError",
+    "judge",
+    "repro",
+    "required",
+    "verify",
+]

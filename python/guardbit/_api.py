@@ -6,6 +6,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from guardbit._report import Report
 Kernel = Callable[..., Any] | str
 DType: TypeAlias = torch.dtype | str
 Settings = Mapping[str, Any]
+Inputs: TypeAlias = Sequence[object] | torch.Tensor
 File = str | os.PathLike[str]
 
 
@@ -26,7 +28,7 @@ def verify(
     op: str | None = None,
     reference: Callable[..., Any] | None = None,
     dtype: DType | Sequence[DType] | None = None,
-    inputs: Sequence[object] | torch.Tensor | None = None,
+    inputs: Inputs | None = None,
     device: torch.device | str | None = None,
     seed: int = 0,
     contract: Settings | None = None,
@@ -38,15 +40,20 @@ def verify(
     baselines: File | None = None,
     out: File | None = None,
     shrink_seconds: float = 30,
+    backward: bool = False,
+    fixed: Sequence[str | int] | str | int | None = None,
+    ranges: Mapping[Any, Sequence[float]] | None = None,
+    sizes: Mapping[Any, Sequence[str | None] | str] | None = None,
 ) -> Report:
-    """Runs a kernel on the op's default cases, or on `inputs`, and judges what it does.
+    """Runs a kernel on many inputs, and judges what it does against `reference` or `op`.
 
     Args:
         kernel: Any callable that takes the op's arguments in order, or a dispatcher op's name.
-        op: What it computes; `guardbit list --ops` shows the ops.
-        reference: Reserved for a PyTorch function in place of `op`; it is refused.
+        op: What it computes, if that is among the ops that `guardbit list --ops` shows.
+        reference: What it computes, as a PyTorch function. Its dtypes say where a kernel may round.
         dtype: The working dtype, or several; by default each that the op has.
-        inputs: The op's arguments, in place of generated ones. Their strides are kept.
+        inputs: The arguments, with their strides. For `op` they replace the generated ones. For
+            `reference` they are examples, which are judged as they are and then varied.
         device: By default that of `inputs`, or the CPU.
         seed: Of the generated inputs.
         contract: Changes to the default: "accumulator", "tf32", "may_round", "deterministic".
@@ -58,12 +65,19 @@ def verify(
         baselines: A folder of baselines to compare with; `Report.accept` writes them.
         out: Where the bundles of failures go; by default, a new temporary folder.
         shrink_seconds: How long failures may be rerun on smaller inputs.
+        backward: With `reference`, also verifies the gradients of the arguments.
+        fixed: The arguments of `reference` whose values are not to be varied.
+        ranges: Limits to the values of some, such as `{"x": (-4, 4)}`.
+        sizes: Names for the axes whose sizes may vary, such as `{"x": "M K", "w": "_ K"}`.
 
     Raises:
         UsageError: It cannot be done as asked, which says nothing about the kernel.
     """
     if seed < 0:
         raise _native.UsageError(f"seed must not be negative, got {seed}")
+    _sim.prepare(device)
+    fixed = [fixed] if isinstance(fixed, str | int) else fixed
+    subject = _subject(op, reference, inputs, backward, fixed=fixed, ranges=ranges, sizes=sizes)
     request = _request(
         {
             "contract": contract,
@@ -72,7 +86,7 @@ def verify(
             "invariant": invariant or None,
         },
         out,
-        op=_catalogue_op(op, reference),
+        **subject.request,
         dtypes=[dtype] if isinstance(dtype, DType) else dtype,
         device=device,
         seed=seed,
@@ -82,9 +96,8 @@ def verify(
         shrink_seconds=shrink_seconds,
     )
     name, adapt = _resolve(kernel, options or {})
-    _sim.prepare(device)
     with _callables.counting_warnings():
-        return Report(_native.verify(name, adapt, request, _arguments(inputs)))
+        return Report(_native.verify(name, adapt, request, subject.inputs, subject.trace))
 
 
 def judge(
@@ -92,7 +105,7 @@ def judge(
     *,
     op: str | None = None,
     reference: Callable[..., Any] | None = None,
-    inputs: Sequence[object] | torch.Tensor,
+    inputs: Inputs,
     contract: Settings | None = None,
     options: Settings | None = None,
     baselines: File | None = None,
@@ -103,13 +116,16 @@ def judge(
     The other arguments are those of `verify`. The device of `inputs` says which tensor cores may
     have been used.
     """
+    subject = _subject(op, reference, inputs)
     request = _request(
         {"contract": contract, "options": options},
         out,
-        op=_catalogue_op(op, reference),
+        **subject.request,
         baselines=baselines,
     )
-    return Report(_native.judge(_callables.as_tensors(output), request, _arguments(inputs)))
+    return Report(
+        _native.judge(_callables.as_tensors(output), request, subject.inputs, subject.trace)
+    )
 
 
 def repro(
@@ -127,13 +143,42 @@ def repro(
         return Report(_native.repro(os.fspath(bundle), name, adapt, where))
 
 
-def _catalogue_op(op: str | None, reference: object) -> str:
-    if reference is not None or op is None:
+@dataclass(frozen=True)
+class _Subject:
+    """What is to be computed: the part of the request that says so, the inputs and the tracer."""
+
+    request: dict[str, object]
+    inputs: list[object]
+    trace: Callable[..., Any] | None = None
+
+
+def _subject(
+    op: str | None,
+    reference: Callable[..., Any] | None,
+    inputs: Inputs | None,
+    backward: bool = False,
+    **variation: Any,
+) -> _Subject:
+    variation = {key: value for key, value in variation.items() if value is not None}
+    if (op is None) == (reference is None):
         raise _native.UsageError(
-            "give `op`, one of those that `guardbit list --ops` shows; bounds cannot be derived "
-            "from a `reference` function"
+            "give either `reference`, a PyTorch function, or `op`, one of those that "
+            "`guardbit list --ops` shows"
         )
-    return op
+    if reference is None:
+        if backward or variation:
+            raise _native.UsageError(f"`{min(variation, default='backward')}` needs a `reference`")
+        return _Subject({"op": op}, _arguments(inputs))
+    if inputs is None:
+        raise _native.UsageError("a `reference` needs example `inputs`")
+    # Tracing takes a second or two to import, which `op` has no need of.
+    from guardbit._tracing.reference import Reference
+    from guardbit._tracing.signature import Variation
+
+    examples = _listed(inputs)
+    traced = Reference(reference, examples, Variation(**variation), backward)
+    arguments = _arguments([*examples, *traced.gradients])
+    return _Subject({"signature": traced.signature}, arguments, traced.trace)
 
 
 def _resolve(
@@ -155,12 +200,17 @@ def _request(settings: Settings, out: File | None, **rest: object) -> str:
     return json.dumps(request, default=_callables.plain)
 
 
-def _arguments(inputs: Sequence[object] | torch.Tensor | None) -> list[object]:
-    if inputs is None:
-        return []
+def _listed(inputs: Inputs) -> list[object]:
+    if isinstance(inputs, Mapping):
+        raise TypeError("inputs are given in order, not by name")
     values = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
     if not values:
         raise _native.UsageError("inputs is empty; leave it out to have inputs generated")
+    return values
+
+
+def _arguments(inputs: Inputs | None) -> list[object]:
+    values = [] if inputs is None else _listed(inputs)
     for position, value in enumerate(values):
         if isinstance(value, torch.dtype | os.PathLike):
             values[position] = str(value)

@@ -71,7 +71,8 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
-def _parameters(function: Function) -> list[inspect.Parameter]:
+def parameters_of(function: Function) -> list[inspect.Parameter]:
+    """As its signature has them."""
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # A built-in, which takes what it takes.
@@ -94,7 +95,7 @@ def _is_plain(value: object) -> bool:
 
 def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tuple[str, Call]:
     """Its options with their defaults, as JSON, and its call. `asked` are the options to be set."""
-    parameters = _parameters(_as_written(function))
+    parameters = parameters_of(_as_written(function))
     kinds = {parameter.kind for parameter in parameters}
     positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
     most = arguments if inspect.Parameter.VAR_POSITIONAL in kinds else len(positional)

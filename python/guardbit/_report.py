@@ -54,6 +54,11 @@ class Report:
         return next((str(c["message"]) for c in causes if c["kind"] != "unknown"), None)
 
     @property
+    def undecided(self) -> int:
+        """How many output elements, in all cases, hang on a decision that rounding could turn."""
+        return sum(result["undecided"] for result in self.results)
+
+    @property
     def looser_contract(self) -> dict[str, Any] | None:
         """A value for `contract` under which all the cases that failed would pass."""
         fits = [result["fits"] for result in self.results if result["status"] == "wrong"]

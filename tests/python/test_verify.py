@@ -302,7 +302,7 @@ def test_an_overflow_of_e4m3_may_saturate_or_be_nan(overflowed):
         ({"op": "lineer"}, 'did you mean "linear"'),
         ({"dtype": torch.float64}, "none of these cases is for float64"),
         ({"dtype": [BF16, torch.float64]}, "none of these cases is for float64"),
-        ({"op": None, "reference": sound}, "give `op`"),
+        ({"op": None}, "give either"),
         ({"supports": {"M": 4}, "invariant": "batch"}, "halves the rows"),
         ({"supports": {"contiguous": True}, "invariant": "layout"}, "every layout"),
         ({"supports": {"Q": 3}, "inputs": (torch.ones(2, 3).to(BF16),) * 2}, "unknown key"),

@@ -25,7 +25,9 @@ class BoxedKernel final : public c10::OperatorKernel {
 
 void define(const Species& species, const std::string& name, const Words& switches,
             const Path& path) {
-  static torch::Library library(torch::Library::FRAGMENT, "zoo", std::nullopt, __FILE__, __LINE__);
+  // Never destroyed: at Python's exit, PyTorch aborts while it takes these ops back.
+  static torch::Library& library =
+      *new torch::Library(torch::Library::FRAGMENT, "zoo", std::nullopt, __FILE__, __LINE__);
   library.def((name + "." + species.op + species.signature).c_str(),
               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(
                   Species{species.op, {}, species.kernel, {}, {}}, switches, path)));

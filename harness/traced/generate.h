@@ -1,0 +1,20 @@
+// Inputs for a traced op: the catalogue's families, fitted to the user's examples.
+#pragma once
+
+#include <memory>
+
+#include "harness/ops/op.h"
+
+namespace guardbit::harness {
+
+/// The setting that multiplies the data, where a family would overflow the reference.
+inline constexpr const char* kScaled = "scaled";
+
+/// The op with a generator that varies these examples.
+std::shared_ptr<const Op> with_generator(const Op& op, std::shared_ptr<const Inputs> examples);
+
+/// The inputs with each result's gradient cut or repeated to the shape that the result has.
+/// Those of any other op than a traced one stay as they are.
+Inputs with_fitting_gradients(const Op& op, Inputs inputs);
+
+}  // namespace guardbit::harness

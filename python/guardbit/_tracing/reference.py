@@ -1,0 +1,160 @@
+"""A reference function with its example inputs, as the engine needs it."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from guardbit import _callables
+from guardbit._native import UsageError
+from guardbit._tracing.capture import capture
+from guardbit._tracing.lowering import lower
+from guardbit._tracing.signature import Variation, argument_names, describe, plain_name
+from guardbit._tracing.stand_ins import StandIns
+
+Graph = tuple[dict[str, Any], dict[str, Tensor]]
+
+
+@contextlib.contextmanager
+def _running_the_reference() -> Iterator[None]:
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            # Compiled code would hide its ops.
+            torch.compiler.set_stance("force_eager"),
+            torch._dynamo.config.patch(error_on_nested_fx_trace=False),
+        ):
+            yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"the reference raised {_callables.describe(error)}") from error
+
+
+def _fresh(value: object, device: torch.device | None = None) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
+
+
+def _is_alike(a: object, b: object) -> bool:
+    """Whether one graph holds for both."""
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        return bool(a == b)
+    return bool(a.shape == b.shape and (a.is_floating_point() or torch.equal(a, b)))
+
+
+class Reference:
+    """Traces the function on the examples at once, and on other inputs when the engine asks."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        examples: Sequence[object],
+        variation: Variation,
+        backward: bool = False,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"a reference is a callable, not {function!r}")
+        self._function = function
+        given_names = argument_names(function, len(examples))
+        self._names = [plain_name(name, given_names[:i]) for i, name in enumerate(given_names)]
+        self._differentiated: list[int] = []
+        self._seeded: list[int] = []
+        with _running_the_reference():
+            self._examples = [_fresh(example) for example in examples]
+            arguments = [_fresh(example) for example in examples]
+            results = self._call(arguments)
+            self._result_names = [f"out{i}" for i in range(len(results))]
+            if len(results) == 1:
+                self._result_names = ["out"]
+            if backward:
+                self._find_gradients(examples, variation.fixed_among(given_names))
+            self._graph = self._trace(self._examples)
+
+        generator = torch.Generator().manual_seed(0)
+        seeds = [torch.randn(results[i].shape, generator=generator) for i in self._seeded]
+        self.gradients = [seed.to(results[i]) for seed, i in zip(seeds, self._seeded, strict=True)]
+        """Of the results, to follow the examples."""
+        self.signature = describe(
+            name=_callables.name_of(function).rpartition(".")[2],
+            names=dict(zip(given_names, self._names, strict=True)),
+            arguments=arguments,
+            results=dict(zip(self._result_names, results, strict=True)),
+            differentiated=[self._names[i] for i in self._differentiated],
+            seeded=[self._result_names[i] for i in self._seeded],
+            steps=self._graph[0]["steps"],
+            variation=variation,
+        )
+
+    def trace(self, tensors: Mapping[str, Tensor], settings: str) -> tuple[str, dict[str, Tensor]]:
+        """The graph as JSON, and its constants. `settings` are the other arguments, as JSON."""
+        numbers = json.loads(settings)
+        with _running_the_reference():
+            values = [
+                _fresh(tensors[name], example.device)
+                if isinstance(example, Tensor)
+                else (numbers[name] if isinstance(example, int | float) else example)
+                for name, example in zip(self._names, self._examples, strict=True)
+            ]
+            is_known = all(map(_is_alike, values, self._examples))
+            graph, constants = self._graph if is_known else self._trace(values)
+        return json.dumps(graph), constants
+
+    def _call(self, arguments: Sequence[object]) -> list[Tensor]:
+        with StandIns():
+            results = _callables.as_tensors(self._function(*arguments))
+        if not results:
+            raise UsageError("the reference returns nothing; it must return what the kernel does")
+        return results
+
+    def _with_leaves(self, values: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
+        """The results, and the arguments that are differentiated."""
+        arguments = list(values)
+        for i in self._differentiated:
+            arguments[i] = arguments[i].detach().requires_grad_()
+        copies = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
+        return self._call(copies), [arguments[i] for i in self._differentiated]
+
+    def _find_gradients(self, examples: Sequence[object], fixed: Sequence[bool]) -> None:
+        floating = {
+            i: example
+            for i, example in enumerate(examples)
+            if isinstance(example, Tensor) and example.is_floating_point() and example.itemsize > 1
+        }
+        asked = [i for i, example in floating.items() if example.requires_grad]
+        self._differentiated = asked or [i for i in floating if not fixed[i]]
+        results, leaves = self._with_leaves(self._examples)
+        self._seeded = [i for i, result in enumerate(results) if result.requires_grad]
+        roots = [results[i] for i in self._seeded]
+        seeds = [torch.ones_like(root) for root in roots]
+        found = (
+            torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots and leaves else []
+        )
+        pairs = zip(self._differentiated, found, strict=False)
+        self._differentiated = [i for i, gradient in pairs if gradient is not None]
+        if not self._differentiated:
+            raise UsageError("backward=True, but no argument of the reference has a gradient")
+
+    def _trace(self, values: Sequence[Any]) -> Graph:
+        # Only a plain call refuses all that it should, such as an index past the end of its axis.
+        plain, _ = self._with_leaves(values)
+        places = [i for i, value in enumerate(values) if isinstance(value, Tensor)]
+
+        def function(*tensors: Tensor) -> list[Tensor]:
+            given = dict(zip(places, tensors, strict=False))
+            results, leaves = self._with_leaves([given.get(i, v) for i, v in enumerate(values)])
+            if not leaves:
+                return results
+            roots = [results[i] for i in self._seeded]
+            return [*results, *torch.autograd.grad(roots, leaves, tensors[len(places) :])]
+
+        names = [self._names[i] for i in places]
+        names += [f"grad_{self._result_names[i]}" for i in self._seeded]
+        tensors = [values[i] for i in places]
+        tensors += [plain[i].new_zeros(plain[i].shape) for i in self._seeded]
+        return lower(capture(function, tensors), names, tensors)

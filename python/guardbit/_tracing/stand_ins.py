@@ -1,0 +1,106 @@
+"""Functions that are replaced while a reference runs, by ones that spell out what they compute."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from guardbit import _marks
+
+
+def _same(x: Tensor) -> Tensor:
+    return x.clone()
+
+
+_required = torch.library.custom_op("guardbit_tracing::required", _same, mutates_args=())
+_required.register_autograd(lambda _context, gradient: gradient)
+_required.register_fake(_same)
+REQUIRED = torch.ops.guardbit_tracing.required.default
+
+
+def _with_rounded_gradient(x: Tensor, dtype: torch.dtype) -> Tensor:
+    if x.requires_grad:
+        x.register_hook(lambda gradient: gradient.to(dtype).to(x.dtype))
+    return x
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """As fused kernels compute it, which round the operands of each product to the dtype."""
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+    scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
+    scores = _with_rounded_gradient(query.float() @ key.float().mT * scale, query.dtype)
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
+    blind = None
+    if attn_mask is not None:
+        hidden = ~attn_mask if attn_mask.dtype == torch.bool else attn_mask == -math.inf
+        blind = hidden.all(-1, keepdim=True)
+        if attn_mask.dtype != torch.bool:
+            scores = scores + attn_mask
+        scores = scores.masked_fill(hidden, -math.inf).masked_fill(blind, 0)
+    probabilities = F.dropout(scores.softmax(-1), dropout_p).to(query.dtype)
+    mixed = (probabilities.float() @ value.float()).to(query.dtype)
+    return mixed if blind is None else mixed.masked_fill(blind, 0)
+
+
+def _scaled_mm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """With a scale for each tensor, or for each row and column."""
+    by_line = scale_a.numel() in (1, a.size(0)) and scale_b.numel() in (1, b.size(1))
+    if scale_result is not None or not by_line:
+        raise NotImplementedError("_scaled_mm with block scales or scale_result is not covered")
+    product = a.float() @ b.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)
+    return (product if bias is None else product + bias.float()).to(out_dtype or a.dtype)
+
+
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch's own reads the values, to check them."""
+    count = int(tensor.max()) + 1 if num_classes < 0 else num_classes
+    return (tensor.unsqueeze(-1) == torch.arange(count, device=tensor.device)).long()
+
+
+_STAND_INS: Mapping[object, Callable[..., Tensor]] = {
+    _marks.required: _required,
+    F.scaled_dot_product_attention: _attention,
+    F.one_hot: _one_hot,
+    Tensor.data.__get__: Tensor.detach,  # The trace would take its result for a constant.
+    torch._scaled_mm: _scaled_mm,
+}
+# These hand values to Python without an op that the trace would show.
+_READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr)
+
+
+class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """While it is entered, the stand-ins are called."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if function in _READERS and args[0].numel() > 0:
+            args[0].flatten()[0].item()
+        return _STAND_INS.get(function, function)(*args, **(kwargs or {}))
