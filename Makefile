@@ -26,7 +26,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-second-torch test-gate test-page test-slurm clean
+        test-third-party test-second-torch test-traced test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: build
@@ -61,14 +61,19 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan \
+           test-traced test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan \
            test-second-torch
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
 
 test-third-party: build .deps-models/.ready
-	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
+	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py \
+	  tests/third_party/test_transformers.py
+
+test-traced: build
+	"$(BIN)/python" tests/python/same_verdicts.py build
+	GUARDBIT_SEEDS=20 "$(BIN)/python" -m pytest tests/python/test_fused_kernels.py
 
 test-second-torch: build .deps-torch/.ready
 	$(call build_preset,second-torch,build-second-torch,guardbit planted)

@@ -40,6 +40,10 @@ def verdicts(folder):
     return {(result["kernel"], result["status"] == "wrong") for result in results}
 
 
+def test_python_traced(tmp_path):
+    assert "FAIL  traced-reference/" in run(copy("python", tmp_path), "python traced.py")
+
+
 def test_python_verify(tmp_path):
     assert "FAIL  softmax/" in run(copy("python", tmp_path), "python verify.py")
 
