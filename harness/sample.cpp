@@ -1,5 +1,7 @@
 #include "harness/sample.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -38,6 +40,19 @@ double work_of(const Call& call, int64_t rows) {
   const Inputs part = rows_of(call, first_rows(rows));
   const Oracle oracle(call.op, part, call.options, call.contract);
   return oracle.outputs()[0].evaluator->work;
+}
+
+// A kernel is not to blame for a result that no memory could hold.
+void require_room_for_outputs(const Call& call, int64_t rows) {
+  const Inputs part = rows_of(call, first_rows(1));
+  const Oracle oracle(call.op, part, call.options, call.contract);
+  double bytes = 0;
+  for (size_t i = 0; i < oracle.outputs().size(); ++i)
+    bytes += 1.0 * rows * oracle.outputs()[i].size() * size_of(oracle.dtype(i));
+  if (bytes > 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) {
+    throw UsageError(std::format(
+        "the outputs would take {:.0f} GB, more than this machine's memory", bytes / 1e9));
+  }
 }
 
 // What stands out in one row of a tensor.
@@ -113,8 +128,10 @@ int64_t affordable_stride(const Call& call, const Observation& seen) {
     }
   }
   // With no outputs there are no values to judge, so the fewest rows will do.
-  if (seen.outputs.empty())
+  if (seen.outputs.empty()) {
+    require_room_for_outputs(call, rows);
     return own > kMostElements || rows * shared_bytes > kMostWork / 16 ? widest : 1;
+  }
   double outputs = 0;
   for (const HostTensor& output : seen.outputs) outputs += output.size();
 

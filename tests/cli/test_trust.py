@@ -125,15 +125,15 @@ def test_a_kernel_that_exhausts_memory_costs_one_case(project):
 
 
 @pytest.mark.parametrize(
-    ("shape", "status"),
-    [({"M": 2**20, "N": 8, "K": 2**20}, "error"), ({"M": 2**20, "N": 2**20, "K": 1}, "wrong")],
+    "shape",
+    [{"M": 2**20, "N": 8, "K": 2**20}, {"M": 2**20, "N": 2**20, "K": 1}],
     ids=["inputs", "output"],
 )
-def test_a_case_that_asks_for_terabytes_is_never_green(project, shape, status):
+def test_a_case_that_asks_for_terabytes_is_an_error(project, shape):
     project.write(linear("vast", shapes=shape), linear("b"))
     outcome = project.run("--max-memory", 2, "--shrink-seconds", 0)
     assert outcome.code != 0
-    assert outcome.statuses == [status, "new"]
+    assert outcome.statuses == ["error", "new"]
     assert "--max-memory" not in outcome.text
 
 
