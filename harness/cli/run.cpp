@@ -42,8 +42,8 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
 }
 
 std::list<Job> start_workers(const RunOptions& options) {
-  // Each worker has as many threads as a lone one, for the same bits; idle ones must not spin.
-  if (options.jobs > 1) setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/0);
+  // Threads that spin while they wait make a run ten times as long on cores that are shared.
+  setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/0);
   if (options.max_memory)
     setenv(kMaxMemoryVariable, std::to_string(*options.max_memory).c_str(), 1);
   std::list<Job> jobs;
