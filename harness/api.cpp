@@ -4,6 +4,7 @@
 #include <format>
 #include <sstream>
 
+#include "harness/checks/vacuous.h"
 #include "harness/inputs.h"
 #include "harness/judge.h"
 #include "harness/node.h"
@@ -95,6 +96,24 @@ std::vector<Case> default_cases(const Op& op, const std::string& kernel, const D
   return cases;
 }
 
+// A case may pass on its other outputs, but a run must judge each output somewhere.
+void require_each_output_decided(const Op& op, std::vector<Result>& results) {
+  for (const auto& output : op.outputs) {
+    const auto is_silent = [&](const Result& result) {
+      return result.status == Status::kSkipped ||
+             (result.undecided > 0 &&
+              std::ranges::count(result.notes, std::string(kSaysNothing) + output.name) > 0);
+    };
+    if (results[0].status == Status::kSkipped || !std::ranges::all_of(results, is_silent)) continue;
+    results[0].status = Status::kWrong;
+    results[0].findings.push_back(
+        {"vacuous", std::format("no case could judge {}, which hangs on decisions that rounding "
+                                "could turn; this says nothing about the kernel. Use fewer rows, "
+                                "or pass the decisions as an argument",
+                                output.name)});
+  }
+}
+
 Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSettings settings,
                  const Invoker& invoke, std::vector<Result> left_out = {}) {
   for (Case& c : cases) amend(c, Node(options.settings, "guardbit"));
@@ -114,6 +133,7 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
     if (result.status == Status::kError) throw UsageError(result.findings[0].message);
   }
   runner.name_looser_contracts(report.run.results);
+  if (options.traced) require_each_output_decided(*options.traced, report.run.results);
   for (Result& result : left_out) {
     result.device = settings.device;
     report.run.results.push_back(std::move(result));

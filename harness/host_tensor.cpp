@@ -71,6 +71,8 @@ constexpr std::array kDTypes{
     describe<int32_t>("int32", {"i32", "int", "int"}),
     describe<uint8_t>("uint8", {"u8", "byte", "byte"}),
     describe<uint8_t>("bool", {"bool", "bool", "bool"}),
+    describe<int16_t>("int16", {"i16", "short", "short"}),
+    describe<int8_t>("int8", {"i8", "i8", "i8"}),
 };
 
 const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }

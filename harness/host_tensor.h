@@ -27,7 +27,9 @@ enum class DType {
   kInt64,
   kInt32,
   kUInt8,
-  kBool
+  kBool,
+  kInt16,
+  kInt8
 };
 
 constexpr bool is_floating(DType dtype) { return dtype < DType::kInt64; }

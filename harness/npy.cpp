@@ -20,7 +20,8 @@ constexpr uint32_t kLongestHeader = 4096;
 const std::map<std::string, DType> kDescriptions{{"f8", DType::kFloat64}, {"f4", DType::kFloat32},
                                                  {"f2", DType::kFloat16}, {"V2", DType::kBFloat16},
                                                  {"i8", DType::kInt64},   {"i4", DType::kInt32},
-                                                 {"u1", DType::kUInt8},   {"b1", DType::kBool}};
+                                                 {"u1", DType::kUInt8},   {"b1", DType::kBool},
+                                                 {"i2", DType::kInt16},   {"i1", DType::kInt8}};
 
 void read_bytes(std::istream& in, void* to, size_t count) {
   if (!in.read(static_cast<char*>(to), static_cast<std::streamsize>(count)))

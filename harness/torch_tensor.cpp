@@ -14,7 +14,7 @@ namespace {
 // In the order of DType.
 constexpr std::array kScalarTypes{at::kDouble,        at::kFloat,       at::kBFloat16, at::kHalf,
                                   at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kLong,     at::kInt,
-                                  at::kByte,          at::kBool};
+                                  at::kByte,          at::kBool,        at::kShort,    at::kChar};
 
 }  // namespace
 

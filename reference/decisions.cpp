@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 #include <functional>
+#include <numbers>
 #include <stdexcept>
 
 #include "reference/evaluator.h"
@@ -15,6 +16,18 @@ namespace {
 constexpr double kDeviations = 32;
 // A place for which more elements contend than this may be taken by any.
 constexpr int64_t kMostContenders = 64;
+// The share of its radius that sets an element apart. It must outlast the roundings that follow.
+constexpr double kTrace = 0x1p-20;
+
+bool are_copies(const Tracked& x, const Tracked& y) {
+  return x.value == y.value && x.radius == y.radius && x.variance == y.variance && !is_undecided(x);
+}
+
+// An element for which a kernel may have taken another.
+Tracked contested(Tracked x) {
+  x.radius *= 1 + kTrace;
+  return x;
+}
 
 // How far rounding could move an element.
 double reach(const Tracked& x) { return std::min(x.radius, kDeviations * std::sqrt(x.variance)); }
@@ -35,7 +48,7 @@ Array zip(const Array& a, const Array& b, Combine combine) {
 template <typename Relation>
 Array compare(const Array& a, const Array& b, Relation holds) {
   return zip(a, b, [&](const Tracked& x, const Tracked& y) {
-    const double slack = reach(x) + reach(y);
+    const double slack = are_copies(x, y) ? 0 : reach(x) + reach(y);
     return truth(holds(x.value, y.value), slack == 0 || !(std::abs(x.value - y.value) <= slack));
   });
 }
@@ -46,8 +59,8 @@ Tracked either(const Tracked& taken, const Tracked& other) {
   if (!std::isfinite(gap)) return unknown(taken);
   // A ReLU turns where its two sides meet, so that the choice costs no more than the error did.
   const bool seamless = gap <= 2 * (reach(taken) + reach(other));
-  return {taken.value, std::max(taken.radius, gap + other.radius),
-          seamless ? std::max(taken.variance, other.variance) + gap * gap : kInfinity};
+  return contested({taken.value, std::max(taken.radius, gap + other.radius),
+                    seamless ? std::max(taken.variance, other.variance) + gap * gap : kInfinity});
 }
 
 // The `count` largest of these, largest first.
@@ -127,6 +140,11 @@ Tracked unknown(const Tracked& x) {
   return {std::isfinite(x.value) ? x.value : 0, kInfinity, kInfinity};
 }
 
+void set_apart(Array& x) {
+  for (int64_t i = 0; i < x.size(); ++i)
+    x.data[i].radius *= 1 + kTrace * std::fmod(static_cast<double>(i) * std::numbers::phi, 1.0);
+}
+
 Array less(const Array& a, const Array& b) { return compare(a, b, std::less()); }
 Array less_equal(const Array& a, const Array& b) { return compare(a, b, std::less_equal()); }
 Array equal(const Array& a, const Array& b) { return compare(a, b, std::equal_to()); }
@@ -170,9 +188,9 @@ Array maximum(const Array& a, const Array& b) {
     if (std::isnan(low.value) || low.value > high.value) std::swap(high, low);
     if (!std::isfinite(high.value)) return high;
     const double gap = high.value - low.value;
-    high.radius = std::max(high.radius, low.radius - gap);
-    if (gap < reach(high) + reach(low)) high.variance = std::max(high.variance, low.variance);
-    return high;
+    if (gap >= reach(high) + reach(low) || are_copies(high, low)) return high;
+    return contested({high.value, std::max(high.radius, low.radius - gap),
+                      std::max(high.variance, low.variance)});
   });
 }
 
@@ -212,10 +230,11 @@ Array largest(const Array& x, int64_t count) {
     const std::vector<double> high = ranking.ends(count, [](const Tracked& e) { return e.radius; });
     for (int64_t place = 0; place < count; ++place) {
       const Indices contenders = ranking.contenders(place);
-      Tracked y = line[contenders[0]];
-      y.radius = std::max(high[place] - y.value, y.value - low[place]);
+      Tracked& y = out.line(i)[place] = line[contenders[0]];
+      if (contenders.size() == 1) continue;
+      y.radius = std::max({y.radius, high[place] - y.value, y.value - low[place]});
       for (const int64_t k : contenders) y.variance = std::max(y.variance, line[k].variance);
-      out.line(i)[place] = settle(y);
+      y = settle(contested(y));
     }
   }
   return out;

@@ -3,6 +3,11 @@
 // An element is *undecided* if it hangs on a decision that a sound kernel may take either way. Its
 // radius spans the outcomes, and its infinite variance keeps it, and all that follows from it, out
 // of the statistics. Truth values are 0 and 1.
+//
+// An element ties with its own *copy* in every kernel, however large its error: the threshold of a
+// top-k filter is one of the elements that it filters. A copy is known by having the very same
+// value, radius and variance, so elements that merely come out alike are set apart by a trace of
+// extra radius.
 #pragma once
 
 #include <cmath>
@@ -16,6 +21,9 @@ inline bool is_undecided(const Tracked& x) { return std::isinf(x.variance) && x.
 
 /// An element that may be anything. It keeps its value, if that is finite.
 Tracked unknown(const Tracked& x);
+
+/// Keeps the results of arithmetic at different positions from passing for copies of each other.
+void set_apart(Array& x);
 
 Array less(const Array& a, const Array& b);
 Array less_equal(const Array& a, const Array& b);

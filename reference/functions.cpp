@@ -92,6 +92,11 @@ double sine_cost(double x, double /*y*/) { return (4 + std::abs(x)) * kUlp; }
 // x times a gate in [0, 1]. A gate built from tanh is good to a few ulp of 1, not of itself.
 double gated_cost(double x, double y) { return 24 * kUlp * std::abs(y) + 2 * kUlp * std::abs(x); }
 
+// The gate is (1 + erf) / 2, and so has half of erf's error.
+double gelu_cost(double x, double y) {
+  return 24 * kUlp * std::abs(y) + ulps_of_one(x, 1) / 2 * std::abs(x);
+}
+
 }  // namespace
 
 Array reciprocal(const Array& x) {
@@ -175,8 +180,8 @@ Array silu(Array x) {
 
 Array gelu(Array x) {
   return apply(
-      std::move(x), [](double v) { return v * std::erfc(-v / std::numbers::sqrt2) / 2; },
-      gated_cost, turning_at(-0.751791524693564));
+      std::move(x), [](double v) { return v * std::erfc(-v / std::numbers::sqrt2) / 2; }, gelu_cost,
+      turning_at(-0.751791524693564));
 }
 
 Array gelu_tanh(Array x) {

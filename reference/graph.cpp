@@ -18,6 +18,10 @@ namespace guardbit::reference {
 namespace {
 
 bool is_leaf(const Step& step) { return step.op == "input" || step.op == "constant"; }
+bool is_comparison(const Step& step) {
+  return step.op == "lt" || step.op == "le" || step.op == "eq";
+}
+bool is_arithmetic(const Step& step) { return step.format == kFloat32; }
 
 // One evaluation. A leaf is unpacked only if more than a matrix product reads it, and a result is
 // kept only until its last use.
@@ -244,6 +248,7 @@ void Graph::validate() const {
 std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator& evaluator,
                             const StepHook& hook) {
   Evaluation evaluation(graph, leaves, evaluator);
+  const bool compares = std::ranges::any_of(graph.steps, is_comparison);
   for (int64_t i = 0; i < std::ssize(graph.steps); ++i) {
     const Step& step = graph.steps[i];
     if (is_leaf(step)) continue;
@@ -257,6 +262,7 @@ std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator&
     result.distinct &=
         primitive.keeps_choices &&
         (step.op != "reshape" || graph.steps[step.args[0]].shape.back() == step.shape.back());
+    if (compares && is_arithmetic(step)) set_apart(result);
     if (hook) hook(step, result);
     evaluation.finish(std::move(result));
   }

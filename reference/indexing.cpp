@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
@@ -12,6 +13,8 @@
 
 namespace guardbit::reference {
 namespace {
+
+double largest_size(const Tracked& x) { return std::abs(x.value) + x.radius; }
 
 // Where in x each of [A, M, B] positions points.
 class Targets {
@@ -37,15 +40,27 @@ class Targets {
     return line_start(i) + (std::llround(at) + whole_[1]) % whole_[1] * whole_[2];
   }
 
-  // Marks all that an undecided position could point to.
-  void blur(Array& x) const {
-    std::vector<bool> done(x.size());
-    for (int64_t i = 0; i < element_count(shape); ++i) {
-      if (is_decided(i) || done[line_start(i)]) continue;
-      done[line_start(i)] = true;
-      for (int64_t n = 0; n < whole_[1]; ++n) {
-        Tracked& element = x.data[line_start(i) + n * whole_[2]];
-        element = unknown(element);
+  // By the start of each line of x: how much may go anywhere in it, its position being undecided.
+  std::map<int64_t, double> strays(const Array& source) const {
+    std::map<int64_t, double> totals;
+    for (int64_t i = 0; i < source.size(); ++i) {
+      if (!is_decided(i)) totals[line_start(i)] += largest_size(source.data[i]);
+    }
+    return totals;
+  }
+
+  // Makes those lines undecided. `own(k)` is how much of element k may itself be lost or kept.
+  template <typename Own>
+  void blur(Array& x, const Array& source, Own own) const {
+    for (const auto& [start, total] : strays(source)) {
+      for (int64_t k = start; k < start + whole_[1] * whole_[2]; k += whole_[2]) {
+        Tracked& element = x.data[k];
+        const double radius = element.radius + total + own(k);
+        if (!std::isfinite(element.value + radius)) {
+          element = unknown(element);
+        } else if (radius > 0) {
+          element = with_rounding({element.value, radius, kInfinity}, kFloat32);
+        }
       }
     }
   }
@@ -83,15 +98,17 @@ Array scatter(Array x, const Array& positions, const Array& source) {
   const Targets targets(x, positions);
   targets.require_source(source);
   std::vector<bool> written(x.size());
+  std::vector<double> replaced(x.size());  // The largest that each element has been.
   for (int64_t i = 0; i < source.size(); ++i) {
     const int64_t at = targets[i];
     const Tracked& value = source.data[i];
     const bool contested =
         written[at] && (x.data[at].value != value.value || is_undecided(x.data[at]));
+    replaced[at] = std::max(replaced[at], largest_size(x.data[at]));
     x.data[at] = contested && !x.evaluator->witness() ? unknown(value) : value;
     written[at] = true;
   }
-  targets.blur(x);
+  targets.blur(x, source, [&](int64_t k) { return replaced[k] + std::abs(x.data[k].value); });
   return x;
 }
 
@@ -111,7 +128,7 @@ Array scatter_add(Array x, const Array& positions, const Array& source) {
     x.data[at] = sum(terms).data[0];
   }
   x.evaluator->work += 100 * source.size();
-  targets.blur(x);
+  targets.blur(x, source, [](int64_t) { return 0.0; });
   return x;
 }
 

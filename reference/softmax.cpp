@@ -107,8 +107,10 @@ void add_logit_errors(Line x, std::span<Tracked> y) {
   }
   for (size_t j = 0; j < x.size(); ++j) {
     const double own = 1 / (1 + 1 / typical.low[j].value());
-    const double reach =
-        std::max(worst.high[j].logprob() - y[j].value, y[j].value - worst.low[j].logprob());
+    const double up = worst.high[j].logprob() - y[j].value;
+    const double down = y[j].value - worst.low[j].logprob();
+    // Two rivals that may be anything give no number, which std::max would pass over.
+    const double reach = std::isnan(down) ? kInfinity : std::max(up, down);
     y[j] = settle({y[j].value, y[j].radius + std::abs(reach),
                    y[j].variance + own * own * x[j].variance + (all - through_sum[j])});
   }

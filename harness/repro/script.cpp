@@ -117,7 +117,9 @@ std::string define_arguments(const Op& op, const Inputs& inputs) {
 std::string around_traced(const std::string& call, const Signature& signature) {
   std::string text;
   for (const std::string& name : signature.differentiated) text += name + ".requires_grad_()\n";
-  text += call + "result = [result] if torch.is_tensor(result) else list(result)\n";
+  text += call +
+          "result = [result] if torch.is_tensor(result) else list(result)\n"
+          "result = [each for each in result if each is not None]\n";
   Names roots;
   Names seeds;
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
@@ -126,8 +128,8 @@ std::string around_traced(const std::string& call, const Signature& signature) {
     seeds.push_back(signature.outputs[i].gradient.value_or(""));
   }
   if (!roots.empty()) {
-    text += std::format("result += torch.autograd.grad([{}], [{}], [{}])\n", join(roots),
-                        join(signature.differentiated), join(seeds));
+    text += std::format("result += torch.autograd.grad([{}], [{}], [{}], materialize_grads=True)\n",
+                        join(roots), join(signature.differentiated), join(seeds));
   }
   return text + "result = [torch.atleast_1d(each.detach()) for each in result]\n";
 }

@@ -39,8 +39,9 @@ constexpr std::array<LongAxis, 3> kLongAxes{
 
 // A kernel often has a path of its own for one row, small sizes, whole tiles or a long axis. These
 // show how such a path rounds, and what it does with an exponential.
-const Names kPathFamilies{"normal",   "integers", "ties",   "outliers",     "positive",
-                          "all-tiny", "masked",   "spikes", "large-offset", "large-squares"};
+const Names kPathFamilies{"normal",   "integers",     "ties",         "outliers",
+                          "positive", "constant",     "all-tiny",     "masked",
+                          "spikes",   "large-offset", "large-squares"};
 
 int64_t largest_step(const Trace& trace) {
   int64_t largest = 0;
@@ -229,7 +230,10 @@ void require_varied(const Variation& variation, const std::vector<Case>& planned
   const Op& op = op_of(example);
   const Sizes given = op.axis_sizes(*example.given);
   for (const std::string& axis : op.tracer->signature.varying) {
-    const auto differs = [&](const Case& c) { return c.sizes.at(axis) != given.at(axis); };
+    // A size of 1 shows nothing, since it is broadcast to any other.
+    const auto differs = [&](const Case& c) {
+      return c.sizes.at(axis) != given.at(axis) && c.sizes.at(axis) > 1;
+    };
     if (std::ranges::any_of(variation.cases, differs) || std::ranges::none_of(planned, differs))
       continue;
     throw UsageError(std::format(

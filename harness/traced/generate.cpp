@@ -48,13 +48,13 @@ struct Likeness {
       sum += x;
       squares += x * x;
     }
+    positive = std::ranges::all_of(values, [](double x) { return x >= 0; });
     if (squares == 0) return;
     const double rms = std::sqrt(squares / std::ssize(values));
     mean = sum / std::ssize(values);
     // A weight of all ones would hide a kernel that ignores it.
     deviation = std::max(std::sqrt(std::max(rms * rms - mean * mean, 0.0)), rms / 4);
     size = pow2(reference::exponent_of(rms * std::sqrt(2.0)));
-    positive = std::ranges::min(values) >= 0;
   }
 };
 
@@ -152,7 +152,7 @@ class Lines {
         return size * std::array{-2.0, -1.0, 1.0, 2.0}[random.integer(position(i, k), 0, 3)];
       };
     }
-    if (!like_.positive) return like_the_example();
+    if (!like_.positive || like_.mean == 0) return like_the_example();
     // A scale or a temperature stays well away from 0.
     return [bell = normal(recipe_, "x", 0.25), mean = like_.mean](int64_t i, int64_t k) {
       return mean * (1 + bell(i, k));

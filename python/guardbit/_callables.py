@@ -19,6 +19,7 @@ from guardbit import _native
 Function = Callable[..., Any]
 Call = Callable[[list[object], str], list[torch.Tensor]]
 
+_PACKAGE = os.path.join(os.path.dirname(__file__), "")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -54,10 +55,9 @@ def name_of(function: Function) -> str:
 
 
 def as_tensors(result: object) -> list[torch.Tensor]:
-    """A kernel's results: nothing, a tensor or several."""
-    if result is None:
-        return []
-    results = list(result) if isinstance(result, tuple | list) else [result]
+    """A kernel's results: nothing, a tensor or several. A None among them is left out."""
+    listed = result if isinstance(result, tuple | list) else [result]
+    results = [each for each in listed if each is not None]
     for each in results:
         if not isinstance(each, torch.Tensor):
             raise TypeError(f"a result is a {type(each).__name__}, not a tensor")
@@ -66,8 +66,9 @@ def as_tensors(result: object) -> list[torch.Tensor]:
 
 def describe(error: BaseException) -> str:
     """What was raised, and where."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
     return f"{type(error).__name__}: {error}{place}"
 
 

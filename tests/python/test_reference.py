@@ -239,6 +239,69 @@ def test_gradients_are_verified(verify):
     assert "has no gradient" in no_gradient.findings[0].message
 
 
+def test_a_gradient_that_the_reference_blocks_must_be_zero(verify):
+    def blocked(x, gate, up):
+        return swiglu(x, gate, up.detach())
+
+    inputs = [x.clone().requires_grad_() for x in INPUTS]
+    verify = functools.partial(verify, reference=blocked, inputs=inputs, backward=True)
+    assert verify(blocked)
+    assert "grad_up" in verify(fused, shrink_seconds=0).findings[0].message
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+def test_attention_allows_the_backward_pass_of_flash_attention(verify, dtype):
+    def attention(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    def by_softmax(q, k, v):
+        return attention(q.float(), k.float(), v.float()).to(dtype)
+
+    def slightly_off(q, k, v):
+        return by_softmax(q.detach() + (q - q.detach()) * 1.02, k, v)
+
+    inputs = list(randn(3, 1, 2, 32, 64, dtype=dtype))
+    verify = functools.partial(verify, reference=attention, inputs=inputs, backward=True)
+    for sound in (attention, by_softmax):
+        verify(sound, shrink_seconds=0).raise_if_failed()
+    assert not verify(slightly_off, shrink_seconds=0)
+
+
+def test_attention_within_a_module_has_gradients(verify):
+    torch.manual_seed(0)
+    layer = torch.nn.MultiheadAttention(16, 2)
+
+    def attend(x):
+        return layer(x, x, x, need_weights=False)  # The second result is None.
+
+    inputs = [randn(8, 1, 16, dtype=torch.float32)]
+    verify(attend, reference=attend, inputs=inputs, backward=True).raise_if_failed()
+
+
+def test_gelu_may_have_the_error_of_an_erf(tmp_path):
+    x = torch.linspace(-6, 6, 200_000)
+    assert guardbit.judge(F.gelu(x), reference=F.gelu, inputs=x, out=tmp_path)
+    assert not guardbit.judge(F.gelu(x) + x * 2e-6, reference=F.gelu, inputs=x, out=tmp_path)
+
+
+def test_int8_goes_in_and_comes_out(verify):
+    def requantise(codes, scales, whole=torch.round):
+        return whole(codes * scales.float()).clamp(-128, 127).to(torch.int8)
+
+    inputs = [(randn(16, 40) * 30).to(torch.int8), randn(16, 40)]
+    verify = functools.partial(verify, reference=requantise, inputs=inputs)
+    verify(requantise).raise_if_failed()
+    report = verify(functools.partial(requantise, whole=torch.trunc))
+    assert not guardbit.repro(report.bundle) and guardbit.repro(report.bundle, requantise)
+
+
+def test_an_example_of_zeros_is_varied_and_gets_no_negative_value(verify):
+    inputs = [randn(8, 8), torch.zeros(8, dtype=BF16)]
+    states = [call[1] for call in seen_by_the_kernel(verify, torch.add, inputs)]
+    assert not any((state < 0).any() for state in states)
+    assert any((state > 0).any() for state in states)
+
+
 def test_baselines_hold_bits_and_know_the_reference(verify, tmp_path):
     verify = functools.partial(verify, baselines=tmp_path / "baselines")
     statuses = lambda report: {result["status"] for result in report.results}  # noqa: E731
@@ -329,6 +392,9 @@ def test_a_damaged_graph_is_refused(tmp_path, damage, words):
         (lambda x: x * x.max().item(), "to Python"),
         (lambda x: x * x.tolist()[0][0], "to Python"),
         (lambda x: torch.from_numpy(x.float().numpy() * 2), "to Python"),
+        (lambda x: torch.nn.Parameter(x) * 2, "functional_call"),
+        (lambda x: torch.tensor([x[0, 0], x[0, 1]]) * x[:, :2], "cannot be traced"),
+        (lambda x: {"y": x}, "a tensor or a tuple"),
         (lambda x: x[x > 0], "aten.nonzero"),
         (lambda x: x * len(x.nonzero()), "aten.nonzero"),
         (lambda x: F.dropout(x), "random"),
@@ -340,6 +406,11 @@ def test_a_damaged_graph_is_refused(tmp_path, damage, words):
 def test_what_cannot_be_traced_is_an_error_that_names_it(reference, words):
     with pytest.raises(guardbit.UsageError, match=words):
         guardbit.judge(INPUTS[0], reference=reference, inputs=INPUTS[:1])
+
+
+def test_an_axis_that_can_only_be_broadcast_has_not_varied(verify):
+    with pytest.raises(guardbit.UsageError, match="no other size for K"):
+        verify(torch.mul, reference=torch.mul, inputs=[randn(4, 96), randn(96)], sizes={0: "M K"})
 
 
 @pytest.mark.parametrize(

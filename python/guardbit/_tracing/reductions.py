@@ -59,7 +59,7 @@ def _ranked(
     if not largest:
         lines = steps.move("neg", [lines], lines.shape)
     shape = [*lines.shape[:-1], count]
-    values = steps.move("largest", [lines], shape)
+    values = replace(steps.move("largest", [lines], shape), normalised=lines.normalised)
     positions = steps.decide("argsort" if stable else "argtopk", [lines], shape, torch.int64)
     return values if largest else steps.move("neg", [values], shape), positions
 

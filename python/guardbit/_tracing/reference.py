@@ -41,6 +41,17 @@ def _fresh(value: object, device: torch.device | None = None) -> Any:
     return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
 
 
+def _changed(value: object) -> object:
+    """Other floating-point values, of which those in [0, n] stay there."""
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        return value
+    return (value.float() * 0.625 + 0.1875).to(value.dtype)
+
+
+def _is_same(a: Tensor, b: Tensor) -> bool:
+    return bool(torch.equal(*(x.flatten().contiguous().view(torch.uint8) for x in (a, b))))
+
+
 def _is_alike(a: object, b: object) -> bool:
     """Whether one graph holds for both."""
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
@@ -75,6 +86,7 @@ class Reference:
             if backward:
                 self._find_gradients(examples, variation.fixed_among(given_names))
             self._graph = self._trace(self._examples)
+            self._require_constant_constants()
 
         generator = torch.Generator().manual_seed(0)
         seeds = [torch.randn(results[i].shape, generator=generator) for i in self._seeded]
@@ -107,7 +119,11 @@ class Reference:
 
     def _call(self, arguments: Sequence[object]) -> list[Tensor]:
         with StandIns():
-            results = _callables.as_tensors(self._function(*arguments))
+            returned = self._function(*arguments)
+        try:
+            results = _callables.as_tensors(returned)
+        except TypeError as error:
+            raise UsageError(f"the reference must return a tensor or a tuple: {error}") from None
         if not results:
             raise UsageError("the reference returns nothing; it must return what the kernel does")
         return results
@@ -136,9 +152,25 @@ class Reference:
             torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots and leaves else []
         )
         pairs = zip(self._differentiated, found, strict=False)
-        self._differentiated = [i for i, gradient in pairs if gradient is not None]
-        if not self._differentiated:
+        reached = [i for i, gradient in pairs if gradient is not None]
+        if not reached:
             raise UsageError("backward=True, but no argument of the reference has a gradient")
+        self._differentiated = asked or reached
+
+    def _require_constant_constants(self) -> None:
+        """A value that leaves the trace and comes back would stay at the example's in each case."""
+        constants = self._graph[1]
+        if not constants:
+            return
+        others = self._trace([_changed(example) for example in self._examples])[1]
+        if len(others) != len(constants) or not all(
+            map(_is_same, constants.values(), others.values())
+        ):
+            raise UsageError(
+                "a floating-point argument reaches the result by a way that cannot be traced, such "
+                "as nn.Parameter, `.data =` or torch.tensor; use torch.func.functional_call or "
+                "torch.stack"
+            )
 
     def _trace(self, values: Sequence[Any]) -> Graph:
         # Only a plain call refuses all that it should, such as an index past the end of its axis.
@@ -151,7 +183,8 @@ class Reference:
             if not leaves:
                 return results
             roots = [results[i] for i in self._seeded]
-            return [*results, *torch.autograd.grad(roots, leaves, tensors[len(places) :])]
+            seeds = tensors[len(places) :]
+            return [*results, *torch.autograd.grad(roots, leaves, seeds, materialize_grads=True)]
 
         names = [self._names[i] for i in places]
         names += [f"grad_{self._result_names[i]}" for i in self._seeded]

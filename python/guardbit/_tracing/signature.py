@@ -169,7 +169,7 @@ def describe(
     if strangers := (ranges.keys() - floating) | (sizes.keys() - tensors.keys()):
         raise UsageError(f"{min(strangers)} stays as given, so it takes no range or sizes")
     if not tensors:
-        raise UsageError("the reference needs a tensor among its inputs")
+        raise UsageError("the reference needs a tensor among its inputs, and not within a list")
 
     in_graph = roles(steps)
     axes = _Axes()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -21,10 +22,26 @@ _required.register_fake(_same)
 REQUIRED = torch.ops.guardbit_tracing.required.default
 
 
-def _with_rounded_gradient(x: Tensor, dtype: torch.dtype) -> Tensor:
-    if x.requires_grad:
-        x.register_hook(lambda gradient: gradient.to(dtype).to(x.dtype))
-    return x
+class _Mix(torch.autograd.Function):  # type: ignore[misc]
+    """softmax(scores) @ value, with the backward pass of flash attention."""
+
+    @staticmethod
+    def forward(context: Any, scores: Tensor, value: Tensor) -> Tensor:
+        rounded = scores.softmax(-1).to(value.dtype).float()
+        mixed = (rounded @ value.float()).to(value.dtype)
+        context.save_for_backward(rounded, value, mixed)
+        return mixed
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = gradient.dtype
+        probabilities, value, mixed, gradient = (
+            x.float() for x in (*context.saved_tensors, gradient)
+        )
+        slopes = (gradient @ value.mT).to(dtype).float()
+        # The probabilities' mean of those slopes, which flash attention takes from its result.
+        mean = (gradient * mixed).sum(-1, keepdim=True)
+        return (probabilities * (slopes - mean)).to(dtype).float(), probabilities.mT @ gradient
 
 
 def _attention(
@@ -38,10 +55,12 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As fused kernels compute it, which round the operands of each product to the dtype."""
+    if dropout_p > 0:
+        raise NotImplementedError("attention with dropout draws random numbers")
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
     scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
-    scores = _with_rounded_gradient(query.float() @ key.float().mT * scale, query.dtype)
+    scores = query.float() @ key.float().mT * scale
     if is_causal:
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
     blind = None
@@ -51,9 +70,14 @@ def _attention(
         if attn_mask.dtype != torch.bool:
             scores = scores + attn_mask
         scores = scores.masked_fill(hidden, -math.inf).masked_fill(blind, 0)
-    probabilities = F.dropout(scores.softmax(-1), dropout_p).to(query.dtype)
-    mixed = (probabilities.float() @ value.float()).to(query.dtype)
+    mixed = _Mix.apply(scores, value)
     return mixed if blind is None else mixed.masked_fill(blind, 0)
+
+
+def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+    """The mode is off within a function that it was shown, and so would miss this call."""
+    with mock.patch.object(F, "scaled_dot_product_attention", _attention):
+        return F.multi_head_attention_forward(*args, **kwargs)
 
 
 def _scaled_mm(
@@ -83,6 +107,7 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 _STAND_INS: Mapping[object, Callable[..., Tensor]] = {
     _marks.required: _required,
     F.scaled_dot_product_attention: _attention,
+    F.multi_head_attention_forward: _multi_head_attention,
     F.one_hot: _one_hot,
     Tensor.data.__get__: Tensor.detach,  # The trace would take its result for a constant.
     torch._scaled_mm: _scaled_mm,
