@@ -16,7 +16,7 @@ guardbit_kernel_sources(files
 guardbit_kernel_sources(framework
   activations/front.cpp activations/autocast_scope.cpp activations/gpt2.cpp autograd.cpp)
 guardbit_kernel_sources(ops
-  capture_copy/front.cpp capture_copy/cpu.cpp capture_copy/portable.cpp
+  bf16_product.cpp capture_copy/front.cpp capture_copy/cpu.cpp capture_copy/portable.cpp
   capture_copy/layer_capture.cpp
   gemm_4bit/front.cpp gemm_4bit/cpu.cpp gemm_4bit/portable.cpp
   lm_head/front.cpp lm_head/cpu.cpp lm_head/portable.cpp lm_head/tiles.cpp
@@ -25,7 +25,7 @@ guardbit_kernel_sources(ops
 # In no group: each of the simd files includes itself once for every instruction set.
 target_sources(guardbit_kernels PRIVATE
   cpu_target.cpp capture_copy/simd.cpp gemm_4bit/simd.cpp gemm_4bit/simd_fused.cpp
-  lm_head/simd.cpp moe/simd.cpp)
+  lm_head/simd.cpp moe/simd.cpp simd/bf16.cpp)
 
 if(GUARDBIT_HAS_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
   add_subdirectory(cuda)

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
+#include <vector>
 
 #include "kernels/simd/targets.h"
 
@@ -14,29 +15,52 @@
 namespace guardbit {
 namespace {
 
-const char* name_of(int64_t target) {
-  return target == HWY_AVX3 ? "AVX512" : hwy::TargetName(target);
+struct Target {
+  const char* name;
+  int64_t highway;
+  bool bf16_products = false;
+};
+
+// The best first.
+std::vector<Target> runnable_targets() {
+  std::vector<Target> targets;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+#ifdef __x86_64__
+    if (target == HWY_AVX3 && __builtin_cpu_supports("avx512bf16"))
+      targets.push_back({"AVX512BF16", target, true});
+#endif
+    targets.push_back({target == HWY_AVX3 ? "AVX512" : hwy::TargetName(target), target});
+  }
+  return targets;
 }
 
-void apply_variable() {
+Target choose_target() {
+  const std::vector<Target> targets = runnable_targets();
   const char* wanted = std::getenv("GUARDBIT_CPU_TARGET");
-  if (wanted == nullptr || *wanted == '\0') return;
+  if (wanted == nullptr || *wanted == '\0') return targets.front();
   std::string names;
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    if (strcasecmp(wanted, name_of(target)) == 0) return hwy::SetSupportedTargetsForTest(target);
-    names.append(names.empty() ? "" : " or ").append(name_of(target));
+  for (const Target& target : targets) {
+    if (strcasecmp(wanted, target.name) == 0) {
+      hwy::SetSupportedTargetsForTest(target.highway);
+      return target;
+    }
+    names.append(names.empty() ? "" : " or ").append(target.name);
   }
   throw std::invalid_argument("GUARDBIT_CPU_TARGET must be " + names + " on this CPU, got \"" +
                               wanted + '"');
 }
 
+const Target& target_in_use() {
+  static const Target target = choose_target();
+  return target;
+}
+
 }  // namespace
 
-void select_cpu_target() { [[maybe_unused]] static const bool done = (apply_variable(), true); }
+void select_cpu_target() { target_in_use(); }
 
-std::string cpu_target() {
-  select_cpu_target();
-  return name_of(hwy::SupportedAndGeneratedTargets().front());
-}
+std::string cpu_target() { return target_in_use().name; }
+
+bool has_bf16_products() { return target_in_use().bf16_products; }
 
 }  // namespace guardbit

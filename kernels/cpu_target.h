@@ -11,6 +11,9 @@ namespace guardbit {
 /// here.
 std::string cpu_target();
 
+/// Whether that set is "AVX512BF16": AVX-512, with the products of simd/bf16.h.
+bool has_bf16_products();
+
 /// Reads that variable, if that has not been done. Every vectorised loop calls this first.
 void select_cpu_target();
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/bf16_product.h"
 #include "kernels/gemm_4bit/front.h"
 #include "kernels/gemm_4bit/simd.h"
 #include "kernels/observer.h"
@@ -83,21 +84,38 @@ void multiply_fused(const at::Tensor& a, const HostWeight& weight, const at::Ten
   round_into(out, sums, bias);
 }
 
+void multiply_fused_in_bf16(const at::Tensor& a, const HostWeight& weight, const at::Tensor& bias,
+                            const Gemm4bitSizes& sizes, const at::Tensor& out) {
+  const at::Tensor inputs =
+      a.reshape({-1, 8, 4}).transpose(1, 2).contiguous().view({sizes.m, sizes.k});
+  const at::Tensor sums = at::empty(out.sizes(), a.options().dtype(at::kFloat));
+  const std::vector<simd::Bf16Row> rows = bf16_rows(inputs, sums);
+  at::parallel_for(0, sizes.n, grain_size(sizes.m * sizes.k), [&](int64_t begin, int64_t end) {
+    simd::multiply_bf16(rows, weight.view(), sizes.k, {begin, end});
+  });
+  round_into(out, sums, bias);
+}
+
 // Decodes a panel of rows at a time, so neither the weight nor the result exists whole in f32.
 void multiply_decoded(const at::Tensor& a, const HostWeight& weight, const at::Tensor& bias,
                       const Gemm4bitSizes& sizes, const at::Tensor& out) {
   constexpr int64_t kPanelRows = 512;
   static_assert(kPanelRows % kSmallestBlocksize == 0);
-  const at::Tensor inputs = dense_f32(a).view({sizes.m, sizes.k});
+  const bool in_bf16 = multiplies_in_bf16(a);
+  const at::Tensor inputs = (in_bf16 ? a.contiguous() : dense_f32(a)).view({sizes.m, sizes.k});
   const int64_t widest = std::min(kPanelRows, sizes.n);
   const at::Tensor all_weights = at::empty({widest, sizes.k}, inputs.options());
-  const at::Tensor all_sums = at::empty({sizes.m, widest}, inputs.options());
+  const at::Tensor all_sums = at::empty({sizes.m, widest}, a.options().dtype(at::kFloat));
   for (int64_t first = 0; first < sizes.n; first += kPanelRows) {
     const int64_t width = std::min(kPanelRows, sizes.n - first);
     const at::Tensor weights = all_weights.narrow(0, 0, width);
     at::Tensor sums = all_sums.narrow(1, 0, width);
     weight.decode(first * sizes.k, weights);
-    at::mm_out(sums, inputs, weights.t());
+    if (in_bf16) {
+      multiply_bf16(inputs, weights, sums);
+    } else {
+      at::mm_out(sums, inputs, weights.t());
+    }
     round_into(out.narrow(1, first, width), sums,
                bias.defined() ? bias.narrow(0, first, width) : bias);
   }
@@ -118,7 +136,8 @@ at::Tensor gemm_4bit_cpu(const at::Tensor& a, const at::Tensor& packed, at::IntA
   const at::Tensor out = at::empty({sizes.m, sizes.n}, a.options());
   if (sizes.m > 0) {
     const HostWeight weight(sizes.weight, packed, absmax, absmax_8bit, absmax_code, absmax_offset);
-    (fused ? multiply_fused : multiply_decoded)(a, weight, bias.value_or(at::Tensor()), sizes, out);
+    const auto fusing = multiplies_in_bf16(a) ? multiply_fused_in_bf16 : multiply_fused;
+    (fused ? fusing : multiply_decoded)(a, weight, bias.value_or(at::Tensor()), sizes, out);
   }
   return out.view(gemm_4bit_shape(a, sizes));
 }

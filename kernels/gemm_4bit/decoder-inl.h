@@ -23,12 +23,6 @@ static_assert(kLanes >= 4, "the decoder needs vectors of 128 bits or more");
 using Integers = hn::RebindToSigned<Floats>;
 inline constexpr Integers kIntegers;
 
-HWY_INLINE float block_scale(const Packed& weight, uint64_t block) {
-  if (weight.absmax_8bit == nullptr) return weight.absmax[block];
-  return weight.absmax_code[weight.absmax_8bit[block]] * weight.absmax[block / kNestedBlocksize] +
-         weight.absmax_offset;
-}
-
 // A group of elements lies within one block, and its codes fill 128 bits.
 inline constexpr int64_t kGroup = kSmallestBlocksize;
 inline constexpr int64_t kGroupVectors = kGroup / kLanes;
@@ -162,7 +156,7 @@ HWY_INLINE void decode_groups(const Packed& weight, const Decoder& decoder, cons
                               int64_t first, int64_t count, float* HWY_RESTRICT out) {
   const int block_shift = std::countr_zero(static_cast<uint64_t>(weight.blocksize));
   for (int64_t k = 0; k < count; k += kGroup, bytes += kGroup / 2) {
-    const Vector scale = hn::Set(kFloats, block_scale(weight, (first + k) >> block_shift));
+    const Vector scale = hn::Set(kFloats, weight.scale((first + k) >> block_shift));
     Vector values[kGroupVectors];
     decoder.decode<kOrder>(bytes, values);
     HWY_UNROLL(8)

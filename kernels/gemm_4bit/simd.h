@@ -19,6 +19,11 @@ struct Packed {
   const uint8_t* absmax_8bit = nullptr;
   const float* absmax_code = nullptr;
   float absmax_offset = 0;
+
+  [[gnu::always_inline]] float scale(uint64_t block) const {
+    if (absmax_8bit == nullptr) return absmax[block];
+    return absmax_code[absmax_8bit[block]] * absmax[block / kNestedBlocksize] + absmax_offset;
+  }
 };
 
 /// Decodes a range of elements, which begins at a multiple of 32, into the one row of `out`,

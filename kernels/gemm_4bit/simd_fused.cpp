@@ -76,7 +76,7 @@ void multiply_directly(const RowProduct* rows, const Packed& weight, int64_t dep
       Vector scales[kColumns];
       HWY_UNROLL(4)
       for (int c = 0; c < kColumns; ++c) {
-        scales[c] = hn::Set(kFloats, block_scale(weight, column[c] * row_blocks + block));
+        scales[c] = hn::Set(kFloats, weight.scale(column[c] * row_blocks + block));
       }
       for (const int64_t end = byte + weight.blocksize / 2; byte < end; byte += kGroup / 2) {
         prefetch(bytes[0], kColumns * (depth / 2 + byte), kColumns * kGroup / 2);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/bf16_product.h"
 #include "kernels/lm_head/simd.h"
 #include "kernels/support.h"
 
@@ -81,8 +82,15 @@ class Scratch {
 // Computes tiles of logits, each in the memory of the one before.
 class Logits {
  public:
-  Logits(at::Tensor inputs, at::Tensor weight)
-      : inputs_(std::move(inputs)), weight_(std::move(weight)), widened_(weight_), tile_(weight_) {}
+  Logits(const at::Tensor& hidden, at::Tensor weight)
+      : in_bf16_(multiplies_in_bf16(weight)),
+        inputs_(in_bf16_ ? hidden.to(at::kBFloat16).contiguous() : dense_f32(hidden)),
+        weight_(std::move(weight)),
+        widened_(weight_),
+        tile_(weight_) {}
+
+  // A chunk of the weight as `of` takes it.
+  at::Tensor operand(Rows chunk) { return in_bf16_ ? chunk.of(weight_) : weights(chunk); }
 
   // A chunk of the weight in dense f32, valid until the next is asked for.
   at::Tensor weights(Rows chunk) {
@@ -90,12 +98,15 @@ class Logits {
     return widened_.matrix(chunk.count, weight_.size(1)).copy_(chunk.of(weight_));
   }
 
-  at::Tensor of(Rows tile, const at::Tensor& weights) {
-    at::Tensor logits = tile_.matrix(tile.count, weights.size(0));
-    return at::mm_out(logits, tile.of(inputs_), weights.t());
+  at::Tensor of(Rows tile, const at::Tensor& operand) {
+    at::Tensor logits = tile_.matrix(tile.count, operand.size(0));
+    if (!in_bf16_) return at::mm_out(logits, tile.of(inputs_), operand.t());
+    multiply_bf16(tile.of(inputs_), operand, logits);
+    return logits;
   }
 
  private:
+  bool in_bf16_;
   at::Tensor inputs_;
   at::Tensor weight_;
   Scratch widened_;
@@ -131,9 +142,9 @@ SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, Logits& l
                              Visit visit) {
   SoftmaxSummary total = empty_summary(tiling.temperature.size(0), tiling.temperature.options());
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor weights = logits.weights(chunk);
+    const at::Tensor operand = logits.operand(chunk);
     for (const Rows tile : tiling.tiles) {
-      const at::Tensor z = logits.of(tile, weights);
+      const at::Tensor z = logits.of(tile, operand);
       merge_into(total, tile, ops.summarise(z, tile.of(tiling.temperature)));
       visit(tile, chunk, z);
     }
@@ -148,7 +159,7 @@ std::tuple<at::Tensor, at::Tensor> run_lm_head(const TileOps& ops, const LmHeadS
                                                const at::Tensor& labels,
                                                const at::Tensor& temperature) {
   const Tiling tiling(sizes, labels, temperature);
-  Logits logits(dense_f32(hidden), weight);
+  Logits logits(hidden, weight);
   const at::Tensor label_z = at::zeros({sizes.tokens, 1}, temperature.options());
   const SoftmaxSummary softmax =
       summarise_all(ops, tiling, logits, [&](Rows tile, Rows chunk, const at::Tensor& z) {
@@ -187,11 +198,13 @@ std::tuple<at::Tensor, at::Tensor> run_lm_head_backward(
   const at::Tensor grad_weight = at::empty(weight.sizes(), weight.options());
   Scratch chunk_gradient(weight);
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor weights = logits.weights(chunk);
+    const at::Tensor operand = logits.operand(chunk);
+    const at::Tensor weights =
+        operand.scalar_type() == at::kFloat ? operand : logits.weights(chunk);
     const at::Tensor grad_weights = chunk_gradient.matrix(chunk.count, sizes.hidden).zero_();
     for (const Rows tile : tiling.tiles) {
       const at::Tensor grad_logits =
-          one_tile ? only_z : logits.of(tile, weights).div_(tile.of(tiling.temperature));
+          one_tile ? only_z : logits.of(tile, operand).div_(tile.of(tiling.temperature));
       ops.exponentiate(grad_logits, tile.of(softmax.maximum), tile.of(factor));
       const auto [column, elsewhere] = tiling.find_labels(tile, chunk);
       grad_logits.scatter_add_(1, column, tile.of(upstream).masked_fill(elsewhere, 0));

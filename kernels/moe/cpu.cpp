@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/bf16_product.h"
 #include "kernels/moe/simd.h"
 #include "kernels/moe/steps.h"
 #include "kernels/observer.h"
@@ -86,6 +87,7 @@ class GroupedExperts final : public Experts {
  private:
   struct Group {
     std::vector<simd::RowProduct> rows;
+    std::vector<simd::Bf16Row> bf16_rows;
     at::Tensor weights;
   };
 
@@ -100,19 +102,31 @@ class GroupedExperts final : public Experts {
     auto* outputs = out.data_ptr<float>();
     for (const int64_t slot : empty_slots_) std::fill_n(outputs + slot * n, n, 0);
 
+    // Beside bf16 weights x holds bf16 values, and is never scaled.
+    const at::Tensor narrow = multiplies_in_bf16(w) ? x.to(at::kBFloat16) : at::Tensor();
     std::vector<Group> groups;
     for (int64_t expert = 0; expert < w.size(0); ++expert) {
       if (slots_of_[expert].empty()) continue;
       Group& group = groups.emplace_back();
       group.weights = w.stride(2) == 1 ? w[expert] : w[expert].contiguous();
       for (const int64_t slot : slots_of_[expert]) {
-        group.rows.push_back({inputs + slot / share * k, outputs + slot * n, scales[slot]});
+        const int64_t start = slot / share * k;
+        if (narrow.defined()) {
+          group.bf16_rows.push_back(
+              {static_cast<const uint16_t*>(narrow.const_data_ptr()) + start, outputs + slot * n});
+        } else {
+          group.rows.push_back({inputs + start, outputs + slot * n, scales[slot]});
+        }
       }
     }
     // A thread takes the same columns of every expert, so busy experts are shared out evenly.
     at::parallel_for(0, n, grain_size(slots_ * k), [&](int64_t begin, int64_t end) {
       for (const Group& group : groups) {
-        simd::multiply_expert(group.rows, as_matrix(group.weights), {begin, end});
+        if (narrow.defined()) {
+          simd::multiply_bf16(group.bf16_rows, as_matrix(group.weights), {begin, end});
+        } else {
+          simd::multiply_expert(group.rows, as_matrix(group.weights), {begin, end});
+        }
       }
     });
     return out;

@@ -149,7 +149,7 @@ TEST_CASE("gemm_4bit keeps sums and the bias in f32 until its one rounding") {
 
 TEST_CASE("fused gemm_4bit gives a row the same bits in any batch and on any threads") {
   const Layer layer(301, 1088);
-  const at::Tensor a = normal({64, 1088});
+  const at::Tensor a = normal({64, 1088}, GENERATE(at::kFloat, at::kBFloat16));
   check_thread_invariance([&] { return layer.times(a); });
   check_thread_invariance([&] { return layer.decoded(); });
   for_each_target([&] {

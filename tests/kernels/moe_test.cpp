@@ -152,7 +152,7 @@ TEST_CASE("the MoE ops give the right values for the reported overflows and orde
 }
 
 TEST_CASE("on the CPU a token's bits depend on neither the batch nor the threads") {
-  const at::ScalarType dtype = GENERATE(at::kFloat, at::kHalf);
+  const at::ScalarType dtype = GENERATE(at::kFloat, at::kHalf, at::kBFloat16);
   const at::Tensor x = normal({70, 131}, dtype);
   const at::Tensor gate = normal({3, 257, 131}, dtype).div(8);
   const at::Tensor down = normal({3, 131, 257}, dtype).div(8);

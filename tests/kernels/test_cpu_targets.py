@@ -45,5 +45,5 @@ def test_every_instruction_set_passes_the_quick_tier(tmp_path):
         bits[target] = tuple(result["measured"]["bits"] for result in results if result["measured"])
 
     # Sums have as many chains as a vector has lanes, so equal bits would mean the same code.
-    x86 = [bits[target] for target in ("AVX512", "AVX2", "SSE2") if target in bits]
+    x86 = [bits[target] for target in ("AVX512BF16", "AVX512", "AVX2", "SSE2") if target in bits]
     assert len(set(x86)) == len(x86)
