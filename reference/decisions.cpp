@@ -92,11 +92,11 @@ class Ranking {
     for (const int64_t step : {-1, 1}) {
       for (int64_t p = place + step; p >= 0 && p < std::ssize(order_); p += step) {
         const int64_t k = order_[p];
-        const auto within = [&](double distance) {
-          return !(rank(k) + distance < lowest_[place] || rank(k) - distance > highest_[place]);
+        const auto apart = [&](double distance) {
+          return rank(k) + distance < lowest_[place] || rank(k) - distance > highest_[place];
         };
-        if (!within(widest_) || std::ssize(found) > kMostContenders) break;
-        if (within(reach(line_[k]))) found.push_back(k);
+        if (apart(widest_) || std::ssize(found) > kMostContenders) break;
+        if (!apart(reach(line_[k]))) found.push_back(k);
       }
     }
     return found;

@@ -29,7 +29,9 @@ Tensor prints_for_ever(Operand x, Operand w) {
 }
 
 Tensor floods_warnings(Operand x, Operand w) {
-  for (int i = 0; i < 5'000 && x.size(0) == 1; ++i) TORCH_WARN(std::string(2'000, 'x'), i);
+  for (int i = 0; i < 5'000 && x.size(0) == 1; ++i) {
+    TORCH_WARN(std::string(2'000, 'x'), i);
+  }
   return sound(x, w);
 }
 
