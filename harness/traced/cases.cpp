@@ -134,7 +134,7 @@ class Planner {
         const Sizes sizes = with(
             each_axis([&](size_t i) { return std::min(whole_size(i), each.others); }), each.size);
         if (is_affordable(sizes, axis))
-          add(sizes, each.hard ? kPathFamilies : Names{"normal", "positive"});
+          add(sizes, each.hard ? kPathFamilies : Names{"normal", "positive", "constant"});
       }
     }
     return cases;
