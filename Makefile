@@ -47,7 +47,7 @@ lint: build .deps-lint/.ready
 	"$(LINT)/ruff" check
 	"$(LINT)/mypy"
 	"$(LINT)/actionlint" -shellcheck "$(LINT)/shellcheck" examples/ci/github/workflows/*.yml
-	"$(LINT)/shellcheck" examples/ci/slurm/*.sh tests/examples/with_slurm.sh
+	"$(LINT)/shellcheck" examples/ci/slurm/*.sh tests/examples/with_slurm.sh tools/sanitized.sh
 	"$(LINT)/python" tools/tidy.py build --jobs $(JOBS)
 
 format: .deps-lint/.ready
@@ -73,6 +73,7 @@ test-third-party: build .deps-models/.ready
 
 test-traced: build
 	"$(BIN)/python" tests/python/same_verdicts.py build
+	"$(BIN)/python" tests/python/from_one_example.py build
 	GUARDBIT_SEEDS=20 "$(BIN)/python" -m pytest tests/python/test_fused_kernels.py
 
 test-second-torch: build .deps-torch/.ready
@@ -121,8 +122,8 @@ test-cuda-targets: .deps/.ready
 
 test-asan: .deps/.ready
 	$(call build_preset,asan,build-asan,all)
-	ASAN_OPTIONS=detect_leaks=0:handle_segv=0 \
-	  "$(BIN)/ctest" --test-dir build-asan --parallel $(JOBS) --output-on-failure
+	PATH="$(BIN):$$PATH" tools/sanitized.sh build-asan/findings \
+	  ctest --test-dir build-asan --parallel $(JOBS) --output-on-failure
 
 clean:
 	rm -rf build build-* reports/latest

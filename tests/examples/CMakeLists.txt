@@ -5,8 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/examples/cpp/*.cpp")
 add_library(examples_for_lint OBJECT EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(examples_for_lint PRIVATE guardbit_harness Catch2::Catch2)
 
-# A program that is not built with the sanitizers cannot load libraries that are.
-if(GUARDBIT_SANITIZE OR NOT GUARDBIT_PYTHON)
+if(NOT GUARDBIT_PYTHON)
   return()
 endif()
 
