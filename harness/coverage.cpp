@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/hash.h"
+#include "harness/provenance.h"
 
 namespace guardbit::harness {
 namespace {
@@ -30,8 +31,12 @@ using Splits = std::map<uint64_t, std::vector<const Part*>>;
 
 // Nothing, if every shard of the split has finished.
 Names missing_from(uint64_t count, const std::vector<const Part*>& parts) {
+  // One machine's run does not make up for another's that was cut short.
+  std::map<std::pair<uint64_t, std::string>, bool> on_machine;
+  for (const Part* part : parts) on_machine[{part->shard.index, part->machine}] |= part->finished;
   std::map<uint64_t, bool> finished;
-  for (const Part* part : parts) finished[part->shard.index] |= part->finished;
+  for (const auto& [key, done] : on_machine)
+    finished.emplace(key.first, true).first->second &= done;
   Names problems;
   for (uint64_t index = 1; index <= count; ++index) {
     const auto found = finished.find(index);
@@ -46,6 +51,15 @@ Names missing_from(uint64_t count, const std::vector<const Part*>& parts) {
   return problems;
 }
 
+// Whether some machine started on the request, and finished none of it.
+bool has_abandoned_machine(const Splits& splits) {
+  std::map<std::string, bool> finished;
+  for (const auto& [count, parts] : splits) {
+    for (const Part* part : parts) finished[part->machine] |= part->finished;
+  }
+  return std::ranges::any_of(finished, [](const auto& machine) { return !machine.second; });
+}
+
 void check_shards(const Coverage& coverage, Findings& gaps) {
   std::map<std::string, std::map<std::string, Splits>> types;
   for (const Part& part : coverage.parts)
@@ -55,7 +69,7 @@ void check_shards(const Coverage& coverage, Findings& gaps) {
       Names problems;
       for (const auto& [count, parts] : splits)
         problems.push_back(join(missing_from(count, parts)));
-      if (std::ranges::count(problems, "") > 0) continue;
+      if (std::erase(problems, "") > 0 && !has_abandoned_machine(splits)) continue;
       std::string message = std::format("on {}, {}", type, join(problems, "; "));
       if (requests.size() > 1) {
         message += std::format(
@@ -137,7 +151,8 @@ std::optional<Shard> slurm_shard() {
       *id));
 }
 
-std::string name_request(const std::vector<Case>& cases, bool with_fresh_seed) {
+std::string name_request(const std::vector<Case>& cases, const Names& libraries,
+                         bool with_fresh_seed) {
   std::set<std::string> descriptions;
   for (Case c : cases) {
     c.file.clear();
@@ -145,6 +160,9 @@ std::string name_request(const std::vector<Case>& cases, bool with_fresh_seed) {
     for (auto& [name, source] : c.inputs)
       source.file = std::filesystem::path(source.file).filename();
     descriptions.insert(to_text(c));
+  }
+  for (const std::string& file : libraries) {
+    if (lowercase(file).ends_with(".py")) descriptions.insert(stamp_of(file));
   }
   Hash hash;
   for (const std::string& description : descriptions) hash.add(description);

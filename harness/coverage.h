@@ -32,6 +32,7 @@ std::optional<Shard> slurm_shard();
 /// What one `guardbit run` did on one device.
 struct Part {
   std::string device_type;
+  std::string machine;
   std::string request;  ///< A key of Coverage::requests.
   Shard shard;
   uint64_t seed = kDefaultSeed;
@@ -42,8 +43,8 @@ struct Part {
 
   bool operator==(const Part&) const = default;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Part, device_type, request, shard, seed, fresh_seed,
-                                                commit, origin, finished)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Part, device_type, machine, request, shard, seed,
+                                                fresh_seed, commit, origin, finished)
 
 /// What Run::coverage holds.
 struct Coverage {
@@ -54,8 +55,10 @@ struct Coverage {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Coverage, requests, parts, expected_devices, unread)
 
-/// A name for these cases with their kernels and settings, whichever folder their files lie in.
-std::string name_request(const std::vector<Case>& cases, bool with_fresh_seed);
+/// A name for these cases with their kernels and settings, whichever folder their files lie in. Of
+/// the `libraries`, only Python files count, since each machine may compile its own.
+std::string name_request(const std::vector<Case>& cases, const Names& libraries,
+                         bool with_fresh_seed);
 
 /// A name for a path as it is seen from the current folder.
 std::string origin_of(const std::string& path);

@@ -39,6 +39,8 @@ void Draft::accept(Result result, const DeviceInfo& device) {
                  result.behaviour,
                  {{machine, result.measured}}};
   file.fingerprints[machine] = device.fingerprint;
+  std::set<std::string>& accepted = accepted_[{device.type, result.id}];
+  accepted.insert(machine);
   const auto old = file.cases.find(result.id);
   if (old == file.cases.end()) {
     list("add", device.type, result.id, {});
@@ -61,7 +63,14 @@ void Draft::accept(Result result, const DeviceInfo& device) {
     if (old->second.machines.emplace(machine, result.measured).second) ++new_machines_;
     return;
   }
-  const size_t others = old->second.machines.size() - old->second.machines.count(machine);
+  size_t others = 0;
+  for (const auto& [name, measured] : old->second.machines) {
+    if (accepted.contains(name)) {
+      fresh.machines.emplace(name, measured);
+    } else {
+      ++others;
+    }
+  }
   if (others > 0)
     changes.push_back(
         std::format("drops the outdated records of {}", counted(others, "other machine")));

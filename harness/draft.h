@@ -50,6 +50,8 @@ class Draft {
   Access access_;
   int lock_ = -1;  // The folder, while it is locked.
   std::map<std::filesystem::path, File> files_;
+  // The machines whose results were accepted, by device type and case.
+  std::map<std::pair<std::string, std::string>, std::set<std::string>> accepted_;
   std::map<std::string, int> counts_;
   int new_machines_ = 0;
 };

@@ -44,11 +44,11 @@ std::optional<JournalContents> read_journal(const std::filesystem::path& file) {
 std::optional<std::string> why_stale(const JournalContents& old, const JournalContents& now) {
   if (old.run.commit != now.run.commit) return "the commit has changed";
   if (Json(old.run.devices) != Json(now.run.devices)) return "the devices have changed";
-  if (old.run.coverage != now.run.coverage || old.flags != now.flags)
-    return "the cases or the flags have changed";
   for (const auto& [file, stamp] : old.stamps) {
     if (stamp_of(file) != stamp) return file + " has changed";
   }
+  if (old.run.coverage != now.run.coverage || old.flags != now.flags)
+    return "the cases or the flags have changed";
   // Such as another build's libraries, in another folder.
   for (const auto& [file, stamp] : now.stamps) {
     if (!old.stamps.contains(file)) return file + " was not in use";

@@ -54,7 +54,7 @@ void Merge::add(const Run& run, const fs::path& folder) {
   Coverage coverage = run.coverage;
   // Results of the first release, and of `check` and `repro`, do not say what they cover.
   if (coverage.parts.empty() && !run.results.empty())
-    coverage.parts.push_back({"", "", {}, run.seed, std::nullopt, run.commit, "", true});
+    coverage.parts.push_back({"", "", "", {}, run.seed, std::nullopt, run.commit, "", true});
   coverage_.requests.merge(coverage.requests);
   coverage_.unread.merge(coverage.unread);
   for (const Part& part : coverage.parts) add_once(coverage_.parts, part);

@@ -182,6 +182,10 @@ Json fingerprint_of(const Run& run, const std::string& type) {
   return all.size() == 1 ? *all.begin() : Json(all);
 }
 
+bool held_on_fresh_seed(const Result* result) {
+  return result->seed && result->status > Status::kUnexpectedPass;
+}
+
 void compare_types(const std::array<Cases, 2>& cases, const TypePair& types, Comparison& into) {
   const std::string label = types[0] == types[1] ? types[0] : types[0] + "/" + types[1];
   if (!cases[0].empty() && !cases[1].empty()) into.device_pairs.push_back(label);
@@ -189,7 +193,9 @@ void compare_types(const std::array<Cases, 2>& cases, const TypePair& types, Com
   for (const size_t side : {0, 1}) {
     for (const auto& [name, results] : cases[side]) {
       const auto others = cases[1 - side].find(name);
-      if (others == cases[1 - side].end()) {
+      if (others == cases[1 - side].end() && std::ranges::all_of(results, held_on_fresh_seed)) {
+        for (Aspect& aspect : into.aspects) ++aspect.not_compared["a fresh seed of one run"];
+      } else if (others == cases[1 - side].end()) {
         into.only_in[side].push_back(std::format("{} on {}", name, types[side]));
       } else if (side == 0) {
         // The side with fewer results lends its last to each of the other's remaining ones.

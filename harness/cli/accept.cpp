@@ -48,6 +48,18 @@ fs::path baselines_of(const Run& run) {
   return folder;
 }
 
+bool has_failed(const Result& result) { return result.status <= Status::kUnexpectedPass; }
+
+// The cases that still exist, those of other shards included.
+std::set<std::string> living_ids(const Run& run, std::vector<fs::path> files) {
+  files.push_back(default_cases());
+  std::set<std::string> alive = ids_of(load_cases(files));
+  alive.merge(ids_of(run.results));
+  const Coverage coverage = run.coverage;
+  for (const auto& [request, ids] : coverage.requests) alive.insert(ids.begin(), ids.end());
+  return alive;
+}
+
 }  // namespace
 
 int accept_command(const AcceptOptions& options) {
@@ -56,24 +68,29 @@ int accept_command(const AcceptOptions& options) {
   Draft draft(options.baselines ? *options.baselines : baselines_of(run), std::cout,
               options.dry_run ? Draft::Access::kRead : Draft::Access::kWrite);
   const std::set<std::string> chosen = options.selection.matching(ids_of(run.results));
+  // A merge may hold several results of one case, of which one that failed speaks for all.
+  const auto key_of = [&](const Result& r) {
+    return std::pair(run.devices.at(r.device).type, r.id);
+  };
+  std::set<std::pair<std::string, std::string>> failed;
+  for (const Result& result : run.results) {
+    if (has_failed(result)) failed.insert(key_of(result));
+  }
   int selected = 0;
   int refused = 0;
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped || !chosen.contains(result.id)) continue;
     ++selected;
-    if (result.status > Status::kUnexpectedPass) {
-      draft.accept(result, run.devices.at(result.device));
-    } else {
+    if (has_failed(result)) {
       ++refused;
       std::cout << reports::describe(result);
+    } else if (!failed.contains(key_of(result))) {
+      draft.accept(result, run.devices.at(result.device));
     }
   }
   if (selected == 0 && !options.prune) throw UsageError("nothing is selected among these results");
   if (options.prune) {
-    std::vector<fs::path> files = options.selection.paths;
-    files.push_back(default_cases());
-    std::set<std::string> alive = ids_of(load_cases(files));
-    alive.merge(ids_of(run.results));
+    const std::set<std::string> alive = living_ids(run, options.selection.paths);
     draft.prune([&](const std::set<std::string>& stored) {
       std::set<std::string> dead = options.selection.matching(stored);
       std::erase_if(dead, [&](const std::string& id) { return alive.contains(id); });

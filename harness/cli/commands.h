@@ -62,6 +62,7 @@ struct RunOptions {
   std::optional<uint64_t> seed;
   std::optional<uint64_t> fresh_seed;
   Names libraries;
+  bool with_bundled = false;
   std::optional<std::filesystem::path> baselines;
   bool require_baseline = false;
   std::filesystem::path out = kDefaultOut;
@@ -90,6 +91,10 @@ int report_command(const ReportOptions& options);
 /// kernels that the libraries added.
 std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
                               const Names& loaded);
+
+/// The same for `run`, where loaded kernels may get the bundled cases beside those in cases/.
+std::vector<Case> adapt_run_cases(std::vector<Case> cases, const RunOptions& options,
+                                  const Names& loaded);
 
 struct AcceptOptions {
   std::filesystem::path results = kDefaultOut;

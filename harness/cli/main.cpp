@@ -75,6 +75,8 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
   app.add_option("--max-memory", options.max_memory, "Host memory that a worker may take, in GiB")
       ->check(CLI::PositiveNumber);
   add_repeatable(app, "--load", options.libraries, kLoadHelp);
+  app.add_flag("--with-bundled", options.with_bundled,
+               "Run loaded kernels on the bundled cases as well as your own");
   add_repeatable(app, "--dtype", options.dtypes, "Only cases of this working dtype; repeatable");
   app.add_option("--contract", options.contract,
                  R"(Changes to the contract, such as '{"tf32": true}')");

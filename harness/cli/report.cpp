@@ -53,19 +53,17 @@ class Reader {
     return folder;
   }
 
-  // Looks below a folder only if it holds no run itself, and never at an earlier merge in `out_`.
+  // Passes over an earlier merge in `out_`. One elsewhere must not hide newer runs below it.
   bool read_tree(const fs::path& folder) {
-    const bool has_benchmarks = exists(folder / "bench.json");
-    if (has_benchmarks) read_benchmarks(folder / "bench.json");
+    bool found = exists(folder / "bench.json");
+    if (found) read_benchmarks(folder / "bench.json");
     if (exists(folder / "results.json")) {
       merge_.add(read_run(folder), folder);
-      return true;
-    }
-    if (const std::optional<JournalContents> journal = read_journal(folder / kJournalName)) {
+      found = true;
+    } else if (const std::optional<JournalContents> journal = read_journal(folder / kJournalName)) {
       merge_.add(journal->run, folder);
-      return true;
+      found = true;
     }
-    bool found = has_benchmarks;
     for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(folder), {})) {
       if (is_directory(symlink_status(entry)) && !is_same(entry, out_)) found |= read_tree(entry);
     }

@@ -35,6 +35,7 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
   const uint64_t seed = task.seed.value_or(options.seed.value_or(kDefaultSeed));
   if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
   for (const std::string& library : options.libraries) add("--load", library);
+  if (c.guest && options.with_bundled) words.emplace_back("--with-bundled");
   if (options.contract) add("--contract", *options.contract);
   if (options.supports) add("--supports", *options.supports);
   if (options.baselines) add("--baselines", *options.baselines);
@@ -76,6 +77,8 @@ std::optional<uint64_t> choose_fresh_seed(const RunOptions& options,
 void assign(Job& job, const std::vector<Case>& cases, const Part& part, const RunOptions& options,
             const Run& run) {
   const DeviceInfo& info = job.worker->device();
+  job.tasks.clear();
+  job.cases.clear();
   std::ranges::copy_if(cases, std::back_inserter(job.cases), [&](const Case& c) {
     return c.runs_on(info.kind) && part.shard.holds(c.id);
   });
@@ -112,7 +115,8 @@ void stamp_files(const Job& job, Stamps& stamps) {
 // Shares the cases out among the jobs, and describes the run that is about to start.
 JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
                      const RunOptions& options, std::optional<uint64_t> fresh_seed) {
-  JournalContents start{{}, {options.libraries, options.baselines.has_value()}, {}};
+  JournalContents start{
+      {}, {options.libraries, options.baselines.has_value(), options.max_memory}, {}};
   Run& run = start.run;
   run.seed = options.seed.value_or(kDefaultSeed);
   run.baselines = options.baselines.value_or(options.selection.default_baselines(cases));
@@ -120,7 +124,8 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
   run.commit = options.commit ? options.commit : current_commit();
   Coverage coverage;
   Part part{"",
-            name_request(cases, fresh_seed.has_value()),
+            "",
+            name_request(cases, options.libraries, fresh_seed.has_value()),
             options.selection.share(),
             run.seed,
             fresh_seed,
@@ -132,6 +137,7 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
     const DeviceInfo& info = run.devices[job.device] = job.worker->device();
     any |= std::ranges::any_of(cases, [&](const Case& c) { return c.runs_on(info.kind); });
     part.device_type = info.type;
+    part.machine = info.machine();
     coverage.parts.push_back(part);
     assign(job, cases, part, options, run);
     stamp_files(job, start.stamps);
@@ -152,10 +158,6 @@ bool is_worth_retrying(const Result& result) {
 
 // Takes over those of an earlier run's results that still hold.
 void resume(std::list<Job>& jobs, JournalContents& start, const JournalContents& old) {
-  if (const std::optional<std::string> reason = why_stale(old, start)) {
-    std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));
-    return;
-  }
   std::map<std::tuple<std::string, std::string, std::optional<uint64_t>>, const Result*> done;
   for (const Result& result : old.run.results)
     done[{result.device, result.id, result.seed}] = &result;
@@ -186,16 +188,22 @@ Run collect(std::list<Job>& jobs, Run run) {
 int run_command(const RunOptions& options) {
   remove_outputs(options.out);
   const fs::path journal_file = options.out / kJournalName;
-  const auto old = options.resume ? read_journal(journal_file) : std::nullopt;
+  auto old = options.resume ? read_journal(journal_file) : std::nullopt;
 
   // Everything that can be wrong with the request is found before any case runs.
   const Shard shard = options.selection.share();
-  const std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
+  std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
   std::vector<Case> cases = options.selection.load();
   std::list<Job> jobs = start_workers(options);
   cases = options.selection.select(
-      adapt_cases(std::move(cases), options, jobs.front().worker->loaded_kernels()));
+      adapt_run_cases(std::move(cases), options, jobs.front().worker->loaded_kernels()));
   JournalContents start = plan(jobs, cases, options, fresh_seed);
+  if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
+    std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));
+    old.reset();
+    fresh_seed = choose_fresh_seed(options, old);
+    start = plan(jobs, cases, options, fresh_seed);
+  }
 
   size_t total = 0;
   for (const Job& job : jobs) total += job.tasks.size();

@@ -36,6 +36,15 @@ def against_changed(runs, change, *flags):
     return runs("compare", "base", "changed.json", *flags)
 
 
+@pytest.mark.parametrize(("status", "code"), [("new", 0), ("wrong", 1)])
+def test_a_fresh_seed_of_one_run_is_a_difference_only_if_it_fails(runs, status, code):
+    def add(document):
+        document["results"].append(document["results"][0] | {"seed": 1234, "status": status})
+
+    outcome = against_changed(runs, add)
+    assert (outcome.code, table(outcome)["verdict"]) == (code, (2, 0, 1 - code))
+
+
 def test_a_run_agrees_with_itself(runs):
     outcome = runs("compare", "base", "base/results.json")
     assert outcome.code == 0

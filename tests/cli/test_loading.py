@@ -64,6 +64,24 @@ def test_a_file_whose_kernels_would_not_run_is_no_green(project):
         assert "say which to verify" in outcome.text
 
 
+def test_a_case_of_ones_own_does_not_take_the_bundled_ones_away(project):
+    write_kernels(project, "def linear(x, w):\n    return (x @ w.T) * (2 if len(x) == 1 else 1)\n")
+    run = ["run", "--load", "kernels.py", "--dtype", "f32", "--filter", "*float32/normal/M=[12]*"]
+    run += [*SMALL[2:], "--shrink-seconds", "0"]
+    own = {"name": "own", "op": "linear", "dtypes": "f32", "shapes": {"M": 2, "N": 3, "K": 4}}
+    project.write(own)
+    assert project(*run).code == 1
+
+    project.write(own | {"kernel": "linear"})
+    alone = project(*run)
+    assert (alone.code, alone.statuses) == (0, ["new"])
+    assert "--with-bundled" in alone.text
+    both = project(*run, "--with-bundled")
+    assert (both.code, both.named("own")[0]["status"]) == (1, "new")
+    failure = next(result for result in both.results if result["status"] == "wrong")
+    assert project(*shlex.split(failure["rerun"])[1:]).statuses == ["wrong"]
+
+
 def test_a_function_that_two_files_define_is_refused(project):
     for name in ("a.py", "b.py"):
         (project.folder / name).write_text("linear = lambda x, w: x @ w.T")

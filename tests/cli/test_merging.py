@@ -72,6 +72,50 @@ def test_an_earlier_merge_does_not_stand_in_for_a_shard(runs):
     assert runs("report", "runs", "--out", "runs/merged").code == 2
 
 
+def test_an_earlier_merge_does_not_hide_the_runs_below_it(runs):
+    assert runs("report", "runs", "--out", "runs").code == 0
+    failed = runs.read("runs/2")
+    failed["results"][0] |= {"status": "wrong", "findings": [{"check": "bits", "message": "race"}]}
+    (runs.folder / "runs/2/results.json").write_text(json.dumps(failed))
+    assert runs("report", "runs").code == runs("report", "runs", "--out", "runs").code == 1
+
+
+@pytest.mark.parametrize("finished", ["runs", "whole"])
+def test_one_machine_does_not_make_up_for_anothers_unfinished_run(runs, finished):
+    runs.run(*BOTH, "--out", "other", env=OTHER_MACHINE)
+    (runs.folder / "other/results.json").unlink()
+    outcome = runs("report", finished, "other")
+    assert outcome.code == 2
+    assert "did not finish" in outcome.text
+
+
+def test_shards_of_different_python_files_fail_the_merge(project):
+    project.write(linear("a", shapes=rows(2, 3, 4)) | {"kernel": "mine"})
+    for index, product in enumerate(["x @ w.T", "(w @ x.T).T.contiguous()"], 1):
+        (project.folder / "k.py").write_text(f"mine = lambda x, w: {product}")
+        shard = "--shard", f"{index}/2", "--out", f"runs/{index}"
+        assert project("run", "--load", "k.py", *shard).code == 0
+    assert (project("report", "runs").code, set(gaps(project))) == (2, {"shards"})
+
+
+def test_pruning_with_one_shard_keeps_the_others_baselines(runs):
+    assert runs("accept", "whole").code == 0
+    runs.write(linear("other"))
+    assert "0 removed" in runs("accept", "runs/1", "--prune").text
+
+
+def test_accepting_a_change_keeps_the_machines_of_the_same_merge(runs):
+    assert runs("accept", "whole").code == 0
+    changed = runs.read("whole")
+    changed["results"][0]["measured"]["bits"] = "0" * 16
+    (runs.folder / "changed.json").write_text(json.dumps(changed))
+    runs.run(*BOTH, "--out", "other", env=OTHER_MACHINE)
+    runs("report", "other", "changed.json")
+    assert "1 changed" in runs("accept").text
+    stored = json.loads((runs.folder / "baselines/cpu/linear.json").read_text())
+    assert {len(case["machines"]) for case in stored["cases"].values()} == {2}
+
+
 @pytest.mark.parametrize(
     ("flags", "gap", "words"),
     [
@@ -147,6 +191,10 @@ def test_a_retry_that_passes_does_not_hide_a_failure(runs):
     (runs.folder / "first-try.json").write_text(json.dumps(failed))
     assert runs("report", "runs", "first-try.json").code == 1
     assert runs("report", "first-try.json", "runs").code == 1
+    assert runs("accept").code == 1
+    stored = json.loads((runs.folder / "baselines/cpu/linear.json").read_text())
+    assert len(stored["cases"]) == 7
+    assert failed["results"][0]["id"] not in stored["cases"]
 
 
 def test_an_empty_shard_is_no_alarm_but_an_empty_selection_is(project):

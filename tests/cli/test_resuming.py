@@ -90,6 +90,7 @@ def test_resuming_keeps_a_failure_but_not_a_killed_worker(project):
     [
         (["--seed", 1], {}, "flags have changed"),
         (["--kernel", "planted::sound_float64"], {}, "flags have changed"),
+        (["--max-memory", 64], {}, "flags have changed"),
         (["--commit", "next"], {}, "commit has changed"),
         ([], {"MKL_CBWR": "AUTO"}, "devices have changed"),
     ],
@@ -133,6 +134,8 @@ def test_resuming_keeps_the_fresh_seed_and_refuses_a_newer_journal(project):
     project.write(linear("a"))
     first = project.run("--tier", "nightly")
     assert project.run("--tier", "nightly", "--resume").results == first.results
+    again = project.run("--tier", "nightly", "--resume", "--commit", "next")
+    assert again.results[-1]["seed"] not in (None, first.results[-1]["seed"])
     (project.folder / JOURNAL).write_text(json.dumps({"format_version": 2}))
     outcome = project.run("--resume")
     assert outcome.code == 2

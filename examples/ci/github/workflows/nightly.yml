@@ -39,7 +39,7 @@ jobs:
           SHARD: ${{ matrix.shard }}
         # The run's number as the fresh seed: new each night, and the same when a job is run again.
         run: |
-          guardbit run --load "$KERNELS" --tier nightly --device "$DEVICE" --shard "$SHARD" \
+          guardbit run --load "$KERNELS" --with-bundled --tier nightly --device "$DEVICE" --shard "$SHARD" \
             --jobs 8 --fresh-seed "$GITHUB_RUN_ID" --require-baseline --out shard
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4

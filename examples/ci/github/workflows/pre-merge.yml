@@ -38,7 +38,8 @@ jobs:
             exit
           fi
           # Status 1 is let through: the pull request may be what mends the base.
-          guardbit run --load "$KERNELS" --device cpu --device sim --jobs 2 --shrink-seconds 0 ||
+          guardbit run --load "$KERNELS" --with-bundled --device cpu --device sim --jobs 2 \
+            --shrink-seconds 0 ||
             [ $? = 1 ] || echo "::warning::Some of the base could not be run, so its bits are not compared."
           if [ -f reports/latest/results.json ]; then guardbit accept || [ $? = 1 ]; fi
 
@@ -54,7 +55,7 @@ jobs:
 
       - name: Verify the pull request
         run: |
-          guardbit run --load "$KERNELS" --device cpu --device sim --jobs 2 \
+          guardbit run --load "$KERNELS" --with-bundled --device cpu --device sim --jobs 2 \
             --baselines "$RUNNER_TEMP/base/baselines" --require-baseline
 
       - name: Show the summary
