@@ -67,9 +67,10 @@ test-full: test test-seeds test-audit test-nightly real-model test-third-party t
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
 
+# In two processes, because the first turns torch.compile off.
 test-third-party: build .deps-models/.ready
-	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py \
-	  tests/third_party/test_transformers.py
+	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
+	.deps-models/bin/python -m pytest tests/third_party/test_transformers.py
 
 test-traced: build
 	"$(BIN)/python" tests/python/same_verdicts.py build
@@ -136,7 +137,7 @@ clean:
 
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
-	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" "bitsandbytes>=0.49"
+	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0
 	touch $@
 
 .deps-torch/.ready: .deps/.ready
