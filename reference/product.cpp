@@ -11,6 +11,7 @@
 #include "reference/parallel.h"
 #include "reference/strip.h"
 #include "reference/values.h"
+#include "reference/witness_sum.h"
 
 namespace guardbit::reference {
 namespace {
@@ -125,19 +126,21 @@ class Pass {
     const Witness& witness = *evaluator_.witness();
     const auto core = witness.uses_tensor_core() ? tensor_core_of(contract_) : std::nullopt;
     const bool in_float32 = !core && !narrow_.any();
-    const SumOrder order = witness.order();
+    const WitnessSum sum(witness, terms_);
     Strip a(Layout::kPlain);
     a.load(evaluator_, x_, rows_, {0, terms_});
-    const auto line = [&](const Strip& strip, int64_t i) {
+    const auto line = [&](Strip& strip, int64_t i) {
       return std::span(strip.value).subspan(i * terms_, terms_);
     };
+    for (int64_t i = 0; in_float32 && i < rows_.count; ++i) sum.arrange(line(a, i));
     for_each_tile(kPanel, 1 + rows_.count * (in_float32 ? 1 : 16) / 3, [&](Range columns) {
       Strip b(in_float32 ? Layout::kPanels : Layout::kPlain);
       b.load(evaluator_, w_, {columns_.first + columns.first, columns.count}, {0, terms_});
+      if (in_float32) sum.arrange(b.value, kPanel);
       std::array<float, kPanel> dots{};
       for (int64_t i = 0; i < rows_.count; ++i) {
         Tracked* const out = &out_.line(rows_.first + i)[columns.first];
-        if (in_float32) simd::ordered_dots(order, line(a, i), b.value.data(), dots);
+        if (in_float32) simd::ordered_dots(sum.order, line(a, i), b.value.data(), dots);
         for (int64_t j = 0; j < columns.count; ++j) {
           out[j] = {in_float32      ? dots[j]
                     : narrow_.any() ? narrow_.dot(line(a, i), line(b, j), witness)

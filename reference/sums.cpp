@@ -10,6 +10,7 @@
 #include "reference/evaluator.h"
 #include "reference/narrow_steps.h"
 #include "reference/operand.h"
+#include "reference/witness_sum.h"
 
 namespace guardbit::reference {
 namespace {
@@ -60,8 +61,10 @@ Array sum(const Array& x) {
   for (int64_t i = 0; i < x.lines(); ++i) {
     if (const std::optional<Witness>& witness = x.evaluator->witness()) {
       std::ranges::transform(x.line(i), values.begin(), &Tracked::value);
+      const WitnessSum plain(*witness, x.dim(-1));
+      if (!narrow.any()) plain.arrange(values);
       out.data[i] = {narrow.any() ? narrow.dot(values, ones, *witness)
-                                  : witness->order().dot(values, ones)};
+                                  : plain.order.dot(values, ones)};
     } else {
       const LineSum line(x.line(i));
       const Tracked total = accumulation.add_to(line.total, line.mass, line.squares, line.quantum);

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import guardbit
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
@@ -85,6 +86,28 @@ def test_a_reference_passes_against_itself_at_any_size(verify, dtype):
 
     inputs = [x.to(dtype) for x in INPUTS]
     verify(ffn, reference=ffn, inputs=inputs, sizes=SIZES).raise_if_failed()
+
+
+def test_one_long_sum_that_moves_every_output_is_no_bias():
+    def chain(terms):
+        shuffled = np.random.default_rng(0).permutation(terms.numpy())
+        return torch.tensor(np.cumsum(shuffled, dtype=np.float32)[-1])
+
+    def low_rank(x, down, up):
+        return (x @ down) * up
+
+    def shares(x):
+        return x / x.sum()
+
+    for seed in range(40):
+        generator = torch.Generator().manual_seed(seed)
+        x, down, up = torch.randn(3, 8192, generator=generator)
+        guardbit.judge(
+            chain(x * down) * up, reference=low_rank, inputs=(x, down, up)
+        ).raise_if_failed()
+        x = x.abs()
+        guardbit.judge(x / chain(x), reference=shares, inputs=(x,)).raise_if_failed()
+    assert not guardbit.judge(x / chain(x) * (1 + 2e-5), reference=shares, inputs=(x,))
 
 
 def test_a_rounding_is_allowed_only_where_the_dtypes_show_it(verify):
