@@ -14,13 +14,13 @@ rm -f "$reports"/report.*
 runtimes="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so.6)"
 status=0
 LD_PRELOAD=$runtimes \
-  ASAN_OPTIONS="detect_leaks=0:handle_segv=0:log_path='$reports/report'" \
+  ASAN_OPTIONS="detect_leaks=0:handle_segv=0:allocator_may_return_null=1:log_path='$reports/report'" \
   UBSAN_OPTIONS="print_stacktrace=1:log_path='$reports/report'" \
   "$@" || status=$?
 
 for report in "$reports"/report.*; do
   [ -e "$report" ] || break
-  cat "$report"
-  status=1
+  # Some tests ask for terabytes.
+  if grep -v 'WARNING: AddressSanitizer failed to allocate' "$report"; then status=1; fi
 done
 exit $status
