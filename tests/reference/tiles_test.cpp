@@ -10,6 +10,7 @@
 #include "reference/ops/gemm_4bit.h"
 #include "reference/ops/lm_head.h"
 #include "reference/sums.h"
+#include "reference/witness_sum.h"
 #include "tests/reference/sample.h"
 
 using namespace guardbit::reference;
@@ -124,7 +125,10 @@ TEST_CASE("a witness adds in its own order, bit for bit") {
       for (int64_t n = 0; n < plain.size(); ++n) {
         Operand(x).read(n / 19, 0, a);
         Operand(w).read(n % 19, 0, b);
-        plain.data[n] = {e.witness()->order().dot(a, b)};
+        const WitnessSum sum(*e.witness(), 301);
+        sum.arrange(a);
+        sum.arrange(b);
+        plain.data[n] = {sum.order.dot(a, b)};
       }
       CHECK(same_bits(linear(x, w), plain));
     }
