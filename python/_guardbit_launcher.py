@@ -25,8 +25,8 @@ def mismatch(installed: str) -> str | None:
     )
 
 
-def _prepend(variable: str, path: Path) -> None:
-    os.environ[variable] = os.pathsep.join(filter(None, [str(path), os.environ.get(variable)]))
+def _join(*paths: Path | str | None) -> str:
+    return os.pathsep.join(str(path) for path in paths if path)
 
 
 def main() -> None:
@@ -39,11 +39,12 @@ def main() -> None:
         print(f"guardbit: {problem}", file=sys.stderr)
         sys.exit(2)
     variable = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
-    _prepend(variable, Path(torch.origin).parent / "lib")
+    os.environ[variable] = _join(Path(torch.origin).parent / "lib", os.environ.get(variable))
     # A conda Python has a libstdc++ of its own, which what its compiler builds will need.
     runtime = Path(sys.base_prefix, "lib", "libstdc++.so.6")
     if runtime.exists():
-        _prepend("LD_PRELOAD", runtime)
+        # Last, since a sanitizer's runtime must load first.
+        os.environ["LD_PRELOAD"] = _join(os.environ.get("LD_PRELOAD"), runtime)
     os.environ["GUARDBIT_PYTHON"] = sys.executable
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited.
     os.execv(LIBRARIES / "guardbit", ["guardbit", *sys.argv[1:]])
