@@ -8,6 +8,7 @@
 
 #include "harness/hash.h"
 #include "harness/provenance.h"
+#include "harness/worker.h"
 
 namespace guardbit::harness {
 namespace {
@@ -162,7 +163,7 @@ std::string name_request(const std::vector<Case>& cases, const Names& libraries,
     descriptions.insert(to_text(c));
   }
   for (const std::string& file : libraries) {
-    if (lowercase(file).ends_with(".py")) descriptions.insert(stamp_of(file));
+    if (is_python_file(file)) descriptions.insert(stamp_of(file));
   }
   Hash hash;
   for (const std::string& description : descriptions) hash.add(description);
