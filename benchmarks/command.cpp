@@ -44,7 +44,7 @@ class DeviceRun {
         machine_(device) {}
 
   const std::string& device() const { return device_; }
-  const Names& loaded_kernels() const { return worker_.loaded_kernels(); }
+  Names loaded_kernels() const { return worker_.loaded_kernels(); }
 
   void open_gate(const std::filesystem::path& baselines) {
     gate_.emplace(baselines, machine_.info());
@@ -71,6 +71,8 @@ class DeviceRun {
         "Accepted {} into {}\n", harness::counted(count, "workload"), gate_->file().string()));
   }
 
+  bool has_baselines() const { return !gate_->is_empty(); }
+
   Json description() const {
     Json all = machine_.info();
     all.update(machine_.measured());
@@ -92,8 +94,8 @@ class DeviceRun {
     }
     if (result.status == harness::Status::kPass) return true;
     outcome.status = result.status == harness::Status::kSkipped ? Status::kSkipped
-                     : result.status == harness::Status::kError ? Status::kError
-                                                                : Status::kWrong;
+                     : result.status == harness::Status::kWrong ? Status::kWrong
+                                                                : Status::kError;
     return false;
   }
 
@@ -159,9 +161,15 @@ int bench_command(const BenchOptions& options) {
 
   std::vector<Outcome> outcomes;
   Json devices;
+  int status = 0;
   for (DeviceRun& run : runs) {
     for (const Case& c : cases)
       std::cout << describe(outcomes.emplace_back(run.measure(c))) << '\n' << std::flush;
+    // Those that came with guardbit are not the user's to add to.
+    const bool is_gated = run.has_baselines() && !options.run.allow_new &&
+                          !harness::holds_bundled_baselines(baselines);
+    if (is_gated && exit_status({outcomes.end() - std::ssize(cases), outcomes.end()}, true) == 1)
+      status = 1;
     devices[run.device()] = run.description();
     if (options.accept) run.accept();
   }
@@ -173,7 +181,7 @@ int bench_command(const BenchOptions& options) {
   std::cout << reports::printable(
       std::format("{}. Results are in {}\n", summarise(outcomes), results_file.string()));
 
-  if (!options.accept) return exit_status(outcomes, options.run.require_baseline);
+  if (!options.accept) return std::max(status, exit_status(outcomes, options.run.require_baseline));
   for (Outcome& outcome : outcomes) {
     if (outcome.timing) outcome.status = Status::kSame;
   }

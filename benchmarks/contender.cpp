@@ -58,7 +58,9 @@ Contender::Contender(Implementation implementation, const harness::Op& op,
   choose_calls_per_sample();
   harness::CallRecord record;
   harness::MemoryFaults faults;
-  probe_call(device_, harness::kPoison[0], [&] { results_ = call(); }, record, faults);
+  probe_call(
+      device_, harness::kPoison[0], /*takes_printed=*/false, [&] { results_ = call(); }, record,
+      faults);
   peak_bytes_ = record.peak_bytes;
   if (op.written) return;
   for (const at::Tensor& result : results_) bytes_moved_ += result.nbytes();

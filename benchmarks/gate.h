@@ -36,6 +36,7 @@ class Gate {
   /// many there were.
   int accept(const std::vector<Outcome>& outcomes);
 
+  bool is_empty() const { return records_.empty(); }
   const std::filesystem::path& file() const { return file_; }
 
  private:

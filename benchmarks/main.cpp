@@ -33,7 +33,11 @@ void add_options(CLI::App& app, BenchOptions& options) {
   app.add_option("--seconds", options.seconds,
                  "How long to sample a workload whose verdict stays open (default 10)");
   app.add_option("--baselines", run.baselines, "Folder of baselines (default: baselines/)");
-  app.add_flag("--require-baseline", run.require_baseline, "Fail workloads that have no baseline");
+  app.add_flag("--require-baseline", run.require_baseline,
+               "Fail workloads that have no baseline, even on a type of device that has none");
+  app.add_flag("--allow-new", run.allow_new,
+               "Pass workloads that have no baseline for their options")
+      ->excludes("--require-baseline");
   app.add_flag("--accept", options.accept, "Make this run's figures the baselines");
   app.add_option("--out", run.out, "Folder for bench.json (default: reports/latest)");
   app.add_flag("--list", options.list, "Show the ids of the selected workloads, and time nothing");

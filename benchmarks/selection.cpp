@@ -91,7 +91,8 @@ std::vector<Case> all_workloads(const BenchOptions& options) {
 
 std::vector<Case> select_workloads(const BenchOptions& options, const Names& loaded) {
   const harness::Selection& selection = options.run.selection;
-  std::vector<Case> cases = adapt_cases(all_workloads(options), options.run, loaded);
+  std::vector<Case> cases =
+      with_limits(with_kernels(all_workloads(options), options.run, loaded), options.run);
   for (Case& c : cases) {
     for (const std::string& setting : options.settings)
       apply_setting(setting, harness::find_op(c.op), c);

@@ -2,18 +2,22 @@
 
 #include <algorithm>
 #include <format>
-#include <sstream>
 
-#include "harness/checks/vacuous.h"
+#include "harness/coverage.h"
 #include "harness/inputs.h"
 #include "harness/judge.h"
 #include "harness/node.h"
+#include "harness/probes/caller_state.h"
+#include "harness/probes/exit_guard.h"
 #include "harness/repro/replay.h"
+#include "harness/shared_memory.h"
+#include "harness/stored_baselines.h"
 #include "harness/supports.h"
 #include "harness/torch_tensor.h"
 #include "harness/traced/call.h"
 #include "harness/traced/cases.h"
 #include "harness/traced/tracer.h"
+#include "reports/overview.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -65,6 +69,10 @@ std::string device_of(const VerifyOptions& options) {
       tensor == options.inputs.end() ? "cpu" : tensor->toTensor().device().str()));
 }
 
+bool is_nightly(const VerifyOptions& options) {
+  return pick("tier", options.tier, kTiers) == "nightly";
+}
+
 Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions& options) {
   Case c;
   c.name = "given";
@@ -84,10 +92,9 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
 
 std::vector<Case> default_cases(const Op& op, const std::string& kernel, const DeviceInfo& device,
                                 const VerifyOptions& options) {
-  const bool nightly = pick("tier", options.tier, kTiers) == "nightly";
-  static const std::vector<Case> all = load_cases({bundled("cases")});
+  const bool nightly = is_nightly(options);
   std::vector<Case> cases;
-  std::ranges::copy_if(all, std::back_inserter(cases), [&](const Case& c) {
+  std::ranges::copy_if(bundled_cases(), std::back_inserter(cases), [&](const Case& c) {
     return c.op == op.name && (nightly || c.tier == "quick") && c.runs_on(device.kind);
   });
   const Supports supports(Node(options.supports, "supports"), op);
@@ -96,22 +103,33 @@ std::vector<Case> default_cases(const Op& op, const std::string& kernel, const D
   return cases;
 }
 
-// A case may pass on its other outputs, but a run must judge each output somewhere.
-void require_each_output_decided(const Op& op, std::vector<Result>& results) {
-  for (const auto& output : op.outputs) {
-    const auto is_silent = [&](const Result& result) {
-      return result.status == Status::kSkipped ||
-             (result.undecided > 0 &&
-              std::ranges::count(result.notes, std::string(kSaysNothing) + output.name) > 0);
-    };
-    if (results[0].status == Status::kSkipped || !std::ranges::all_of(results, is_silent)) continue;
-    results[0].status = Status::kWrong;
-    results[0].findings.push_back(
-        {"vacuous", std::format("no case could judge {}, which hangs on decisions that rounding "
-                                "could turn; this says nothing about the kernel. Use fewer rows, "
-                                "or pass the decisions as an argument",
-                                output.name)});
+// Other calls may share a folder of baselines, so those that no case has fail only its owner.
+void account_for_baselines(const VerifyOptions& options, const DeviceInfo& device, Run& run) {
+  if (!options.baselines || run.seed != kDefaultSeed) return;
+  const std::string& op = options.find_op().name;
+  StoredBaselines stored =
+      options.owns_baselines
+          ? read_all_baselines(*options.baselines, device.type)
+          : read_baselines(baseline_path(*options.baselines, device.type, op)).cases;
+  Part part;
+  part.device_type = device.type;
+  for (const Result& result : run.results) {
+    if (is_no_longer_judged(result, stored)) part.unreached.push_back(result.id);
+    stored.erase(result.id);
   }
+  std::erase_if(stored, [&](const auto& entry) {
+    const bool only_nightly =
+        entry.first.find("/nonfinite/") != std::string::npos && options.traced;
+    return only_nightly ||
+           !is_selected(entry.first, entry.second, is_nightly(options), options.dtypes);
+  });
+  if (options.owns_baselines) {
+    for (const auto& [id, baseline] : stored) part.unreached.push_back(id);
+  } else if (!stored.empty()) {
+    run.not_judged.push_back(std::format("{} of {} that this call has no case for",
+                                         counted(std::ssize(stored), "baseline"), op));
+  }
+  run.coverage["parts"].push_back(part);
 }
 
 Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSettings settings,
@@ -122,7 +140,8 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
   settings.seed = options.seed;
   settings.baselines = options.baselines;
   settings.out = options.out;
-  settings.shrink_seconds = options.shrink_seconds;
+  settings.allow_new = options.allow_new;
+  settings.time = std::make_shared<FollowUpTime>(options.shrink_seconds);
   settings.supports = options.supports;
 
   Report report{
@@ -132,21 +151,58 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
     const Result& result = report.run.results.emplace_back(runner.run(c));
     if (result.status == Status::kError) throw UsageError(result.findings[0].message);
   }
-  runner.name_looser_contracts(report.run.results);
-  if (options.traced) require_each_output_decided(*options.traced, report.run.results);
+  report.looser_contract = runner.name_looser_contracts(report.run.results);
+  require_something_judged(report.run.results);
   for (Result& result : left_out) {
     result.device = settings.device;
     report.run.results.push_back(std::move(result));
   }
+  account_for_baselines(options, settings.info, report.run);
   report.text = reports::describe(report.run);
   return report;
 }
 
+// Whether the op only moves its input's elements into this output, so that a view is a right
+// result.
+bool is_view_of_input(const Case& c, size_t output, const at::Tensor& result) {
+  const Op& op = op_of(c);
+  if (!op.tracer) {
+    return op.arguments[0].kind == Kind::kAnyFloat && !op.written &&
+           c.given->tensors.at(op.arguments[0].name).dtype == from_torch(result.scalar_type());
+  }
+  const reference::Graph& graph = op.tracer->trace(*c.given)->graph;
+  if (output >= graph.outputs.size()) return false;
+  const reference::Step* step = &graph.steps[graph.outputs[output]];
+  while (step->op == "reshape" || step->op == "as_strided") step = &graph.steps[step->args[0]];
+  return step->op == "input";
+}
+
+// A kernel that worked in place has left its result where the reference would read the input.
+void require_inputs_intact(const std::vector<at::Tensor>& outputs, const Case& c,
+                           const std::vector<c10::IValue>& inputs) {
+  for (size_t n = 0; n < outputs.size(); ++n) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].isTensor() || !share_memory(outputs[n], inputs[i].toTensor()) ||
+          is_view_of_input(c, n, outputs[n]))
+        continue;
+      throw UsageError(std::format(
+          "the output is the input \"{}\", or shares memory with it, so what the kernel was given "
+          "is lost; pass a clone from before the call",
+          op_of(c).arguments[i].name));
+    }
+  }
+}
+
 }  // namespace
 
+bool Report::passed() const { return reports::verdict_of(run).exit_status == 0; }
+
 Report verify_kernel(const std::string& name, const VerifyOptions& options, const Kernel* kernel) {
+  const CallerState caller;
+  const ExitGuard guard(name);
   const Op& op = options.find_op();
-  const Kernel found = kernel != nullptr ? *kernel : find_kernel(name, op);
+  is_nightly(options);  // Refuses an unknown tier.
+  const Kernel found = caller.applied_to(kernel != nullptr ? *kernel : find_kernel(name, op));
   // A case's option that the kernel lacks is left out, but the caller's own must exist.
   Case asked;
   asked.op = op.name;
@@ -173,20 +229,24 @@ Report verify_kernel(const std::string& name, const VerifyOptions& options, cons
 }
 
 Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions& options) {
+  const CallerState caller;
   const Op& op = options.find_op();
+  const Case given = case_of_inputs(op, "the given outputs", options);
+  require_inputs_intact(outputs, given, options.inputs);
   Tensors got;
   for (const at::Tensor& output : op.tracer ? as_held(op.tracer->signature, outputs) : outputs)
     got.push_back(to_host(output));
   const RunSettings settings{.device = device_of(options),
                              .info = borrow_device(device_of(options))->info(),
                              .origin = Origin::kNone};
-  return run_cases({case_of_inputs(op, "the given outputs", options)}, options, settings,
+  return run_cases({given}, options, settings,
                    [&](const Case& c) { return judge_outputs(c, got, settings.info.tensor_core); });
 }
 
 Report reproduce(const std::filesystem::path& file, const std::optional<std::string>& name,
                  const std::optional<std::string>& device_name,
                  const std::function<Kernel(const Op&)>& make_kernel) {
+  const CallerState caller;
   const Bundle bundle = read_bundle(file);
   Replay outcome;
   if (!name && bundle.settings.origin != Origin::kNamed) {
@@ -194,7 +254,9 @@ Report reproduce(const std::filesystem::path& file, const std::optional<std::str
   } else {
     const Op& op = op_of(bundle.failure.c);
     const std::string kernel_name = name.value_or(bundle.failure.c.kernel);
-    const Kernel kernel = make_kernel ? make_kernel(op) : find_kernel(kernel_name, op);
+    const ExitGuard guard(kernel_name);
+    const Kernel kernel =
+        caller.applied_to(make_kernel ? make_kernel(op) : find_kernel(kernel_name, op));
     const std::string where = canonical_device(
         device_name.value_or(bundle.settings.device.empty() ? "cpu" : bundle.settings.device));
     const std::unique_ptr<Device> device = borrow_device(where);

@@ -27,19 +27,24 @@ struct VerifyOptions {
   Json supports = Json::object();
   std::optional<std::filesystem::path> baselines = std::nullopt;
   std::optional<std::filesystem::path> out = std::nullopt;  ///< Where bundles go, if anywhere.
+  /// For failures' causes, shrinking and looser contracts together.
   double shrink_seconds = kDefaultShrinkSeconds;
   /// A traced op in place of `op`. It needs `inputs`, which are judged and then varied.
   std::shared_ptr<const Op> traced = nullptr;
+  bool allow_new = false;  ///< Whether a case may lack a baseline though others have one.
+  /// Whether `baselines` is this call's alone, so that one which no case reaches is a failure.
+  bool owns_baselines = false;
 
   const Op& find_op() const { return traced ? *traced : harness::find_op(op); }
 };
 
 struct Report {
   Run run;
-  std::string text;  ///< As the command would print it.
+  std::string text;           ///< As the command would print it.
+  Json looser_contract = {};  ///< One under which every failing case passed, or null.
 
-  /// Whether some case was judged, none failed, and no baseline changed.
-  bool passed() const { return exit_status(run.results, /*require_baseline=*/false) == 0; }
+  /// Whether something was judged, nothing failed or was inconclusive, and no baseline changed.
+  bool passed() const;
 };
 
 /// Verifies the dispatcher op of this name, or `kernel` under this name, in this process and with

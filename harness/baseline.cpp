@@ -31,6 +31,20 @@ std::filesystem::path baseline_path(const std::filesystem::path& root,
   return root / device_type / (op + ".json");
 }
 
+std::vector<std::filesystem::path> baseline_files(const std::filesystem::path& root,
+                                                  const std::string& device_type) {
+  std::vector<std::filesystem::path> files;
+  if (!is_directory(root / device_type)) return files;
+  for (const std::filesystem::path& file :
+       std::filesystem::directory_iterator(root / device_type)) {
+    const std::string name = file.filename();
+    if (name.ends_with(".json") && name != "speed.json" && !name.starts_with('.'))
+      files.push_back(file);
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 BaselineFile read_baselines(const std::filesystem::path& file) {
   if (!exists(file)) return {};
   const Json document = read_json(file);
@@ -52,6 +66,7 @@ void write_baselines(const BaselineFile& baselines, const std::filesystem::path&
   for (const auto& [id, baseline] : baselines.cases) {
     Json& entry = cases[id] = without_defaults(baseline);
     entry["behaviour"] = without_defaults(baseline.behaviour);
+    if (baseline.source) entry["source"] = without_defaults(*baseline.source);
     for (const auto& [machine, measurement] : baseline.machines) {
       entry["machines"][machine] = without_defaults(measurement);
       if (baselines.fingerprints.contains(machine))

@@ -16,11 +16,13 @@ struct Baseline {
   std::optional<std::string> exact_hash;
   Behaviour behaviour;
   std::map<std::string, Measurement> machines;  ///< By DeviceInfo::machine.
+  Json contract = {};                           ///< Null, if it is not recorded.
+  std::optional<CaseSource> source = std::nullopt;
 
   bool operator==(const Baseline&) const = default;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Baseline, kernel, input_hash, exact_hash, behaviour,
-                                                machines)
+                                                machines, contract, source)
 
 struct BaselineFile {
   std::map<std::string, Json> fingerprints;  ///< By DeviceInfo::machine.
@@ -31,6 +33,10 @@ struct BaselineFile {
 
 std::filesystem::path baseline_path(const std::filesystem::path& root,
                                     const std::string& device_type, const std::string& op);
+
+/// The files that hold one device type's baselines.
+std::vector<std::filesystem::path> baseline_files(const std::filesystem::path& root,
+                                                  const std::string& device_type);
 
 /// An absent file reads as an empty one; a malformed one is a UsageError.
 BaselineFile read_baselines(const std::filesystem::path& file);

@@ -8,6 +8,7 @@
 #include "harness/argument_layout.h"
 #include "harness/node.h"
 #include "harness/ops/op.h"
+#include "harness/paths.h"
 #include "harness/settings.h"
 #include "harness/traced/op.h"
 
@@ -166,7 +167,8 @@ std::vector<Case> expand(const Node& entry) {
   base.place = entry.place();
   base.name = require(entry, m, "name").text();
   base.op = op.name;
-  base.kernel = m.contains("kernel") ? m.at("kernel").text() : op.kernel;
+  base.names_kernel = m.contains("kernel");
+  base.kernel = base.names_kernel ? m.at("kernel").text() : op.kernel;
   if (const Node* n = find(m, "tier")) base.tier = n->choice("tier", kTiers);
   if (const Node* n = find(m, "specific")) base.specific = n->flag();
   read_settings(m, base);
@@ -200,7 +202,9 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
       found.insert(path);
     } else {
       for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-        if (lowercase(entry.path().extension().string()) == ".json") found.insert(entry.path());
+        if (lowercase(entry.path().extension().string()) == ".json" &&
+            !entry.path().filename().string().starts_with("._"))
+          found.insert(entry.path());
       }
     }
     std::ranges::copy_if(found, std::back_inserter(files), [&](const fs::path& file) {
@@ -253,6 +257,11 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
     }
   }
   return cases;
+}
+
+const std::vector<Case>& bundled_cases() {
+  static const std::vector<Case> all = load_cases({bundled("cases")});
+  return all;
 }
 
 }  // namespace guardbit::harness

@@ -44,10 +44,11 @@ struct Expected {
   int64_t syncs = 0;
   std::optional<std::string> path;
   bool engaged = false;
+  bool only_nan = false;  ///< Of the values, only a NaN that is lost fails.
   std::optional<KnownFailure> fail;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, warnings, notices, transfers, syncs, path, engaged,
-                                   fail)
+                                   only_nan, fail)
 
 /// A change that must leave the bits as they are.
 struct Invariance {
@@ -71,8 +72,11 @@ struct Extras {
   bool explain = false;       ///< Look for the cause of a failure.
   bool common_rules = false;  ///< Also judge by the usual fixed tolerances.
   std::string outputs_file;   ///< Save the outputs there, if the case fails.
+  std::optional<double> cause_seconds = std::nullopt;    ///< The most that `explain` may take.
+  std::optional<double> verdict_seconds = std::nullopt;  ///< After this it is inconclusive.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file, cause_seconds,
+                                   verdict_seconds)
 
 struct Case {
   std::string id;
@@ -83,8 +87,9 @@ struct Case {
   /// The op, if it is a traced function and so is not in the catalogue.
   std::shared_ptr<const Op> traced;
   std::string kernel;
-  bool substituted = false;  ///< Whether `kernel` stands in for the one that the case names.
-  bool specific = false;     ///< Whether it tests what only its own kernel promises.
+  bool names_kernel = false;  ///< Whether its file does; if not, it takes the op's own.
+  bool substituted = false;   ///< Whether `kernel` stands in for the one that the case names.
+  bool specific = false;      ///< Whether it tests what only its own kernel promises.
   /// Whether the kernel is a stranger to the case, which then asks only what the op's contract
   /// does.
   bool guest = false;
@@ -111,6 +116,7 @@ struct Case {
     return devices.empty() || std::ranges::count(devices, device_kind) > 0;
   }
   bool is_generated() const { return inputs.empty() && given == nullptr; }
+  bool has_nan() const { return is_generated() && family.starts_with("nonfinite"); }
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, substituted, specific,
                                    guest, tier, devices, dtype, family, layout, sizes, arguments,
@@ -146,5 +152,8 @@ Json brief(const ContractChanges& contract);
 
 /// Expands case files, and the .json files under folders, into cases with distinct ids.
 std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
+
+/// The cases that came with guardbit.
+const std::vector<Case>& bundled_cases();
 
 }  // namespace guardbit::harness

@@ -49,6 +49,38 @@ class Comparison {
     return changed;
   }
 
+  // Returns whether it changed. The order of the rounding points means nothing.
+  bool compare_contract() {
+    const auto text = [](Json contract) {
+      if (contract.contains("may_round"))
+        std::sort(contract["may_round"].begin(), contract["may_round"].end());
+      return contract.empty() ? "the default" : to_text(contract);
+    };
+    if (result_.contract.is_null()) return false;
+    const bool is_recorded = !baseline_.contract.is_null();
+    if (is_recorded ? text(baseline_.contract) == text(result_.contract) : !looks_loosened())
+      return false;
+    report(Status::kBehaviourChanged,
+           arrow("contract", is_recorded ? text(baseline_.contract) : "a tighter one",
+                 text(result_.contract)));
+    return true;
+  }
+
+  void compare_failure() {
+    const Measurement before = yardstick();
+    const Measurement& now = result_.measured;
+    if (!before.score || !now.score) return skip("score");
+    const double score_limit =
+        (is_steady() ? kSameMachine : kKnownFailureScore).limit(*before.score);
+    const int64_t wrong = before.wrong_elements.value_or(0);
+    if (*now.score <= score_limit && now.wrong_elements <= kKnownFailureCount.limit(wrong)) return;
+    report(
+        Status::kLessAccurate,
+        std::format("the known failure is worse than its baseline; error score: {:.3g} → {:.3g}, "
+                    "elements outside their bounds: {} → {}",
+                    *before.score, *now.score, wrong, now.wrong_elements.value_or(0)));
+  }
+
   void compare_behaviour() {
     const Json before = baseline_.behaviour;
     const Json after = result_.behaviour;
@@ -76,7 +108,9 @@ class Comparison {
   Measurement yardstick() const {
     Measurement stored = here_ != nullptr ? *here_ : Measurement{};
     for (const auto& [machine, measurement] : baseline_.machines) {
-      if (!is_steady()) stored.score = std::max(stored.score, measurement.score);
+      if (is_steady()) continue;
+      stored.score = std::max(stored.score, measurement.score);
+      stored.wrong_elements = std::max(stored.wrong_elements, measurement.wrong_elements);
     }
     return stored;
   }
@@ -109,6 +143,19 @@ class Comparison {
 
  private:
   bool is_steady() const { return here_ != nullptr && here_->bits && result_.measured.bits; }
+
+  // A baseline that does not record its contract still shows it: only a deterministic one has bits,
+  // and a looser one gives the same bits a lower score.
+  bool looks_loosened() const {
+    const Measurement& now = result_.measured;
+    if (result_.contract.empty() || result_.input_hash != baseline_.input_hash) return false;
+    return std::ranges::any_of(baseline_.machines, [&](const auto& entry) {
+      const Measurement& before = entry.second;
+      if (!before.bits || !before.score || !now.score) return false;
+      return !result_.contract.value("deterministic", true) ||
+             (before.bits == now.bits && *before.score > kSameMachine.limit(*now.score));
+    });
+  }
 
   void report(Status status, std::string message) {
     result_.status = std::min(result_.status, status);
@@ -144,16 +191,22 @@ void compare_with_baseline(Result& result, const BaselineFile& baselines, const 
     return;
   }
   Comparison comparison(result, found->second, device.machine());
-  // Other options are another computation: whatever else differs follows from them.
-  if (comparison.compare_options()) {
+  // Other options are another computation, and another contract another yardstick: whatever else
+  // differs follows from them.
+  const bool has_other_contract = comparison.compare_contract();
+  if (comparison.compare_options() || has_other_contract) {
     for (const char* what : {"score", "bits", "peak_bytes"}) comparison.skip(what);
     return;
   }
   comparison.compare_behaviour();
-  if (result.behaviour.fails) return;
+  if (result.behaviour.fails != found->second.behaviour.fails) return;
   if (result.input_hash == found->second.input_hash) {
-    comparison.compare_peak();
-    comparison.compare_score();
+    if (result.behaviour.fails) {
+      comparison.compare_failure();
+    } else {
+      comparison.compare_peak();
+      comparison.compare_score();
+    }
     comparison.compare_bits();
     return;
   }

@@ -174,6 +174,26 @@ std::string origin_of(const std::string& path) {
   return Hash().add(std::filesystem::absolute(path).string()).hex();
 }
 
+bool is_one_of_several_shards(const Run& run) {
+  std::set<Json> shards;
+  for (const Json& part : run.coverage.value("parts", Json::array()))
+    shards.insert(part.at("shard"));
+  return shards.size() == 1 && shards.begin()->at("count") > 1;
+}
+
+std::map<std::string, std::set<std::string>> unreached_baselines(const Run& run) {
+  std::map<std::string, std::set<std::string>> unreached;
+  for (const Part part : run.coverage.value("parts", Json::array()))
+    unreached[part.device_type].insert(part.unreached.begin(), part.unreached.end());
+  for (const Result& result : run.results) {
+    const auto device = run.devices.find(result.device);
+    if (result.status != Status::kSkipped && device != run.devices.end())
+      unreached[device->second.type].erase(result.id);
+  }
+  std::erase_if(unreached, [](const auto& entry) { return entry.second.empty(); });
+  return unreached;
+}
+
 Findings find_gaps(const Coverage& coverage, const Run& run) {
   Findings gaps;
   for (const auto& [input, reason] : coverage.unread) gaps.push_back({"inputs", reason});

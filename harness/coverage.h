@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,11 +41,12 @@ struct Part {
   std::optional<std::string> commit;
   std::string origin;  ///< What origin_of() gave for its folder of baselines.
   bool finished = false;
+  Names unreached = {};  ///< Baselines that it was asked to cover, and that have no case.
 
   bool operator==(const Part&) const = default;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Part, device_type, machine, request, shard, seed,
-                                                fresh_seed, commit, origin, finished)
+                                                fresh_seed, commit, origin, finished, unreached)
 
 /// What Run::coverage holds.
 struct Coverage {
@@ -62,6 +64,13 @@ std::string name_request(const std::vector<Case>& cases, const Names& libraries,
 
 /// A name for a path as it is seen from the current folder.
 std::string origin_of(const std::string& path);
+
+/// Whether the run is one of several shards, and so cannot tell what the others judged.
+bool is_one_of_several_shards(const Run& run);
+
+/// By device type, the ids of the baselines that the run was to cover and that none of its results
+/// judged.
+std::map<std::string, std::set<std::string>> unreached_baselines(const Run& run);
 
 /// Why a run with this coverage cannot stand for a whole one.
 Findings find_gaps(const Coverage& coverage, const Run& run);

@@ -37,7 +37,9 @@ void Draft::accept(Result result, const DeviceInfo& device) {
                  result.input_hash,
                  result.exact_hash,
                  result.behaviour,
-                 {{machine, result.measured}}};
+                 {{machine, result.measured}},
+                 result.contract,
+                 result.source};
   file.fingerprints[machine] = device.fingerprint;
   std::set<std::string>& accepted = accepted_[{device.type, result.id}];
   accepted.insert(machine);
@@ -60,7 +62,11 @@ void Draft::accept(Result result, const DeviceInfo& device) {
 
   if (changes.empty()) {
     // What held within its margin stays as reviewed, so that small drifts cannot add up.
-    if (old->second.machines.emplace(machine, result.measured).second) ++new_machines_;
+    const auto [record, is_new] = old->second.machines.emplace(machine, result.measured);
+    if (is_new) ++new_machines_;
+    if (!record->second.score) record->second = result.measured;
+    if (result.source) old->second.source = result.source;
+    if (old->second.contract.is_null()) old->second.contract = result.contract;
     return;
   }
   size_t others = 0;
@@ -78,10 +84,17 @@ void Draft::accept(Result result, const DeviceInfo& device) {
   old->second = fresh;
 }
 
+void Draft::drop(const std::string& device_type, const std::string& id) {
+  if (open(baseline_path(root_, device_type, id.substr(0, id.find('/')))).cases.erase(id) > 0)
+    list("remove", device_type, id, {});
+}
+
 void Draft::prune(const std::function<Ids(const Ids&)>& dead_among) {
   if (!is_directory(root_)) return;
   for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(root_), {})) {
-    if (path.extension() != ".json" || path.filename() == "speed.json") continue;
+    if (path.extension() != ".json" || path.filename() == "speed.json" ||
+        path.filename().string().starts_with('.'))
+      continue;
     Ids stored;
     for (const auto& [id, baseline] : open(path).cases) stored.insert(id);
     for (const std::string& id : dead_among(stored)) {

@@ -28,6 +28,9 @@ class Draft {
   /// Makes a result that passed its checks the baseline of its case.
   void accept(Result result, const DeviceInfo& device);
 
+  /// Removes one baseline, if it is there.
+  void drop(const std::string& device_type, const std::string& id);
+
   /// Removes, from every device type's files, the baselines that `dead_among` picks from theirs.
   void prune(const std::function<Ids(const Ids& stored)>& dead_among);
 

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <format>
+#include <set>
 
 #include "harness/names.h"
 #include "harness/npy.h"
@@ -12,22 +14,33 @@ namespace guardbit::harness {
 
 namespace fs = std::filesystem;
 
-Dump read_dump(const fs::path& path) {
-  Dump dump;
-  if (is_directory(path)) {
-    for (const fs::path& file : fs::directory_iterator(path)) {
-      if (is_npy(file)) dump.tensors[file.stem()] = read_npy(file);
-    }
-    if (dump.tensors.empty()) throw UsageError(path.string() + ": this folder has no .npy file");
-  } else if (is_npy(path)) {
-    dump.tensors[path.stem()] = read_npy(path);
-  } else if (lowercase(path.extension().string()) == ".npz") {
+Dump read_dump(const fs::path& path, const std::function<bool(const std::string&)>& wanted) {
+  if (lowercase(path.extension().string()) == ".npz")
     throw UsageError(path.string() + ": unzip this archive, and give the folder of its .npy files");
-  } else {
-    TensorFile file = read_safetensors(path);
+  std::set<fs::path> files{path};
+  if (is_directory(path)) {
+    files = {fs::directory_iterator(path), {}};
+    std::erase_if(files, [](const fs::path& file) {
+      return file.filename().string().starts_with('.') || !(is_npy(file) || is_safetensors(file));
+    });
+    if (files.empty())
+      throw UsageError(path.string() + ": this folder has no .npy or .safetensors file");
+  }
+  Dump dump;
+  if (!std::ranges::all_of(files, is_npy)) {
+    TensorFile file = read_safetensors(path, wanted);
     dump.metadata = std::move(file.metadata);
+    dump.skipped = std::move(file.skipped);
     for (auto& [name, tensor] : file.tensors)
       dump.tensors[name] = to_host(std::exchange(tensor, {}));
+  }
+  for (const fs::path& file : files) {
+    if (!is_npy(file)) continue;
+    if (wanted && !wanted(file.stem())) {
+      dump.skipped.push_back(file.stem());
+    } else if (!dump.tensors.emplace(file.stem(), read_npy(file)).second) {
+      throw UsageError(file.string() + ": another file of this folder has this tensor too");
+    }
   }
   return dump;
 }

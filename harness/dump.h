@@ -2,10 +2,12 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
 #include "harness/host_tensor.h"
+#include "harness/names.h"
 
 namespace guardbit::harness {
 
@@ -13,10 +15,13 @@ namespace guardbit::harness {
 struct Dump {
   std::map<std::string, HostTensor> tensors;
   std::map<std::string, std::string> metadata;
+  Names skipped = {};  ///< The tensors that were not asked for.
 };
 
-/// Reads a safetensors file, a .npy file, or a folder of .npy files, each named after its tensor.
-Dump read_dump(const std::filesystem::path& path);
+/// Reads a safetensors file, a .npy file that is named after its tensor, or a folder of either.
+/// With `wanted`, only those tensors are loaded.
+Dump read_dump(const std::filesystem::path& path,
+               const std::function<bool(const std::string& name)>& wanted = nullptr);
 
 /// Writes safetensors. The file appears whole or not at all.
 void write_dump(const Dump& dump, const std::filesystem::path& file);

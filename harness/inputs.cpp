@@ -52,7 +52,27 @@ void add_metadata(const Op& op, const std::map<std::string, std::string>& metada
   }
 }
 
+// A misspelt "bias" must not be judged as no bias.
+void refuse_misnamed(const Op& op, const Dump& dump) {
+  for (const std::string& key : dump.skipped) {
+    const std::string name = lowercase(key.substr(0, 200));
+    for (const Argument& argument : op.arguments) {
+      const size_t distance = edit_distance(name, argument.name);
+      const bool is_absent = argument.optional && !dump.tensors.contains(argument.name);
+      if ((distance <= 2 && 2 * distance <= name.size()) ||
+          (is_absent && (argument.name.starts_with(name) || name.ends_with(argument.name))))
+        pick("argument of " + op.name, key, {argument.name});
+    }
+  }
+}
+
 }  // namespace
+
+bool is_named_by(const Op& op, const std::string& tensor) {
+  const std::string name = lowercase(tensor.substr(0, tensor.find('.')));
+  return std::ranges::count(op.outputs, lowercase(tensor), &OutputSpec::name) > 0 ||
+         std::ranges::count(op.arguments, name, &Argument::name) > 0;
+}
 
 Json parse_scalar(const std::string& text) {
   std::string json = lowercase(text);
@@ -67,7 +87,6 @@ Json parse_scalar(const std::string& text) {
   return value.is_discarded() ? Json(text) : value;
 }
 
-// An unknown tensor is an error: a misspelt "bias" would otherwise be judged as no bias.
 Inputs inputs_in(const Op& op, const Dump& dump) {
   if (op.tracer) {
     Inputs inputs = traced_inputs_in(op.tracer->signature, dump);
@@ -75,6 +94,7 @@ Inputs inputs_in(const Op& op, const Dump& dump) {
       inputs.strides = parse_strides(dump.metadata.at(kStridesKey));
     return inputs;
   }
+  refuse_misnamed(op, dump);
   Inputs inputs;
   add_metadata(op, dump.metadata, inputs);
   for (const auto& [key, tensor] : dump.tensors) {
@@ -95,7 +115,6 @@ Inputs inputs_in(const Op& op, const Dump& dump) {
 }
 
 Tensors outputs_in(const Op& op, const Dump& dump, const std::string& source) {
-  if (op.outputs.size() == 1 && dump.tensors.size() == 1) return {dump.tensors.begin()->second};
   Names names;
   for (const auto& [name, tensor] : dump.tensors) names.push_back(name);
   Tensors outputs;
@@ -136,25 +155,24 @@ Inputs complete(const Op& op, Inputs inputs, const Json& scalars) {
 
 Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
   Inputs inputs;
-  std::map<std::string, TensorFile> files;
   for (const auto& [name, source] : sources) {
     if (name == "*") {
-      inputs = inputs_in(op, read_dump(source.file));
+      inputs = inputs_in(op, read_dump(source.file, [&](const std::string& tensor) {
+                           return op.tracer || is_named_by(op, tensor);
+                         }));
     } else if (op.argument(name).load != nullptr && !is_npy(source.file)) {
       merge(inputs, op.argument(name).load(source.file, source.tensor));
     } else if (is_npy(source.file)) {
       inputs.tensors[name] = read_npy(source.file);
     } else {
-      if (!files.contains(source.file))
-        add_metadata(op, (files[source.file] = read_safetensors(source.file)).metadata, inputs);
-      inputs.tensors[name] = to_host(find_tensor(files[source.file], source.tensor, source.file));
+      const TensorFile file = read_safetensors(source.file, [&](const std::string& tensor) {
+        return lowercase(tensor) == lowercase(source.tensor);
+      });
+      add_metadata(op, file.metadata, inputs);
+      inputs.tensors[name] = to_host(find_tensor(file, source.tensor, source.file));
     }
   }
   return complete(op, std::move(inputs), scalars);
-}
-
-std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file) {
-  return outputs_in(op, read_dump(file), file);
 }
 
 Inputs make_inputs(const Case& c, uint64_t seed) {

@@ -23,8 +23,11 @@ Json parse_scalar(const std::string& text);
 /// The op's meaningful options, where the metadata has them, come back among the scalars.
 Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars);
 
-/// Inputs and outputs under the names that read_inputs and read_outputs look for.
+/// Inputs and outputs under the names that inputs_in and outputs_in look for.
 Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs);
+
+/// Whether a tensor of a dump goes by the name of one of the op's arguments or outputs.
+bool is_named_by(const Op& op, const std::string& tensor);
 
 /// An op's arguments among the contents of a dump, not yet validated.
 Inputs inputs_in(const Op& op, const Dump& dump);
@@ -34,8 +37,5 @@ Tensors outputs_in(const Op& op, const Dump& dump, const std::string& source);
 
 /// Adds `scalars`, loads objects that are given by their paths, and validates.
 Inputs complete(const Op& op, Inputs inputs, const Json& scalars);
-
-/// Reads an op's outputs, by their names, from a dump.
-std::vector<HostTensor> read_outputs(const Op& op, const std::filesystem::path& file);
 
 }  // namespace guardbit::harness

@@ -1,44 +1,27 @@
 #include "harness/judge.h"
 
 #include <algorithm>
-#include <cmath>
+#include <chrono>
 #include <format>
 #include <memory>
 
 #include "harness/causes/explain.h"
 #include "harness/checks/scores.h"
-#include "harness/checks/vacuous.h"
 #include "harness/common_rules.h"
 #include "harness/error_profile.h"
 #include "harness/hash.h"
 #include "harness/inputs.h"
+#include "harness/measure.h"
 #include "harness/output_hash.h"
 #include "harness/probes/observe.h"
 #include "harness/sample.h"
 #include "harness/traced/op.h"
-#include "reference/decisions.h"
+#include "reference/stop.h"
 
 namespace guardbit::harness {
 namespace {
 
 constexpr size_t kMostSaid = 4;
-
-void measure_values(const std::vector<Standing>& standings, const Oracle& oracle, Result& result) {
-  double worst = 0;
-  result.score_is_portable = true;
-  for (size_t i = 0; i < standings.size(); ++i) {
-    const std::vector<reference::Tracked>& right = oracle.outputs()[i].data;
-    const double rms = standings[i].scores.rms;
-    worst = std::max(worst, rms);
-    result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
-    result.undecided += std::ranges::count_if(right, reference::is_undecided);
-    result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));
-    if (standings.size() > 1 && is_floating(oracle.dtype(i)) &&
-        !is_effective(oracle.outputs()[i], oracle.format(i)))
-      result.notes.push_back(std::string(kSaysNothing) + oracle.op().outputs[i].name);
-  }
-  result.measured.score = std::round(worst * 1000) / 1000;
-}
 
 Names first_said(const Observation& seen) {
   Names said;
@@ -158,8 +141,16 @@ struct Hearing {
     std::vector<Standing> standings;
     findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &standings});
     Result result = conclude(c, findings);
-    if (comparable(part, oracle)) {
-      if (result.status != Status::kKnownFailure) measure_values(standings, oracle, result);
+    if (comparable(part, oracle) && c.expect.only_nan) {
+      for (const reference::Indices& nans : oracle.required_nans())
+        *result.judged += std::ssize(nans);
+    } else if (comparable(part, oracle)) {
+      count_elements(oracle, result);
+      if (result.status == Status::kKnownFailure) {
+        measure_failure(part.outputs, oracle, result);
+      } else {
+        measure_errors(standings, oracle, result);
+      }
       result.errors = profile_errors(part.outputs, oracle, standings, findings);
     }
     if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
@@ -172,7 +163,9 @@ struct Hearing {
     if (const auto& tracer = call.op.tracer)
       result.input_hash =
           Hash().add(result.input_hash).add(tracer->trace(call.inputs)->hash()).hex();
-    if (result.measured.score && c.contract.deterministic)
+    const bool has_steady_bits = c.contract.deterministic && result.behaviour.fails != "bits" &&
+                                 result.behaviour.fails != "memory";
+    if (result.measured.score && has_steady_bits)
       result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
     if (result.status == Status::kWrong && !c.extras.outputs_file.empty())
       write_dump(dump_of(call.op, {}, seen.outputs), c.extras.outputs_file);
@@ -182,21 +175,27 @@ struct Hearing {
     const Oracle oracle(call.op, call.inputs, call.options, call.contract);
     Findings findings;
     Result result = hear(seen, oracle, findings);
-    if (result.measured.score && oracle.is_exact())
+    if (result.measured.score && !result.behaviour.fails && oracle.is_exact())
       result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
     finish(result);
-    if (result.status == Status::kWrong && c.extras.explain)
+    if (result.status == Status::kWrong && c.extras.explain) {
+      const auto start = std::chrono::steady_clock::now();
       explain({c, call.inputs, call.options, seen, oracle, findings, call_again}, result);
+      result.cause_seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
     return result;
   }
 
   Result judge_in_part(int64_t stride) const {
     Result measured;
+    int64_t judged = 0;
     const SampledVerdict verdict = judge_sample(
         call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
           Findings findings;
           const Result heard = hear(part, oracle, findings);
           if (main) measured = heard;
+          judged += *heard.judged;
           if (heard.errors && heard.errors->budget > 1) measured.errors = heard.errors;
           return findings;
         });
@@ -208,6 +207,9 @@ struct Hearing {
     result.common_rules = measured.common_rules;
     result.errors = measured.errors;
     result.undecided = measured.undecided;
+    result.judged = judged;
+    result.unjudged_outputs = measured.unjudged_outputs;
+    result.overflowed = measured.overflowed;
     finish(result);
     return result;
   }
@@ -261,7 +263,28 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   return result;
 }
 
+// The kernel is not to blame when the reference lacks memory or time.
+Result within_limits(const Case& c, const std::function<Result()>& verdict) {
+  try {
+    const reference::TimeLimit limit(c.extras.verdict_seconds);
+    return verdict();
+  } catch (const reference::OutOfMemory& error) {
+    return inconclusive(c, error.what());
+  } catch (const std::bad_alloc&) {
+    return inconclusive(c, "guardbit ran out of memory; use smaller inputs");
+  } catch (const reference::OutOfTime&) {
+    return inconclusive(c, "guardbit ran out of time");
+  }
+}
+
 }  // namespace
+
+Result inconclusive(const Case& c, const std::string& reason) {
+  Result result = conclude(c, {});
+  result.status = Status::kInconclusive;
+  result.findings = {{"resources", reason}};
+  return result;
+}
 
 Result conclude(const Case& c, Findings findings) {
   Result result;
@@ -269,7 +292,12 @@ Result conclude(const Case& c, Findings findings) {
   result.op = c.op;
   result.kernel = c.kernel;
   result.shared_process = c.guest;
-  result.status = findings.empty() ? Status::kPass : Status::kWrong;
+  result.contract = brief(c.contract);
+  result.judged = 0;
+  const bool is_vacuous = findings.size() == 1 && findings[0].check == "vacuous";
+  result.status = findings.empty() ? Status::kPass
+                  : is_vacuous     ? Status::kInconclusive
+                                   : Status::kWrong;
   if (const std::optional<KnownFailure>& known = c.expect.fail) {
     const auto related = [&](const Finding& f) { return related_checks(f.check, known->check); };
     if (findings.empty()) {
@@ -291,10 +319,12 @@ Result conclude(const Case& c, Findings findings) {
 Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel,
               const ProgressHook& progress) {
   try {
-    const Case whole = with_its_graph(c);
-    return verify_or_throw(whole, device, seed,
-                           kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(whole)),
-                           progress);
+    return within_limits(c, [&] {
+      const Case whole = with_its_graph(c);
+      return verify_or_throw(whole, device, seed,
+                             kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(whole)),
+                             progress);
+    });
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
@@ -315,7 +345,8 @@ Result judge_outputs(const Case& c, Tensors outputs,
       contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core);
   Observation seen;
   seen.outputs = std::move(outputs);
-  return Hearing{full, {op, inputs, full.options, contract}, seen}.judge();
+  return within_limits(
+      c, [&] { return Hearing{full, {op, inputs, full.options, contract}, seen}.judge(); });
 }
 
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,

@@ -38,6 +38,9 @@ Result judge_outputs(const Case& c, Tensors outputs, const std::optional<std::st
 reference::Contract contract_for(DType working, const ContractChanges& changes,
                                  const std::optional<std::string>& device_core);
 
+/// The result of a case for which guardbit itself lacked memory or time.
+Result inconclusive(const Case& c, const std::string& reason);
+
 /// The verdict on a case that ended with these findings, given the failure that it expects.
 Result conclude(const Case& c, Findings findings);
 

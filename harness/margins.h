@@ -15,6 +15,10 @@ inline constexpr ScoreMargin kSameMachine{1.05, 0.02};
 /// alone.
 inline constexpr ScoreMargin kOtherMachine{1.25, 0.75};
 
+/// A known failure on another machine: its score, and the count of its wrong elements.
+inline constexpr ScoreMargin kKnownFailureScore{2, 1};
+inline constexpr ScoreMargin kKnownFailureCount{1.25, 8};
+
 inline constexpr double kPeakMargin = 0.01;
 
 }  // namespace guardbit::harness

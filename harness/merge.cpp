@@ -52,9 +52,12 @@ void copy_bundle(Result& result, const fs::path& out) {
 
 void Merge::add(const Run& run, const fs::path& folder) {
   Coverage coverage = run.coverage;
-  // Results of the first release, and of `check` and `repro`, do not say what they cover.
+  if (coverage.parts.empty() && !run.devices.empty())
+    throw UsageError("it has no \"coverage\", so a shard of it could be missing; run it again");
+  // The one result of `check` or `repro` is all that was asked for.
   if (coverage.parts.empty() && !run.results.empty())
     coverage.parts.push_back({"", "", "", {}, run.seed, std::nullopt, run.commit, "", true});
+  for (const std::string& line : run.not_judged) add_once(run_.not_judged, line);
   coverage_.requests.merge(coverage.requests);
   coverage_.unread.merge(coverage.unread);
   for (const Part& part : coverage.parts) add_once(coverage_.parts, part);
@@ -142,6 +145,7 @@ Run Merge::finish(const fs::path& out) {
   }
   run_.coverage = coverage_;
   run_.gaps = find_gaps(coverage_, run_);
+  if (run_.gaps.empty()) require_something_judged(run_.results);
   return std::move(run_);
 }
 

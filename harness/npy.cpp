@@ -8,6 +8,7 @@
 #include <regex>
 
 #include "harness/names.h"
+#include "kernels/io/other_formats.h"
 
 namespace guardbit::harness {
 namespace {
@@ -16,12 +17,12 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 // A header that describes a plain array of NumPy's 64 axes at most is shorter.
 constexpr uint32_t kLongestHeader = 4096;
 
-// Raw 16-bit patterns are how C++ and ml_dtypes save bfloat16.
-const std::map<std::string, DType> kDescriptions{{"f8", DType::kFloat64}, {"f4", DType::kFloat32},
-                                                 {"f2", DType::kFloat16}, {"V2", DType::kBFloat16},
-                                                 {"i8", DType::kInt64},   {"i4", DType::kInt32},
-                                                 {"u1", DType::kUInt8},   {"b1", DType::kBool},
-                                                 {"i2", DType::kInt16},   {"i1", DType::kInt8}};
+// Raw bytes are how C++ and ml_dtypes save bfloat16 and e4m3.
+const std::map<std::string, DType> kDescriptions{
+    {"f8", DType::kFloat64},  {"f4", DType::kFloat32},    {"f2", DType::kFloat16},
+    {"V2", DType::kBFloat16}, {"i8", DType::kInt64},      {"i4", DType::kInt32},
+    {"u1", DType::kUInt8},    {"b1", DType::kBool},       {"i2", DType::kInt16},
+    {"i1", DType::kInt8},     {"V1", DType::kFloat8E4M3}, {"f1", DType::kFloat8E5M2}};
 
 void read_bytes(std::istream& in, void* to, size_t count) {
   if (!in.read(static_cast<char*>(to), static_cast<std::streamsize>(count)))
@@ -83,6 +84,7 @@ void make_row_major(HostTensor& tensor) {
 HostTensor read_file(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
   if (!in || !is_regular_file(file)) throw UsageError("it cannot be opened as a file");
+  if (const std::optional<std::string> advice = other_format_of(file)) throw UsageError(*advice);
   const std::string header = read_header(in);
   std::string description = field(header, "descr", "['\"]([^'\"]{1,20})['\"]");
   const bool big_endian = description[0] == '>';

@@ -21,6 +21,7 @@ inline constexpr std::array<uint8_t, 2> kPoison{0xFF, 0x7B};
 /// The side effects of one call.
 struct CallRecord {
   Names warnings;
+  Names printed;  ///< Lines on standard error, and records of Python's logging.
   Names notices;
   Names paths;
   int64_t transfers = 0;  ///< Copies between the host and a device.

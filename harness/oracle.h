@@ -26,8 +26,13 @@ class Oracle {
   const reference::Format& format(size_t output) const {
     return is_floating(dtype(output)) ? format_of(dtype(output)) : reference::kFloat32;
   }
+  bool met_undefined() const { return evaluator_.met_undefined; }
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;
+
+  /// For each output, where it is NaN because its value depends on an input that is. That leaves
+  /// out 0 times NaN, which a kernel that skips masked terms never computes.
+  const std::vector<reference::Indices>& required_nans() const;
 
   /// How many witnesses are affordable: many for a small call, where chance plays a large part.
   int witness_count() const;
@@ -45,6 +50,7 @@ class Oracle {
   Json options_;
   reference::Evaluator evaluator_;
   std::vector<reference::Array> outputs_;
+  mutable std::vector<reference::Indices> required_nans_;
 };
 
 }  // namespace guardbit::harness

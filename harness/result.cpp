@@ -11,7 +11,8 @@
 namespace guardbit::harness {
 namespace {
 
-// Adding a key keeps the version. Any other change raises it, and read_run converts older files.
+// Adding a key or a status keeps the version. Any other change raises it, and read_run converts
+// older files.
 constexpr int kFormatVersion = 1;
 
 Json read_from_archive(const std::filesystem::path& archive) {
@@ -25,6 +26,28 @@ Json read_from_archive(const std::filesystem::path& archive) {
                                  archive.string(), complaint));
   }
   return Json::parse(text);
+}
+
+bool has_verdict(const Result& result) {
+  return result.judged != 0 || (result.behaviour.fails && result.behaviour.fails != "vacuous");
+}
+
+// What none of one kernel's results judged, in words.
+std::optional<std::string> never_judged(const std::vector<Result*>& results) {
+  std::optional<Names> outputs;
+  for (const Result* result : results) {
+    if (!has_verdict(*result)) continue;
+    if (!outputs) outputs = result->unjudged_outputs;
+    std::erase_if(*outputs, [&](const std::string& name) {
+      return std::ranges::count(result->unjudged_outputs, name) == 0;
+    });
+  }
+  if (!outputs) return "no case judged any output element; use inputs that have some";
+  if (outputs->empty()) return std::nullopt;
+  return std::format(
+      "no case could judge {}: all zeros would pass, or it hangs on decisions that rounding could "
+      "turn. Use other inputs or a tighter contract, or pass the decisions as an argument",
+      join(*outputs));
 }
 
 }  // namespace
@@ -42,7 +65,8 @@ Json heading_of(const Run& run) {
           {"devices", run.devices},
           {"coverage", run.coverage},
           {"gaps", run.gaps},
-          {"benchmarks", run.benchmarks}};
+          {"benchmarks", run.benchmarks},
+          {"not_judged", run.not_judged}};
 }
 
 Run run_from_heading(const Json& heading, const std::string& source) {
@@ -56,6 +80,7 @@ Run run_from_heading(const Json& heading, const std::string& source) {
   run.coverage = heading.value("coverage", run.coverage);
   run.gaps = heading.value("gaps", run.gaps);
   run.benchmarks = heading.value("benchmarks", run.benchmarks);
+  run.not_judged = heading.value("not_judged", run.not_judged);
   return run;
 }
 
@@ -84,12 +109,20 @@ Run read_run(const std::filesystem::path& path) {
   }
 }
 
-int exit_status(const std::vector<Result>& results, bool require_baseline) {
-  const auto skipped = [](const Result& result) { return result.status == Status::kSkipped; };
-  if (std::ranges::all_of(results, skipped)) return 2;
-  const Status worst = std::ranges::min_element(results, {}, &Result::status)->status;
-  if (worst == Status::kError) return 2;
-  return worst < Status::kNew || (worst == Status::kNew && require_baseline) ? 1 : 0;
+void require_something_judged(std::vector<Result>& results) {
+  std::map<std::pair<std::string, std::string>, std::vector<Result*>> kernels;
+  for (Result& result : results) {
+    if (result.status != Status::kSkipped) kernels[{result.kernel, result.op}].push_back(&result);
+  }
+  for (const auto& [kernel, own] : kernels) {
+    if (std::ranges::any_of(own, is_unacceptable, &Result::status)) continue;
+    const std::optional<std::string> problem = never_judged(own);
+    if (!problem) continue;
+    for (Result* result : own) {
+      result->status = Status::kInconclusive;
+      result->findings = {{"vacuous", *problem}};
+    }
+  }
 }
 
 }  // namespace guardbit::harness

@@ -25,14 +25,18 @@ using Findings = std::vector<Finding>;
 struct Cause {
   std::string kind = "unknown";  ///< A fixed name, for programs.
   std::string message;
+  Names points = {};  ///< The rounding points that it blames, or kTf32.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cause, kind, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Cause, kind, message, points)
+
+inline constexpr const char* kTf32 = "tf32";
 
 /// Worst first.
 enum class Status {
   kError,  ///< The case could not be run as asked.
   kWrong,
   kUnexpectedPass,
+  kInconclusive,  ///< guardbit could not tell whether the kernel is right.
   kLessAccurate,
   kBehaviourChanged,
   kBitsChanged,
@@ -44,6 +48,7 @@ enum class Status {
 NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
                                       {Status::kWrong, "wrong"},
                                       {Status::kUnexpectedPass, "unexpected_pass"},
+                                      {Status::kInconclusive, "inconclusive"},
                                       {Status::kLessAccurate, "less_accurate"},
                                       {Status::kBehaviourChanged, "behaviour_changed"},
                                       {Status::kBitsChanged, "bits_changed"},
@@ -51,6 +56,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
                                       {Status::kSkipped, "skipped"},
                                       {Status::kKnownFailure, "known_failure"},
                                       {Status::kPass, "pass"}})
+
+/// Whether a result of this status may never become a baseline.
+constexpr bool is_unacceptable(Status status) { return status <= Status::kInconclusive; }
 
 /// What a kernel does on every machine of a device type.
 struct Behaviour {
@@ -73,10 +81,24 @@ struct Measurement {
   std::optional<double> score;  ///< The RMS error, in predicted standard deviations.
   std::optional<std::string> bits;
   std::optional<int64_t> peak_bytes;
+  std::optional<int64_t> wrong_elements;  ///< Of a known failure: those outside their bounds.
 
   bool operator==(const Measurement&) const = default;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Measurement, score, bits, peak_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Measurement, score, bits, peak_bytes,
+                                                wrong_elements)
+
+/// What a run must be asked for, to reach a case.
+struct CaseSource {
+  std::string file;     ///< The case file, or kBundledSource.
+  std::string library;  ///< The name of the file that the kernel was loaded from.
+  std::string tier = "quick";
+
+  bool operator==(const CaseSource&) const = default;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CaseSource, file, library, tier)
+
+inline constexpr const char* kBundledSource = "(bundled)";
 
 /// How the errors of a call's worst output compare with their prediction.
 struct ErrorProfile {
@@ -120,13 +142,21 @@ struct Result {
   std::optional<ErrorProfile> errors;
   std::optional<Measurement> baseline;  ///< What `measured` was held against.
   Names said;                           ///< The first few different warnings and notices.
+  /// How many output elements were judged. Nothing, in a file that does not record it.
+  std::optional<int64_t> judged;
+  Names unjudged_outputs;  ///< Those for which all zeros would pass.
+  int64_t overflowed = 0;  ///< Elements whose true value is too large for their dtype.
+  Json contract;           ///< Its changes to the op's default; null, if they are not recorded.
+  std::optional<CaseSource> source;
+  double cause_seconds = 0;  ///< The time that the search for its cause took. It is not stored.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
                                                 notes, input_hash, exact_hash, behaviour, measured,
                                                 bound_is_vacuous, score_is_portable, not_compared,
                                                 rerun, shared_process, where, cause, fits, shrunk,
                                                 bundle, common_rules, seed, undecided, errors,
-                                                baseline, said)
+                                                baseline, said, judged, unjudged_outputs,
+                                                overflowed, contract, source)
 
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "sim", "cuda" or "mps".
@@ -154,13 +184,15 @@ struct Run {
   Findings gaps = {};  ///< Why it cannot stand for a whole run, such as a missing shard.
   bool require_baseline = false;
   Json benchmarks = Json::array();  ///< The outcomes of `guardbit bench` that were merged into it.
+  Names not_judged = {};            ///< Files, kernels, devices and baselines that no case used.
 };
 
 void write_run(const Run& run, const std::filesystem::path& file);
 /// Reads a results.json, a folder that holds one, or a .tar.gz of such a folder's contents.
 Run read_run(const std::filesystem::path& path);
 
-/// 0 if all held, 1 if a check failed or a baseline changed, 2 if the run was not as asked.
-int exit_status(const std::vector<Result>& results, bool require_baseline);
+/// Makes results inconclusive where a kernel's cases, taken together, judged no element of some
+/// output. One case may judge nothing, as one with no rows does.
+void require_something_judged(std::vector<Result>& results);
 
 }  // namespace guardbit::harness

@@ -29,12 +29,6 @@ std::string bundle_name(const Case& c, const RunSettings& settings) {
   return std::format("{}-{:.8}.safetensors", name, hash.hex());
 }
 
-// A looser contract can make a default case say nothing, which is not the guest's fault.
-bool says_nothing(const Case& c, const Result& result) {
-  return c.guest && c.is_generated() && result.findings.size() == 1 &&
-         result.findings[0].check == "vacuous";
-}
-
 }  // namespace
 
 Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& cases)
@@ -44,15 +38,21 @@ Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& ca
       baselines_[c.op] =
           read_baselines(baseline_path(*settings_.baselines, settings_.info.type, c.op));
   }
+  has_baselines_ =
+      settings_.baselines && !baseline_files(*settings_.baselines, settings_.info.type).empty();
 }
 
 Result Runner::run(const Case& c) {
   Case asked = c;
   asked.extras.explain = true;
+  asked.extras.cause_seconds = settings_.time->for_causes();
   if (settings_.out) asked.extras.outputs_file = scratch_ / "outputs.safetensors";
   Result result = invoke_(asked);
   result.device = settings_.device;
-  if (says_nothing(c, result)) {
+  result.source = source_of(c);
+  settings_.time->spend_on_causes(result.cause_seconds);
+  if (result.status == Status::kInconclusive && result.findings[0].check == "vacuous" &&
+      may_be_skipped(c)) {
     result.status = Status::kSkipped;
     result.findings.clear();
     result.notes = {"the contract allows so much error here that all zeros would pass"};
@@ -73,6 +73,31 @@ void Runner::compare(const Case& c, Result& result) const {
   static const BaselineFile none;
   compare_with_baseline(result, anothers && !settings_.guests_inherit_baselines ? none : file,
                         settings_.info, settings_.seed);
+  // As when a loaded kernel has gone, and the case falls back on the op's own.
+  if (!c.guest && !c.substituted && stored != file.cases.end() &&
+      stored->second.kernel != c.kernel && !is_unacceptable(result.status) &&
+      result.status != Status::kSkipped) {
+    result.status = std::min(result.status, Status::kBehaviourChanged);
+    result.findings.push_back(
+        {"baseline", std::format("kernel: {} → {}", stored->second.kernel, c.kernel)});
+  }
+  if (result.status != Status::kNew || !has_baselines_) return;
+  // Where a NaN lands is for the checks to say, and the other cases already hold the kernel's bits.
+  if (c.has_nan() && !result.behaviour.fails) {
+    result.status = Status::kPass;
+    result.not_compared = {"score", "bits", "peak_bytes"};
+  } else if (!settings_.allow_new) {
+    result.findings.push_back(
+        {"baseline", "no baseline speaks for this case, so a change to the kernel would not show"});
+  }
+}
+
+CaseSource Runner::source_of(const Case& c) const {
+  const auto library = settings_.library_of.find(c.kernel);
+  return {c.file.empty()  ? ""
+          : is_bundled(c) ? kBundledSource
+                          : std::filesystem::proximate(c.file).generic_string(),
+          library == settings_.library_of.end() ? "" : library->second, c.tier};
 }
 
 // One fault usually fails many cases, so only the first of each kind is shrunk.
@@ -84,9 +109,9 @@ void Runner::follow_up(const Case& c, Result& result) {
       const auto start = std::chrono::steady_clock::now();
       const Supports supports(Node(settings_.supports, "supports"), op_of(c));
       failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
-                       settings_.shrink_seconds);
-      settings_.shrink_seconds -=
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+                       settings_.time->for_shrinking());
+      settings_.time->spend(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     result.shrunk = failure.result.shrunk;
     const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_);
@@ -97,13 +122,13 @@ void Runner::follow_up(const Case& c, Result& result) {
   }
 }
 
-void Runner::name_looser_contracts(std::span<Result> results) const {
+Json Runner::name_looser_contracts(std::span<Result> results) const {
   std::vector<Failed> failures;
   for (Result& result : results) {
     if (result.status == Status::kWrong && result.device == settings_.device)
       failures.push_back({&failed_.at(result.id), &result});
   }
-  harness::name_looser_contracts(failures, settings_.info, invoke_);
+  return harness::name_looser_contracts(failures, settings_.info, invoke_, *settings_.time);
 }
 
 }  // namespace guardbit::harness

@@ -27,8 +27,8 @@ void read_contract(const Node& node, const Op& op, ContractChanges& contract) {
 }
 
 void read_expected(const Node& node, Expected& expect) {
-  const Members m =
-      node.members({"warnings", "notices", "transfers", "syncs", "path", "engaged", "fail"});
+  const Members m = node.members(
+      {"warnings", "notices", "transfers", "syncs", "path", "engaged", "only_nan", "fail"});
 
   if (const Node* n = find(m, "warnings")) expect.warnings = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "notices")) expect.notices = n->integer(0, kMaxCount);
@@ -37,6 +37,7 @@ void read_expected(const Node& node, Expected& expect) {
   if (const Node* n = find(m, "syncs")) expect.syncs = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "path")) expect.path = n->text();
   if (const Node* n = find(m, "engaged")) expect.engaged = n->flag();
+  if (const Node* n = find(m, "only_nan")) expect.only_nan = n->flag();
   if (const Node* n = find(m, "fail")) {
     const Members fail = n->members({"check", "reason"});
     expect.fail = {require(*n, fail, "check").choice("check", check_names()),

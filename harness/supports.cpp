@@ -80,8 +80,7 @@ bool Supports::takes(const Case& c) const {
     return names.empty() || std::ranges::count(names, name) > 0;
   };
   if (!c.is_generated()) return among(layouts_, c.layout);
-  return among(layouts_, c.layout) && among(dtypes_, c.dtype) &&
-         !(finite_ && c.family.starts_with("nonfinite"));
+  return among(layouts_, c.layout) && among(dtypes_, c.dtype) && !(finite_ && c.has_nan());
 }
 
 std::vector<Case> Supports::fit(std::vector<Case> cases) const {

@@ -42,7 +42,7 @@ at::Tensor as_torch(const HostTensor& tensor) {
 const at::Tensor& find_tensor(const TensorFile& contents, const std::string& name,
                               const std::filesystem::path& file) {
   if (contents.tensors.contains(name)) return contents.tensors.at(name);
-  Names names;
+  Names names = contents.skipped;
   for (const auto& [each, tensor] : contents.tensors) names.push_back(each);
   return contents.tensors.at(pick("tensor in " + file.string(), name, names));
 }

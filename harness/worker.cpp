@@ -34,6 +34,7 @@ using Deadline = std::optional<Clock::time_point>;
 constexpr size_t kKeptOutput = 2000;
 constexpr size_t kKeptMessage = 20'000;
 constexpr std::chrono::minutes kStartTime(5);
+constexpr int kPastMaxMemory = 97;  // An exit status.
 
 Deadline in_seconds(double seconds) {
   return Clock::now() +
@@ -50,18 +51,19 @@ double peak_gibibytes() {
 #endif
 }
 
+void end_if_past_max_memory() {
+  static const char* const text = std::getenv(kMaxMemoryVariable);
+  static const double limit = text == nullptr ? 0 : std::strtod(text, nullptr);
+  if (limit > 0 && peak_gibibytes() > limit) std::_Exit(kPastMaxMemory);
+}
+
 // A hung kernel never reads the end of its input, so the parent's death is watched for apart.
 void start_watchdog() {
   // Should memory run out, Linux is to end this process rather than the run or a bystander.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  const char* const text = std::getenv(kMaxMemoryVariable);
-  const double limit = text == nullptr ? 0 : std::strtod(text, nullptr);
-  std::thread([limit, parent = getppid()] {
+  std::thread([parent = getppid()] {
     while (getppid() == parent) {
-      if (limit > 0 && peak_gibibytes() > limit) {
-        dprintf(STDERR_FILENO, "it took more than the %g GiB of --max-memory\n", limit);
-        break;
-      }
+      end_if_past_max_memory();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
     std::_Exit(1);
@@ -134,12 +136,17 @@ class Worker::Process {
     const int status =
         child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
             .first;
-    std::string text = timed_out_     ? std::format("timed out: no answer within {} s", timeout)
+    lacked_memory_ = !timed_out_ && (status == kPastMaxMemory || status == 128 + SIGKILL);
+    std::string text = timed_out_ ? std::format("timed out: no answer within {} s", timeout)
+                       : status == kPastMaxMemory ? "the process took more than --max-memory allows"
                        : status > 128 ? death_by(status - 128)
                                       : std::format("the process exited with status {}", status);
     while (output_.ends_with('\n')) output_.pop_back();
     return output_.empty() ? text : text + "; its last output was:\n" + output_;
   }
+
+  // Whether it ended as one does that runs out of memory.
+  bool lacked_memory() const { return lacked_memory_; }
 
  private:
   bool read(reproc::stream stream, std::string& into) {
@@ -153,6 +160,7 @@ class Worker::Process {
   std::string pending_;
   std::string output_;  // The end of what the kernel printed.
   bool timed_out_ = false;
+  bool lacked_memory_ = false;
 };
 
 Worker::Worker(const std::filesystem::path& program, const std::string& device,
@@ -178,7 +186,14 @@ void Worker::start() {
   }
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("ready").at("device");
-  loaded_kernels_ = hello->at("ready").at("kernels");
+  kernels_by_library_ = hello->at("ready").at("kernels");
+}
+
+Names Worker::loaded_kernels() const {
+  Names all;
+  for (const auto& [library, kernels] : kernels_by_library_)
+    all.insert(all.end(), kernels.begin(), kernels.end());
+  return all;
 }
 
 std::optional<Json> Worker::receive(Deadline deadline) {
@@ -209,7 +224,9 @@ Result Worker::run(const Case& c, uint64_t seed) {
   while (const std::optional<Json> message = receive(deadline)) {
     if (message->contains("result")) {
       if (tainted) process_.reset();
-      return abridged(message->at("result"));
+      Result result = message->at("result").at(0);
+      result.cause_seconds = message->at("result").at(1);
+      return abridged(std::move(result));
     }
     const Progress progress = message->at("progress");
     deadline = progress == Progress::kCalling ? in_seconds(c.timeout) : std::nullopt;
@@ -217,7 +234,11 @@ Result Worker::run(const Case& c, uint64_t seed) {
     tainted |= progress == Progress::kTainted;
   }
   const std::string obituary = process_->obituary(c.timeout);
+  // The time limit runs only while the kernel does.
+  const bool in_the_harness = !deadline && process_->lacked_memory();
   process_.reset();
+  if (in_the_harness)
+    return inconclusive(c, "while guardbit made the inputs or the reference, " + obituary);
   if (called) return conclude(c, {{"crash", obituary}});
   Result result = conclude(c, {});
   result.status = Status::kError;
@@ -252,17 +273,16 @@ int serve(const std::string& device_name, const Names& libraries,
   std::unique_ptr<Device> device;
   try {
     device = open_device(device_name);
-    const Names before = libraries.empty() ? Names() : kernel_names();
+    std::map<std::string, Names> added;
     for (const std::string& library : libraries) {
+      const Names before = kernel_names();
       if (load_python && is_python_file(library)) {
         load_python(library);
       } else {
         load_library(library);
       }
+      std::ranges::set_difference(kernel_names(), before, std::back_inserter(added[library]));
     }
-    Names added;
-    if (!libraries.empty())
-      std::ranges::set_difference(kernel_names(), before, std::back_inserter(added));
     name_code();
     answer("ready", {{"device", device->info()}, {"kernels", added}});
   } catch (const std::exception& error) {
@@ -271,10 +291,13 @@ int serve(const std::string& device_name, const Names& libraries,
   }
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
-    const Result result = verify(request.at("case"), *device, request.at("seed"), nullptr,
-                                 [&](Progress progress) { answer("progress", progress); });
+    const Result result =
+        verify(request.at("case"), *device, request.at("seed"), nullptr, [&](Progress progress) {
+          end_if_past_max_memory();
+          answer("progress", progress);
+        });
     name_code();
-    answer("result", result);
+    answer("result", Json::array({result, result.cause_seconds}));
   }
   // Unloading LibTorch takes longer than most cases, and after a crash it may hang.
   std::_Exit(0);

@@ -30,7 +30,8 @@ class Worker {
   const DeviceInfo& device() const { return device_; }
 
   /// The kernels that the libraries added.
-  const Names& loaded_kernels() const { return loaded_kernels_; }
+  Names loaded_kernels() const;
+  const std::map<std::string, Names>& kernels_by_library() const { return kernels_by_library_; }
 
   /// The libraries and Python files that it has loaded so far, each with its stamp_of().
   const std::map<std::string, std::string>& code() const { return code_; }
@@ -45,7 +46,7 @@ class Worker {
 
   Names command_;
   DeviceInfo device_;
-  Names loaded_kernels_;
+  std::map<std::string, Names> kernels_by_library_;
   std::map<std::string, std::string> code_;
   std::unique_ptr<Process> process_;
 };

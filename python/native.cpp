@@ -3,14 +3,20 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <csignal>
 #include <sstream>
 
 #include "harness/api.h"
+#include "harness/coverage.h"
 #include "harness/draft.h"
 #include "harness/probes/call_probe.h"
+#include "harness/probes/caller_state.h"
+#include "harness/probes/exit_guard.h"
 #include "harness/torch_tensor.h"
 #include "harness/traced/op.h"
 #include "harness/worker.h"
+#include "reference/stop.h"
+#include "reports/overview.h"
 
 namespace py = pybind11;
 
@@ -49,13 +55,45 @@ auto in_python(const Call& call) {
   }
 }
 
+// Python runs its handlers only between its own instructions, so the engine is told of Ctrl-C too.
+class CtrlC {
+ public:
+  CtrlC() {
+    const py::module_ signal = py::module_::import("signal");
+    const py::module_ threading = py::module_::import("threading");
+    is_watching_ = signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler")) &&
+                   threading.attr("current_thread")().is(threading.attr("main_thread")());
+    if (is_watching_) pythons_ = PyOS_setsig(SIGINT, handle);
+  }
+  ~CtrlC() {
+    if (!is_watching_) return;
+    PyOS_setsig(SIGINT, pythons_);
+    reference::set_interrupted(false);
+  }
+  CtrlC(const CtrlC&) = delete;
+  CtrlC& operator=(const CtrlC&) = delete;
+
+ private:
+  static void handle(int signal) {
+    reference::set_interrupted(true);
+    PyErr_SetInterruptEx(signal);
+  }
+
+  bool is_watching_;
+  PyOS_sighandler_t pythons_ = nullptr;
+};
+
 template <typename Call>
 auto in_engine(const Call& call) {
+  const CtrlC ctrl_c;
   try {
     const py::gil_scoped_release no_gil;
     return call();
   } catch (Interrupt& interrupt) {
     interrupt.error.restore();
+    throw py::error_already_set();
+  } catch (const reference::Interrupted&) {
+    if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
     throw py::error_already_set();
   } catch (const std::exception& error) {
     throw UsageError(message_of(error));
@@ -120,7 +158,9 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
                         .supports = given.value("supports", Json::object()),
                         .baselines = given.value("baselines", Path()),
                         .out = given.at("out").get<std::string>(),
-                        .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds)};
+                        .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds),
+                        .allow_new = given.value("allow_new", false),
+                        .owns_baselines = given.value("owns_baselines", false)};
   if (given.contains("signature")) options.traced = traced_op(given["signature"], trace);
   for (const Value& value : inputs) {
     const auto boxed = [](const auto& x) { return c10::IValue(x); };
@@ -131,7 +171,10 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
 
 std::string to_python(const Report& report) {
   const Run& run = report.run;
-  return to_text({{"passed", report.passed()},
+  return to_text({{"verdict", reports::verdict_of(run).name},
+                  {"problems", reports::problems_of(run)},
+                  {"unreached", unreached_baselines(run)},
+                  {"looser_contract", report.looser_contract},
                   {"text", report.text},
                   {"seed", run.seed},
                   {"devices", run.devices},
@@ -170,10 +213,13 @@ std::string accept(const std::string& report) {
   std::ostringstream text;
   Draft draft(run.at("baselines").get<std::string>(), text);
   for (const Result& result : run.at("results").get<std::vector<Result>>()) {
-    if (result.status <= Status::kUnexpectedPass)
-      throw UsageError(result.id + " failed, and a wrong result is never a baseline");
+    if (is_unacceptable(result.status))
+      throw UsageError(result.id + " did not pass, and such a result is never a baseline");
     if (result.status != Status::kSkipped)
       draft.accept(result, run.at("devices").at(result.device));
+  }
+  for (const auto& [type, ids] : run.at("unreached").items()) {
+    for (const std::string id : ids) draft.drop(type, id);
   }
   draft.finish(/*dry_run=*/false);
   return text.str();
@@ -195,6 +241,14 @@ PYBIND11_MODULE(_native, m) {
   m.def("accept", accept);
   m.def("serve", serve_python);
   m.def("record_warning", record_warning);
+  m.def("record_printed", record_printed);
+  m.def("fail_if_guarded", &ExitGuard::fail_if_guarded);
+  m.def("report_exit_to", &ExitGuard::report_to);
+  m.def("device_type", [](const std::string& name) { return borrow_device(name)->info().type; });
+  m.def("in_default_state", [](const py::object& function) {
+    const CallerState caller;
+    return function();
+  });
   m.def("register_kernel", [](const std::string& name, py::object adapt) {
     register_kernel(name, kernel_maker(std::move(adapt)));
   });

@@ -13,6 +13,7 @@
 
 #include "reference/huge_pages.h"
 #include "reference/rounding.h"
+#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {
@@ -30,7 +31,7 @@ int64_t affordable_count(const Shape& shape) {
   double bytes = sizeof(Tracked);
   for (const int64_t size : shape) bytes *= static_cast<double>(size);
   if (bytes > memory / 2) {
-    throw std::length_error(std::format(
+    throw OutOfMemory(std::format(
         "the reference would need {:.0f} GB for one array, more than half of this machine's memory",
         bytes / 1e9));
   }
@@ -43,6 +44,7 @@ size_t axis_of(const Array& x, int axis) { return axis < 0 ? axis + x.shape.size
 Array gather(const Array& x, const Shape& shape, const Shape& strides, int64_t offset = 0) {
   Array out(x.evaluator, shape);
   for (int64_t i = 0; i < out.lines(); ++i) {
+    stop_if_due();
     int64_t source = offset;
     for (int64_t axis = std::ssize(shape) - 2, rest = i; axis >= 0; rest /= shape[axis--]) {
       source += rest % shape[axis] * strides[axis];
@@ -77,7 +79,11 @@ Array::Array(Evaluator* evaluator, Shape shape, double value)
   const int64_t count = affordable_count(this->shape);
   data.reserve(count);
   prefer_huge_pages(data.data(), count * sizeof(Tracked));
-  data.assign(count, {value});
+  constexpr int64_t kBetweenStops = 1 << 20;
+  for (int64_t filled = 0; filled < count; filled = size()) {
+    stop_if_due();
+    data.resize(std::min(count, filled + kBetweenStops), {value});
+  }
 }
 
 void choose(Array& x, int64_t index, Indices right) {

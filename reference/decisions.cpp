@@ -196,6 +196,12 @@ Array maximum(const Array& a, const Array& b) {
 
 Array to_whole(Array x, double (*step)(double)) {
   for (Tracked& element : x.data) {
+    // As the quotient in a remainder, for which vector libraries promise no result.
+    if (std::isfinite(element.value) && std::abs(element.value) > kFloat32.max()) {
+      x.evaluator->met_undefined = true;
+      element = unknown(element);
+      continue;
+    }
     const double value = step(element.value);
     const auto moves_by = [&](double distance) {
       return std::max(step(element.value + distance) - value,

@@ -6,6 +6,7 @@
 
 #include "reference/evaluator.h"
 #include "reference/rounding.h"
+#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {
@@ -24,6 +25,7 @@ Array zip(Array a, const Array& b, Combine combine) {
   a.evaluator->work += 8 * a.size();
   const int64_t step = lines.back() == 1 ? 0 : 1;
   for (int64_t i = 0, count = a.lines(); i < count; ++i) {
+    stop_if_due();
     const Tracked* other = right.line(i).data();
     for (Tracked& element : a.line(i)) {
       element = combine(element, *other);

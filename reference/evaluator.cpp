@@ -6,11 +6,13 @@
 
 #include "reference/operand.h"
 #include "reference/rounding.h"
+#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {
 
 double largest_finite(std::span<const Tracked> elements) {
+  stop_if_due();
   double largest = 0;
   for (const Tracked& x : elements) {
     const double size = std::abs(x.value);
@@ -29,6 +31,7 @@ Array optional_rounding(std::string_view name, Array x, const Format& format, do
 
   evaluator.work += 8 * x.size();
   for (int64_t i = 0; i < x.lines(); ++i) {
+    stop_if_due();
     const double floor = floor_share > 0 ? floor_share * largest_finite(x.line(i)) : 0;
     for (Tracked& element : x.line(i)) {
       if (witness) {

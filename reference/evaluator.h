@@ -48,6 +48,8 @@ class Evaluator {
 
   /// A rough count of the scalar operations so far, to budget witnesses without a clock.
   int64_t work = 0;
+  /// Whether a step was undefined in float32. An element that may be anything may then be NaN too.
+  bool met_undefined = false;
 
  private:
   Contract contract_;

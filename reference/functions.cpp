@@ -9,6 +9,7 @@
 
 #include "reference/evaluator.h"
 #include "reference/rounding.h"
+#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {
@@ -38,7 +39,8 @@ template <typename Function, typename Cost, typename Turns = decltype(kMonotonic
 Array apply(Array x, Function f, Cost cost, Turns turns = kMonotonic) {
   const std::optional<Witness>& witness = x.evaluator->witness();
   x.evaluator->work += 30 * x.size();
-  for (Tracked& element : x.data) {
+  for (size_t i = 0; Tracked& element : x.data) {
+    if (i++ % 4096 == 0) stop_if_due();
     const double at = element.value;
     const double y = f(at);
     if (!std::isfinite(at) || !std::isfinite(y)) {

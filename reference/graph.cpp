@@ -40,8 +40,10 @@ class Evaluation {
   }
 
   Evaluator& evaluator;
+  Indices split_products;
 
   void start(int64_t index) { index_ = index; }
+  bool is_split() const { return std::ranges::count(split_products, index_) > 0; }
   const Step& step() const { return graph_.steps[index_]; }
 
   const Array& operator[](size_t arg) { return value(step().args[arg]); }
@@ -120,7 +122,14 @@ Array product(Evaluation& in) {
   const auto batch = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
   if (x.shape().size() < 2 || w.shape().size() < 2 || batch(x.shape()) != batch(w.shape()))
     throw std::invalid_argument("a product needs two stacks of as many matrices");
-  return linear(in.evaluator, x, w);
+  if (!in.is_split()) return linear(in.evaluator, x, w);
+  Contract contract = in.evaluator.contract();
+  contract.rounding_points.emplace_back(kPartialSums);
+  Evaluator looser(contract, in.evaluator.witness());
+  Array result = linear(looser, x, w);
+  result.evaluator = &in.evaluator;
+  in.evaluator.work += looser.work;
+  return result;
 }
 
 // A primitive along the last axis needs something there.
@@ -246,8 +255,14 @@ void Graph::validate() const {
 }
 
 std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator& evaluator,
-                            const StepHook& hook) {
+                            const StepHook& hook, const Indices& split) {
   Evaluation evaluation(graph, leaves, evaluator);
+  for (const int64_t output : split) {
+    int64_t i = graph.outputs.at(output);
+    while (graph.steps[i].op != "linear" && !graph.steps[i].args.empty())
+      i = graph.steps[i].args[0];
+    evaluation.split_products.push_back(i);
+  }
   const bool compares = std::ranges::any_of(graph.steps, is_comparison);
   for (int64_t i = 0; i < std::ssize(graph.steps); ++i) {
     const Step& step = graph.steps[i];

@@ -39,8 +39,9 @@ using Leaves = std::function<Operand(const Step&)>;
 /// Sees each step's result, and may change it.
 using StepHook = std::function<void(const Step&, Array&)>;
 
-/// The outputs of a valid graph, before their last rounding.
+/// The outputs of a valid graph, before their last rounding. For each of the outputs `split`, the
+/// last product on the way to it may round its partial sums.
 std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator& evaluator,
-                            const StepHook& hook = nullptr);
+                            const StepHook& hook = nullptr, const Indices& split = {});
 
 }  // namespace guardbit::reference

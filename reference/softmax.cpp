@@ -8,6 +8,7 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/stop.h"
 #include "reference/sums.h"
 
 // Each function here first runs the usual float32 recipe on exact logits, which gives the value
@@ -55,6 +56,7 @@ struct Odds {
 // the others move the opposite way: the furthest that it can go.
 template <typename Distance>
 std::vector<Odds> extreme_odds(Line x, Distance distance, double direction) {
+  stop_if_due();
   std::vector<double> rivals(x.size());
   std::vector<Odds> odds(x.size());
   for (size_t j = 0; j < x.size(); ++j) {
@@ -147,7 +149,8 @@ void add_logit_errors(Line x, Tracked& h) {
 Array in_any_base(Array logits) {
   const std::optional<Witness>& witness = logits.evaluator->witness();
   if (witness && !witness->prefers("base 2")) return logits;
-  for (Tracked& x : logits.data) {
+  for (size_t i = 0; Tracked& x : logits.data) {
+    if (i++ % 4096 == 0) stop_if_due();
     if (!std::isfinite(x.value)) continue;
     if (witness) {
       x.value = kFloat32.round_precision(x.value * std::numbers::log2e) / std::numbers::log2e;

@@ -10,6 +10,7 @@
 #include "reference/evaluator.h"
 #include "reference/narrow_steps.h"
 #include "reference/operand.h"
+#include "reference/stop.h"
 #include "reference/witness_sum.h"
 
 namespace guardbit::reference {
@@ -59,6 +60,7 @@ Array sum(const Array& x) {
   const std::vector<double> ones(x.dim(-1), 1);
   std::vector<double> values(x.dim(-1));
   for (int64_t i = 0; i < x.lines(); ++i) {
+    stop_if_due();
     if (const std::optional<Witness>& witness = x.evaluator->witness()) {
       std::ranges::transform(x.line(i), values.begin(), &Tracked::value);
       const WitnessSum plain(*witness, x.dim(-1));

@@ -44,7 +44,8 @@ struct Outcome {
 };
 
 bool was_judged(const Result& r) {
-  return r.status != Status::kError && r.status != Status::kSkipped;
+  return r.status != Status::kError && r.status != Status::kInconclusive &&
+         r.status != Status::kSkipped;
 }
 
 const char* obstacle_to_figures(const Result& a, const Result& b, bool both_have_one) {
@@ -55,7 +56,7 @@ const char* obstacle_to_figures(const Result& a, const Result& b, bool both_have
 
 // What the checks said. What the run's own baselines said is no fact about the kernel.
 Status verdict_of(const Result& r) {
-  if (r.status <= Status::kUnexpectedPass || r.status == Status::kSkipped) return r.status;
+  if (is_unacceptable(r.status) || r.status == Status::kSkipped) return r.status;
   return r.behaviour.fails ? Status::kKnownFailure : Status::kPass;
 }
 
@@ -183,7 +184,7 @@ Json fingerprint_of(const Run& run, const std::string& type) {
 }
 
 bool held_on_fresh_seed(const Result* result) {
-  return result->seed && result->status > Status::kUnexpectedPass;
+  return result->seed && !is_unacceptable(result->status);
 }
 
 void compare_types(const std::array<Cases, 2>& cases, const TypePair& types, Comparison& into) {

@@ -55,12 +55,12 @@ void add_failure(pugi::xml_node test, bool is_error, const std::string& type,
 
 void add_result(pugi::xml_node suite, const Result& result, const Run& run) {
   pugi::xml_node test = add_test(suite, name_of(result));
-  if (fails(result.status, run)) {
+  if (fails(result, run)) {
     const std::string message = result.findings.empty()
                                     ? "no baseline speaks for this case"
                                     : result.findings[0].check + ": " + result.findings[0].message;
-    add_failure(test, result.status == Status::kError, harness::plain(result.status), message,
-                describe(result));
+    const bool is_error = result.status == Status::kError || result.status == Status::kInconclusive;
+    add_failure(test, is_error, harness::plain(result.status), message, describe(result));
   } else if (result.status == Status::kSkipped || result.status == Status::kKnownFailure) {
     set(test.append_child("skipped"), "message",
         std::string(words(result.status).total) + ": " + harness::join(result.notes, "; "));
@@ -77,6 +77,16 @@ std::string as_junit(const Run& run) {
     const pugi::xml_node suite = add_group(root, "testsuite", "run");
     for (const auto& [check, message] : problems)
       add_failure(add_test(suite, message), /*is_error=*/true, check, message, message);
+  }
+
+  if (const harness::Names lines = not_judged(run); !lines.empty()) {
+    pugi::xml_node properties =
+        add_group(root, "testsuite", "not judged").append_child("properties");
+    for (const std::string& line : lines) {
+      const pugi::xml_node property = properties.append_child("property");
+      set(property, "name", "not judged");
+      set(property, "value", line);
+    }
   }
 
   std::map<std::string, pugi::xml_node> suites;

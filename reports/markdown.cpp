@@ -32,15 +32,19 @@ std::string problem_list(const Run& run) {
 
 std::string device_table(const Run& run) {
   std::map<std::string, Totals> by_type;
-  for (const Result& result : run.results) ++by_type[device_type(result, run)][result.status];
+  std::set<std::string> failing;
+  for (const Result& result : run.results) {
+    ++by_type[device_type(result, run)][result.status];
+    if (fails(result, run)) failing.insert(device_type(result, run));
+  }
   std::vector<std::pair<std::string, Totals>> rows(by_type.begin(), by_type.end());
   std::ranges::stable_sort(rows, {}, [](const auto& row) { return row.second.begin()->first; });
 
   std::string text = "| | Device type | Cases |\n|---|---|---|\n";
   for (size_t i = 0; i < std::min(rows.size(), kMostDeviceTypes); ++i) {
     const auto& [type, totals] = rows[i];
-    text += std::format("| {} | {} | {} |\n", fails(totals.begin()->first, run) ? "❌" : "✅",
-                        code_cell(type), in_words(totals));
+    text += std::format("| {} | {} | {} |\n", failing.contains(type) ? "❌" : "✅", code_cell(type),
+                        in_words(totals));
   }
   if (rows.size() > kMostDeviceTypes)
     text += std::format("| | {} more | |\n", rows.size() - kMostDeviceTypes);
@@ -56,7 +60,7 @@ std::string examples(const Run& run) {
   };
   std::map<std::string, Kind> by_kind;
   for (const Result& result : run.results) {
-    if (!fails(result.status, run)) continue;
+    if (!fails(result, run)) continue;
     Result anywhere = result;
     anywhere.device.clear();
     Kind& kind = by_kind[kind_of(anywhere)];
@@ -90,10 +94,15 @@ std::string examples(const Run& run) {
 std::string remarks(const Run& run) {
   const Totals totals = totals_of(run);
   std::string text;
-  if (totals.contains(Status::kNew)) {
-    text += std::format("New cases have no baseline{}; `guardbit accept` stores one. ",
-                        run.require_baseline ? ", and this run requires one" : "");
-  }
+  const harness::Names unused = not_judged(run);
+  for (size_t i = 0; i < std::min(unused.size(), kMostItems); ++i)
+    text += std::format("Not judged: {}.\n\n", code_span(unused[i]));
+  if (const std::string judged = judged_in_words(run); !judged.empty())
+    text += code_span(judged) + " ";
+  if (totals.contains(Status::kNew))
+    text += "New cases have no baseline; `guardbit accept` stores one. ";
+  if (std::ranges::any_of(run.results, [](const Result& r) { return r.overflowed > 0; }))
+    text += "Some results overflow their dtype. ";
   const auto partly = std::ranges::count_if(
       run.results, [](const Result& result) { return !result.not_compared.empty(); });
   if (partly > 0)
@@ -105,9 +114,12 @@ std::string remarks(const Run& run) {
 }  // namespace
 
 std::string as_markdown(const Run& run) {
-  return std::format("### {}\n\n{}: {}.\n\n",
-                     has_failed(run) ? "❌ guardbit failed" : "✅ guardbit passed",
-                     counted(std::ssize(run.results), "case"), in_words(totals_of(run))) +
+  const Verdict verdict = verdict_of(run);
+  const char* const heading = verdict.exit_status == 0         ? "✅ guardbit passed"
+                              : verdict.name == "inconclusive" ? "❌ guardbit could not tell"
+                                                               : "❌ guardbit failed";
+  return std::format("### {}\n\n{}: {}.\n\n", heading, counted(std::ssize(run.results), "case"),
+                     in_words(totals_of(run))) +
          problem_list(run) + device_table(run) + examples(run) + remarks(run);
 }
 

@@ -5,9 +5,12 @@
 #include <format>
 #include <set>
 
+#include "harness/coverage.h"
+
 namespace guardbit::reports {
 namespace {
 
+using harness::counted;
 using harness::Json;
 using harness::plain;
 using harness::Result;
@@ -15,9 +18,10 @@ using harness::Run;
 using harness::Status;
 
 // In the order of Status.
-constexpr std::array<StatusWords, 10> kWords{{{"ERROR", "could not run"},
+constexpr std::array<StatusWords, 11> kWords{{{"ERROR", "could not run"},
                                               {"FAIL", "wrong"},
                                               {"UNEXPECTED PASS", "passed unexpectedly"},
+                                              {"INCONCLUSIVE", "inconclusive"},
                                               {"LESS ACCURATE", "less accurate"},
                                               {"BEHAVIOUR CHANGED", "with changed behaviour"},
                                               {"BITS CHANGED", "with changed bits"},
@@ -44,12 +48,37 @@ harness::Findings failed_benchmarks(const Run& run) {
   return failed;
 }
 
-// Such a shard may have had no case to judge.
-bool is_one_of_several_shards(const Run& run) {
-  std::set<Json> shards;
-  for (const Json& part : run.coverage.value("parts", Json::array()))
-    shards.insert(part.at("shard"));
-  return shards.size() == 1 && shards.begin()->at("count") > 1;
+// A sentence for each device type and op.
+harness::Names describe_unreached(const Run& run) {
+  constexpr size_t kMostNamed = 3;
+  harness::Names lines;
+  for (const auto& [type, ids] : harness::unreached_baselines(run)) {
+    std::map<std::string, harness::Names> by_op;
+    for (const std::string& id : ids) by_op[id.substr(0, id.find('/'))].push_back(id);
+    for (auto& [op, own] : by_op) {
+      const size_t count = own.size();
+      own.resize(std::min(count, kMostNamed));
+      lines.push_back(
+          std::format("{} of {} on {} that no case reached: {}{}", counted(count, "baseline"), op,
+                      type, harness::join(own, "; "),
+                      count > kMostNamed ? std::format("; and {} more", count - kMostNamed) : ""));
+    }
+  }
+  return lines;
+}
+
+harness::Findings unjudged_kernels(const Run& run) {
+  if (run.results.empty() && run.benchmarks.empty()) return {{"vacuous", "no case was judged"}};
+  std::map<std::pair<std::string, std::string>, bool> judged;
+  for (const Result& result : run.results)
+    judged[{result.kernel, result.op}] |= result.status != Status::kSkipped;
+  harness::Findings problems;
+  for (const auto& [key, any] : judged) {
+    if (!any)
+      problems.push_back({"vacuous", std::format("no case was judged of {} as {}: all were skipped",
+                                                 key.first, key.second)});
+  }
+  return problems;
 }
 
 }  // namespace
@@ -78,23 +107,81 @@ std::string kind_of(const Result& result) {
                         result.cause ? result.cause->kind : ""});
 }
 
-bool fails(Status status, const Run& run) {
-  return status < Status::kNew || (status == Status::kNew && run.require_baseline);
+bool fails(const Result& result, const Run& run) {
+  if (result.status != Status::kNew) return result.status < Status::kNew;
+  return run.require_baseline ||
+         std::ranges::count(result.findings, "baseline", &harness::Finding::check) > 0;
 }
 
 harness::Findings problems_of(const Run& run) {
   harness::Findings problems = run.gaps;
   std::ranges::move(failed_benchmarks(run), std::back_inserter(problems));
-  const auto is_skipped = [](const Result& result) { return result.status == Status::kSkipped; };
-  const bool only_timed = run.results.empty() && !run.benchmarks.empty();
-  if (std::ranges::all_of(run.results, is_skipped) && !only_timed && !is_one_of_several_shards(run))
-    problems.push_back({"usage", "no case was judged"});
+  if (harness::is_one_of_several_shards(run)) return problems;
+  for (const std::string& line : describe_unreached(run))
+    problems.push_back({"baseline", line + ". If that is intended, accepting this run drops them"});
+  std::ranges::move(unjudged_kernels(run), std::back_inserter(problems));
   return problems;
 }
 
-bool has_failed(const Run& run) {
-  return !problems_of(run).empty() ||
-         std::ranges::any_of(run.results, [&](const Result& r) { return fails(r.status, run); });
+Verdict verdict_of(const Run& run) {
+  Totals failed;
+  for (const Result& result : run.results) failed[result.status] += fails(result, run) ? 1 : 0;
+  std::map<std::string, int64_t> problems;
+  for (const harness::Finding& problem : problems_of(run)) ++problems[problem.check];
+
+  Verdict verdict{"passed", 0, ""};
+  harness::Names reasons;
+  const auto add = [&](int64_t count, const char* name, int status, std::string reason) {
+    if (count == 0) return;
+    if (reasons.empty()) verdict = {name, status, ""};
+    reasons.push_back(std::move(reason));
+  };
+  const auto add_cases = [&](int64_t count, const char* name, int status, const char* words) {
+    add(count, name, status, std::format("{} {}", words, counted(count, "case")));
+  };
+  add(std::ssize(run.gaps), "incomplete", 2, "these results are not those of a whole run");
+  add_cases(failed[Status::kError], "incomplete", 2, "guardbit could not run");
+  add_cases(failed[Status::kWrong], "wrong", 1, "a kernel is wrong in");
+  add_cases(failed[Status::kUnexpectedPass], "changed", 1, "a known failure has gone from");
+  add_cases(failed[Status::kLessAccurate] + failed[Status::kBehaviourChanged] +
+                failed[Status::kBitsChanged],
+            "changed", 1, "a kernel differs from its baseline in");
+  add_cases(failed[Status::kNew], "changed", 1, "there is no baseline for");
+  add(problems["baseline"], "changed", 1, "some baselines were reached by no case");
+  add(problems["benchmark"], "changed", 1, "a benchmark failed");
+  add_cases(failed[Status::kInconclusive], "inconclusive", 2,
+            "guardbit could not tell whether a kernel is right in");
+  add(problems["vacuous"], "inconclusive", 2,
+      "guardbit could not tell, having judged nothing of a kernel");
+  verdict.reason = harness::join(reasons, "; ");
+  return verdict;
+}
+
+std::string judged_in_words(const Run& run) {
+  constexpr size_t kMostNamed = 4;
+  std::map<std::string, int64_t> kernels;
+  int64_t total = 0;
+  for (const Result& result : run.results) {
+    if (!result.judged) return "";
+    kernels[result.kernel] += *result.judged;
+    total += *result.judged;
+  }
+  harness::Names each;
+  for (const auto& [kernel, count] : kernels)
+    each.push_back(std::format("{} of {}", count, kernel));
+  const std::string judged = "Judged " + counted(total, "output element");
+  if (kernels.size() == 1) return std::format("{} of {}.", judged, kernels.begin()->first);
+  if (kernels.empty() || kernels.size() > kMostNamed)
+    return std::format("{} of {}.", judged, counted(std::ssize(kernels), "kernel"));
+  return std::format("{}: {}.", judged, harness::join(each));
+}
+
+harness::Names not_judged(const Run& run) {
+  harness::Names lines = run.not_judged;
+  if (!harness::is_one_of_several_shards(run)) return lines;
+  for (const std::string& line : describe_unreached(run))
+    lines.push_back(line + ". The merge of all shards fails for that");
+  return lines;
 }
 
 std::string device_type(const Result& result, const Run& run) {

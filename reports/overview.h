@@ -23,12 +23,24 @@ std::string in_words(const Totals& totals);
 /// What two failures share when one example tells the story of both.
 std::string kind_of(const harness::Result& result);
 
-/// Whether a result of this status fails the run.
-bool fails(harness::Status status, const harness::Run& run);
-/// What fails the run besides its results: gaps, benchmarks, or that no case was judged.
+/// Whether a result fails the run.
+bool fails(const harness::Result& result, const harness::Run& run);
+/// What fails the run besides its results: gaps, benchmarks, baselines that no case reached, or a
+/// kernel that no case judged.
 harness::Findings problems_of(const harness::Run& run);
-/// Whether the run's exit status is other than 0.
-bool has_failed(const harness::Run& run);
+
+struct Verdict {
+  /// "passed"; "wrong" or "changed", with status 1; "inconclusive" or "incomplete", with 2.
+  std::string name;
+  int exit_status;
+  std::string reason;  ///< Empty, if it passed.
+};
+Verdict verdict_of(const harness::Run& run);
+
+/// "Judged 1024 output elements of linear."
+std::string judged_in_words(const harness::Run& run);
+/// What the run was given and did not judge, and does not fail for.
+harness::Names not_judged(const harness::Run& run);
 
 /// The type of the device that gave a result.
 std::string device_type(const harness::Result& result, const harness::Run& run);

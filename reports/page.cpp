@@ -1,6 +1,7 @@
 // The page's template gets what concerns the whole run; its script gets the results.
 #include <inja/inja.hpp>
 
+#include <algorithm>
 #include <format>
 #include <set>
 
@@ -48,8 +49,8 @@ std::string results_data(const Run& run) {
     entry["name"] = name_of(result);
     if (result.bundle)
       entry["repro"] = harness::shell_command({"guardbit", "repro", *result.bundle});
-    for (const char* key :
-         {"id", "seed", "bundle", "common_rules", "score_is_portable", "shared_process"})
+    for (const char* key : {"id", "seed", "bundle", "common_rules", "score_is_portable",
+                            "shared_process", "source", "contract"})
       entry.erase(key);
     std::erase_if(entry.get_ref<Json::object_t&>(),
                   [](const auto& member) { return member.second.empty(); });
@@ -76,12 +77,20 @@ Json devices_of(const Run& run) {
 }  // namespace
 
 std::string as_page(const Run& run) {
+  const auto is_new_and_fails = [&](const Result& result) {
+    return result.status == harness::Status::kNew && fails(result, run);
+  };
+  const Verdict verdict = verdict_of(run);
   Json page{{"version", GUARDBIT_VERSION},
-            {"failed", has_failed(run)},
+            {"failed", verdict.exit_status != 0},
+            {"verdict", verdict.name},
+            {"judged", judged_in_words(run)},
+            {"not_judged", not_judged(run)},
             {"cases", harness::counted(std::ssize(run.results), "case")},
             {"totals", in_words(totals_of(run))},
             {"problems", problems_of(run)},
-            {"require_baseline", run.require_baseline},
+            {"require_baseline",
+             run.require_baseline || std::ranges::any_of(run.results, is_new_and_fails)},
             {"commit", run.commit.value_or("")},
             {"seed", run.seed},
             {"devices", devices_of(run)},

@@ -7,7 +7,6 @@
 #include <iostream>
 #include <sstream>
 
-#include "harness/checks/vacuous.h"
 #include "harness/sampled.h"
 #include "reports/overview.h"
 
@@ -119,7 +118,7 @@ std::string describe(const harness::Run& run) {
   std::ostringstream text;
   Terminal terminal(run.results.size(), /*verbose=*/false, text);
   for (const Result& result : run.results) terminal.finished(result);
-  terminal.summarise(run, "", /*require_baseline=*/false);
+  terminal.summarise(run, "");
   return text.str();
 }
 
@@ -139,22 +138,33 @@ void Terminal::starting(const std::string& id, const std::string& device) const 
 void Terminal::finished(const Result& result) {
   ++done_;
   if (interactive_) std::cerr << kClearLine;
-  if (!verbose_ && result.status >= Status::kNew) return;
+  if (result.status <= Status::kWrong || (verbose_ && result.status >= Status::kNew)) show(result);
+}
+
+void Terminal::show(const Result& result) {
   const int limit = result.status == Status::kError ? 1 : kShownOfAKind;
   if (!verbose_ && shown_[kind_of(result)]++ >= limit) {
     ++unshown_;
     return;
   }
-  out_ << describe(result) << (result.status < Status::kNew ? "\n" : "") << std::flush;
+  out_ << describe(result) << (result.status < Status::kNew || !verbose_ ? "\n" : "") << std::flush;
 }
 
-void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file,
-                         bool require_baseline) const {
+void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file) {
+  std::multimap<Status, const Result*> lesser;
+  for (const Result& result : run.results) {
+    const bool was_shown =
+        result.status <= Status::kWrong || (verbose_ && result.status >= Status::kNew);
+    if (!was_shown && fails(result, run)) lesser.emplace(result.status, &result);
+  }
+  for (const auto& [status, result] : lesser) show(*result);
+
   const Totals statuses = totals_of(run);
   std::map<std::string, int> skipped;
   std::map<std::string, int> not_compared;
   std::map<std::string, int> sampled;
   std::map<std::string, int> idle;
+  std::vector<const Result*> overflowed;
   int64_t undecided = 0;
   int64_t with_undecided = 0;
   for (const Result& result : run.results) {
@@ -162,9 +172,12 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
     for (const std::string& what : result.not_compared) ++not_compared[what];
     for (const std::string& note : result.notes) {
       if (note.starts_with(harness::kSampled) && result.status >= Status::kNew) ++sampled[note];
-      if (note.starts_with(harness::kSaysNothing) && result.status != Status::kSkipped)
-        ++idle[note];
     }
+    for (const std::string& output : result.unjudged_outputs) {
+      if (result.status > Status::kInconclusive && result.status != Status::kSkipped)
+        ++idle["all zeros would pass for " + output];
+    }
+    if (result.overflowed > 0) overflowed.push_back(&result);
     undecided += result.undecided;
     with_undecided += result.undecided > 0 ? 1 : 0;
   }
@@ -179,12 +192,29 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
         "Undecided: {} in {}, where rounding could turn a comparison or a choice.\n",
         counted(undecided, "output element"), counted(with_undecided, "case"));
   }
+  if (!overflowed.empty()) {
+    out_ << printable(
+        std::format("Overflowed: the true result is too large for its dtype in {}{} {}.\n",
+                    counted(std::ssize(overflowed), "case"),
+                    overflowed.size() == 1 ? "," : ", such as", overflowed[0]->id));
+  }
   print_totals(out_, "Not compared with a baseline", not_compared);
   print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {
-    out_ << std::format("New cases did as expected but have no baseline in {}{}{}.\n",
-                        run.baselines, require_baseline ? ", which --require-baseline fails" : "",
-                        file.empty() ? "" : "; `guardbit accept` stores one");
+    out_ << printable(std::format(
+        "New cases did as expected but have no baseline in {}{}.\n", run.baselines,
+        file.empty() ? "" : "; `guardbit accept` stores one, and --allow-new does without"));
+  }
+  for (const std::string& line : not_judged(run)) out_ << printable("Not judged: " + line) << ".\n";
+  for (const harness::Finding& problem : problems_of(run))
+    out_ << printable("FAILED  " + problem.message) << '\n';
+  if (const std::string judged = judged_in_words(run); !judged.empty())
+    out_ << printable(judged) << '\n';
+  if (const Verdict verdict = verdict_of(run); verdict.exit_status != 0) {
+    out_ << std::format(
+        "{}: {}.\n",
+        file.empty() ? "Not passed" : std::format("Exit status {}", verdict.exit_status),
+        verdict.reason);
   }
   out_ << std::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), in_words(statuses),
                       file.empty() ? "" : " Results are in " + file.string());

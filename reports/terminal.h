@@ -20,7 +20,8 @@ std::string describe(const harness::Result& result);
 /// The failures of a run, a few of each kind, and its summary.
 std::string describe(const harness::Run& run);
 
-/// Prints failures as they come and a summary at the end, with a progress line on a terminal.
+/// Prints wrong results as they come, and lesser failures and a summary at the end, so that the
+/// worst comes first. A terminal also gets a progress line.
 class Terminal {
  public:
   Terminal(size_t total, bool verbose, std::ostream& out = std::cout);
@@ -28,10 +29,11 @@ class Terminal {
   void starting(const std::string& id, const std::string& device) const;
   void finished(const harness::Result& result);
   /// `file` is where the results were written, or empty.
-  void summarise(const harness::Run& run, const std::filesystem::path& file,
-                 bool require_baseline) const;
+  void summarise(const harness::Run& run, const std::filesystem::path& file);
 
  private:
+  void show(const harness::Result& result);
+
   std::ostream& out_;
   size_t total_;
   bool verbose_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "harness/causes/families.h"
+#include "reference/stop.h"
 
 namespace guardbit::harness {
 namespace {
@@ -56,6 +57,7 @@ constexpr std::array<Verdict (*)(Inquiry&), 17> kTests{
 
 Cause find_cause(Inquiry& inquiry) {
   for (const auto test : kTests) {
+    reference::stop_if_due();
     if (const Verdict cause = test(inquiry)) return *cause;
   }
   if (inquiry.is_out_of_budget())
@@ -73,9 +75,14 @@ void explain(const Evidence& evidence, Result& result) {
   };
   if (std::ranges::none_of(evidence.findings, of_values)) return;
   try {
+    const reference::TimeLimit limit(evidence.c.extras.cause_seconds);
+    reference::stop_if_due();
     Inquiry inquiry(evidence);
     result.where = locate(inquiry);
     result.cause = find_cause(inquiry);
+  } catch (const reference::OutOfTime&) {
+    result.cause = {"unknown",
+                    "none was found in the time allowed; more shrink seconds allow more"};
   } catch (const std::exception& error) {
     result.cause = {"unknown", std::string("the search for one stopped: ") + error.what()};
   }

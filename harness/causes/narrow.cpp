@@ -55,7 +55,8 @@ Cause operand_cause(const Inquiry& inquiry, const Names& names, const Cut& cut) 
   return {
       enough && cut.truncates ? "truncation" : "narrow operand",
       std::format("{} {} to {}, so only {} bits survive", subject,
-                  cut.truncates ? "truncated" : "rounded", cut.format.name, cut.format.precision)};
+                  cut.truncates ? "truncated" : "rounded", cut.format.name, cut.format.precision),
+      cut.format == reference::kTensorFloat32 ? Names{kTf32} : Names()};
 }
 
 void add_operands(const Inquiry& inquiry, Suspects& suspects) {
@@ -106,11 +107,12 @@ void add_operands(const Inquiry& inquiry, Suspects& suspects) {
   // Witnesses cut the operands of every product to tf32, intermediates too; the even ones truncate.
   reference::Contract tf32{.tf32 = true};
   for (const int witness : {0, 1}) {
-    suspects.push_back(
-        {{"narrow operand", std::format("the operands of products are {} to tf32, so "
-                                        "only 11 bits survive",
-                                        witness == 0 ? "truncated" : "rounded")},
-         {.contract = tf32, .witness = witness}});
+    suspects.push_back({{"narrow operand",
+                         std::format("the operands of products are {} to tf32, so "
+                                     "only 11 bits survive",
+                                     witness == 0 ? "truncated" : "rounded"),
+                         {kTf32}},
+                        {.contract = tf32, .witness = witness}});
   }
 }
 
@@ -123,7 +125,8 @@ void add_point(const Inquiry& inquiry, const Names& points, const Format& format
   const Cause cause{
       "narrow intermediate",
       std::format("\"{}\" {} rounded to {}, so only {} bits survive", join(points, "\" and \""),
-                  points.size() == 1 ? "is" : "are", format.name, format.precision)};
+                  points.size() == 1 ? "is" : "are", format.name, format.precision),
+      points};
   std::set<std::vector<bool>> choices;
   for (const int number : {0, 3, 4, 5}) {
     const Witness witness(number);

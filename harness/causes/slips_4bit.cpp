@@ -3,6 +3,7 @@
 
 #include "harness/causes/families.h"
 #include "harness/causes/split_sums.h"
+#include "reference/ops/gemm_4bit.h"
 
 namespace guardbit::harness::causes {
 namespace {
@@ -61,7 +62,8 @@ Suspect rounded_before_bias(const Inquiry& inquiry) {
     return results;
   };
   return {{"narrow intermediate",
-           "the sum is rounded to " + std::string(format.name) + " before the bias is added"},
+           "the sum is rounded to " + std::string(format.name) + " before the bias is added",
+           {reference::kSumBeforeBias}},
           {.alter = no_bias, .formula = formula, .witness = 2}};
 }
 

@@ -87,8 +87,9 @@ Suspect first_head_of(const Names& names) {
 }
 
 void add_roundings(const Format& working, Suspects& suspects) {
-  const auto add = [&](const char* kind, const std::string& words, const Steps& steps) {
-    suspects.push_back({{kind, words}, {.formula = steps, .witness = 2}});
+  const auto add = [&](const char* kind, const std::string& words, const Steps& steps,
+                       const Names& points = {}) {
+    suspects.push_back({{kind, words, points}, {.formula = steps, .witness = 2}});
   };
   for (const Format& format : {reference::kBFloat16, reference::kFloat16}) {
     if (format != working && format != reference::kBFloat16) continue;
@@ -98,9 +99,10 @@ void add_roundings(const Format& working, Suspects& suspects) {
                          format.precision);
     };
     for (const Change& also : {Change(), round}) {
-      add("narrow intermediate", rounded("scores"), {.scores = round, .probabilities = also});
+      add("narrow intermediate", rounded("scores"), {.scores = round, .probabilities = also},
+          {"scores"});
       add("narrow intermediate", rounded("scaled queries"),
-          {.queries = round, .probabilities = also});
+          {.queries = round, .probabilities = also}, {"scaled queries"});
     }
     if (format != working)
       add("narrow intermediate", rounded("probabilities"), {.probabilities = round});

@@ -73,10 +73,11 @@ Suspects norm_slips(const Inquiry& inquiry) {
   // These leave the normalised value as it is, which the reference's witnesses cannot.
   const Format& working = inquiry.contract.working;
   for (const std::string& point : inquiry.op.rounding_points) {
-    suspects.push_back(
-        {{"narrow intermediate", std::format("\"{}\" is rounded to {}, so only {} bits survive",
-                                             point, working.name, working.precision)},
-         {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
+    suspects.push_back({{"narrow intermediate",
+                         std::format("\"{}\" is rounded to {}, so only {} bits survive", point,
+                                     working.name, working.precision),
+                         {point}},
+                        {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
   }
   if (!centres) return suspects;
 

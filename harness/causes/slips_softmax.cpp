@@ -64,14 +64,16 @@ Suspects softmax_slips(const Inquiry& inquiry) {
                         {.formula = with_sum(never_rescaled(tile))}});
   }
   const Format& working = inquiry.contract.working;
-  const auto narrow = [&](const char* step, const Softmax& formula) {
-    suspects.push_back(
-        {{"narrow intermediate", std::format("{} rounded to {}, so only {} bits survive", step,
-                                             working.name, working.precision)},
-         {.formula = formula, .witness = 2}});
+  const auto narrow = [&](const char* step, const Softmax& formula, const Names& points = {}) {
+    suspects.push_back({{"narrow intermediate",
+                         std::format("{} rounded to {}, so only {} bits survive", step,
+                                     working.name, working.precision),
+                         points},
+                        {.formula = formula, .witness = 2}});
   };
   narrow("x - max(x) is", {.logarithm = logarithm, .differences = working});
-  narrow("the exponentials are", {.logarithm = logarithm, .exponentials = working});
+  narrow("the exponentials are", {.logarithm = logarithm, .exponentials = working},
+         {"exponentials"});
   return suspects;
 }
 

@@ -47,6 +47,8 @@ Findings run_checks(const Observation& seen, const Expectation& expectation) {
   Findings findings;
   for (const auto& [key, check] : registry().checks) {
     if (key.first == Stage::kValues && !comparable(seen, expectation.oracle)) continue;
+    if (key.first == Stage::kValues && expectation.expected.only_nan && key.second != "range")
+      continue;
     if (key.first == Stage::kEffects && seen.crash) continue;
     check(seen, expectation, findings);
   }

@@ -25,6 +25,7 @@ bool in_range(double got, const reference::Tracked& x, const reference::Format& 
 
 // Names the first intermediate that float16 cannot hold in a row that went wrong.
 std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int64_t rows) {
+  if (oracle.contract().working != reference::kFloat16) return "";
   const double limit = reference::kFloat16.max();
   for (const reference::Intermediate& step : oracle.intermediates()) {
     if (std::ssize(step.largest) != rows) continue;
@@ -41,18 +42,23 @@ std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int
 
 void check_range(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
+  const bool only_nan = expectation.expected.only_nan;
   for (size_t output = 0; output < seen.outputs.size(); ++output) {
     const reference::Array& right = oracle.outputs()[output];
     const HostTensor& got = seen.outputs[output];
     const reference::Format& format = oracle.format(output);
     const auto is_wrong = [&, largest = format.max()](int64_t i, double x) {
       const bool ordinary = std::isfinite(x) && std::abs(right.data[i].value) <= largest;
-      return !ordinary && !in_range(x, right.data[i], format);
+      const bool is_undefined = oracle.met_undefined() && std::isinf(right.data[i].radius);
+      return !ordinary && !is_undefined && !in_range(x, right.data[i], format);
     };
     Offenders spurious(oracle, output);
     Offenders missing(oracle, output);
-    for (const int64_t i : positions_where(got, is_wrong))
-      (std::isfinite(got.at(i)) ? missing : spurious).add(i);
+    for (const int64_t i :
+         only_nan ? oracle.required_nans()[output] : positions_where(got, is_wrong)) {
+      if (only_nan && std::isnan(got.at(i))) continue;
+      (only_nan || std::isfinite(got.at(i)) ? missing : spurious).add(i);
+    }
     const auto example = [&](int64_t i) {
       return std::format("; {} is {:.6g} where the reference is {:.6g}",
                          element_name(oracle, output, i), got.at(i), right.data[i].value);
@@ -62,8 +68,9 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
                                        overflow_cause(oracle, spurious, right.dim(0))});
     }
     if (!missing.empty()) {
-      findings.push_back(
-          {"range", missing.summary("finite but should not be") + example(missing.worst())});
+      findings.push_back({"range", missing.summary(only_nan ? "not NaN but should be"
+                                                            : "finite but should not be") +
+                                       example(missing.worst())});
     }
   }
 }

@@ -48,8 +48,6 @@ fs::path baselines_of(const Run& run) {
   return folder;
 }
 
-bool has_failed(const Result& result) { return result.status <= Status::kUnexpectedPass; }
-
 // The cases that still exist, those of other shards included.
 std::set<std::string> living_ids(const Run& run, std::vector<fs::path> files) {
   files.push_back(default_cases());
@@ -67,25 +65,36 @@ int accept_command(const AcceptOptions& options) {
   std::erase_if(run.results, [](const Result& result) { return result.seed.has_value(); });
   Draft draft(options.baselines ? *options.baselines : baselines_of(run), std::cout,
               options.dry_run ? Draft::Access::kRead : Draft::Access::kWrite);
-  const std::set<std::string> chosen = options.selection.matching(ids_of(run.results));
+  auto unreached = unreached_baselines(run);
+  if (is_one_of_several_shards(run)) unreached.clear();
+  std::set<std::string> chosen = ids_of(run.results);
+  for (const auto& [type, ids] : unreached) chosen.insert(ids.begin(), ids.end());
+  chosen = options.selection.matching(std::move(chosen));
   // A merge may hold several results of one case, of which one that failed speaks for all.
   const auto key_of = [&](const Result& r) {
     return std::pair(run.devices.at(r.device).type, r.id);
   };
   std::set<std::pair<std::string, std::string>> failed;
   for (const Result& result : run.results) {
-    if (has_failed(result)) failed.insert(key_of(result));
+    if (is_unacceptable(result.status)) failed.insert(key_of(result));
   }
   int selected = 0;
   int refused = 0;
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped || !chosen.contains(result.id)) continue;
     ++selected;
-    if (has_failed(result)) {
+    if (is_unacceptable(result.status)) {
       ++refused;
       std::cout << reports::describe(result);
     } else if (!failed.contains(key_of(result))) {
       draft.accept(result, run.devices.at(result.device));
+    }
+  }
+  for (const auto& [type, ids] : unreached) {
+    for (const std::string& id : ids) {
+      if (!chosen.contains(id)) continue;
+      ++selected;
+      draft.drop(type, id);
     }
   }
   if (selected == 0 && !options.prune) throw UsageError("nothing is selected among these results");
@@ -99,7 +108,7 @@ int accept_command(const AcceptOptions& options) {
   }
   draft.finish(options.dry_run);
   if (refused == 0) return 0;
-  std::cout << std::format("Refused {} that failed: a wrong result is never a baseline\n",
+  std::cout << std::format("Refused {} that did not pass: such a result is never a baseline\n",
                            counted(refused, "case"));
   return 1;
 }

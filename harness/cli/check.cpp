@@ -8,6 +8,7 @@
 #include "harness/judge.h"
 #include "harness/node.h"
 #include "reports/headroom.h"
+#include "reports/overview.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -30,22 +31,70 @@ Json parse_settings(const Op& op, const Names& settings) {
   return scalars;
 }
 
-// Each source is a path, or NAME=PATH for a file of one tensor.
-Dump read_dumps(const Names& sources) {
+using Filter = std::function<bool(const std::string&)>;
+
+// A source is a path, or NAME=PATH for a file of one tensor. A file whose only tensor has another
+// name is taken for `lone`, if that is given.
+Dump read_source(const std::string& source, const Filter& wanted, std::string lone) {
+  const size_t equals = std::filesystem::exists(source) ? std::string::npos : source.find('=');
+  const std::string path = source.substr(equals + 1);
+  if (equals == std::string::npos) {
+    Dump dump = read_dump(path, wanted);
+    if (lone.empty() || !dump.tensors.empty() || dump.skipped.size() != 1) return dump;
+  } else {
+    lone = source.substr(0, equals);
+  }
+  Dump dump = read_dump(path);
+  if (dump.tensors.size() != 1)
+    throw UsageError(std::format("{}: a name is for a file of one tensor", source));
+  auto only = dump.tensors.extract(dump.tensors.begin());
+  only.key() = lone;
+  dump.tensors.insert(std::move(only));
+  return dump;
+}
+
+void add(Dump& all, Dump dump, const std::string& source) {
+  for (auto& [name, tensor] : dump.tensors) {
+    if (!all.tensors.emplace(name, std::move(tensor)).second)
+      throw UsageError(std::format("{}: the tensor \"{}\" is given twice", source, name));
+  }
+  all.metadata.merge(dump.metadata);
+  all.skipped.insert(all.skipped.end(), dump.skipped.begin(), dump.skipped.end());
+}
+
+bool is_output(const Op& op, const std::string& name) {
+  return std::ranges::count(op.outputs, lowercase(name), &OutputSpec::name) > 0;
+}
+
+// Every source must hold a result that no other does, or it would pass without being judged.
+Dump read_outputs(const Op& op, const Names& sources) {
+  const Filter wanted = [&](const std::string& name) { return is_output(op, name); };
+  Names names;
+  for (const OutputSpec& output : op.outputs) names.push_back(output.name);
   Dump all;
   for (const std::string& source : sources) {
-    const size_t equals = std::filesystem::exists(source) ? std::string::npos : source.find('=');
-    Dump dump = read_dump(source.substr(equals + 1));
-    if (equals != std::string::npos && dump.tensors.size() != 1)
-      throw UsageError(std::format("{}: a name is for a file of one tensor", source));
-    for (auto& [own, tensor] : dump.tensors) {
-      const std::string name = equals == std::string::npos ? own : source.substr(0, equals);
-      if (!all.tensors.emplace(name, std::move(tensor)).second)
-        throw UsageError(std::format("{}: the tensor \"{}\" is given twice", source, name));
+    Dump dump = read_source(source, wanted, names.size() == 1 ? names[0] : "");
+    if (dump.tensors.empty() || !wanted(dump.tensors.begin()->first)) {
+      throw UsageError(std::format("{} holds no result of {}, whose names are: {}", source, op.name,
+                                   join(names)));
     }
-    all.metadata.merge(dump.metadata);
+    for (auto& [name, tensor] : dump.tensors) {
+      if (all.tensors.emplace(lowercase(name), std::move(tensor)).second) continue;
+      throw UsageError(
+          std::format("{} holds a second \"{}\", which would not be judged; check each by itself",
+                      source, name));
+    }
+    std::ranges::copy_if(dump.skipped, std::back_inserter(all.skipped),
+                         [&](const std::string& name) { return !is_named_by(op, name); });
   }
   return all;
+}
+
+std::string some_of(const std::set<std::string>& names) {
+  constexpr size_t kMostNamed = 8;
+  const size_t shown = std::min(names.size(), kMostNamed);
+  return join({names.begin(), std::next(names.begin(), shown)}) +
+         (names.size() > shown ? std::format(" and {} more", names.size() - shown) : "");
 }
 
 // Programs with no 16-bit type widen their tensors to save them, which loses nothing.
@@ -69,14 +118,23 @@ int check_command(const CheckOptions& options) {
   const Json settings{{"contract", brief(options.contract)}};
   amend(c, Node(settings, "check"));
 
-  const Dump dump = read_dumps(options.inputs);
+  Dump dump;
+  for (const std::string& source : options.inputs)
+    add(dump,
+        read_source(source, [&](const auto& name) { return is_named_by(op, name); }, ""), source);
   Inputs inputs = inputs_in(op, dump);
+  std::set<std::string> unused(dump.skipped.begin(), dump.skipped.end());
   Tensors outputs;
   if (!options.outputs.empty()) {
-    outputs = outputs_in(op, read_dumps(options.outputs), c.kernel);
-  } else if (std::ranges::any_of(dump.tensors, [&](const auto& entry) {
-               return lowercase(entry.first) == op.outputs[0].name;
-             })) {
+    const Dump results = read_outputs(op, options.outputs);
+    outputs = outputs_in(op, results, c.kernel);
+    unused.insert(results.skipped.begin(), results.skipped.end());
+    for (const auto& [name, tensor] : dump.tensors) {
+      if (is_output(op, name) && tensor.bytes != results.tensors.at(lowercase(name)).bytes)
+        unused.insert(name + " of --inputs");
+    }
+  } else if (std::ranges::any_of(dump.tensors,
+                                 [&](const auto& entry) { return is_output(op, entry.first); })) {
     outputs = outputs_in(op, dump, c.kernel = join(options.inputs));
   }
   if (options.dtype) {
@@ -99,18 +157,32 @@ int check_command(const CheckOptions& options) {
     if (outputs.empty()) {
       std::cout << "These are the reference's values. No kernel was judged; --outputs gives its "
                    "results.\n";
-      return 0;
+      if (unused.empty()) return 0;
+      throw UsageError(
+          std::format("nothing was judged, and {} has no tensor named {}; name a result \"{}\"",
+                      op.name, some_of(unused), op.outputs[0].name));
     }
   }
 
   Runner runner([&](const Case& each) { return judge_outputs(each, outputs, std::nullopt); },
-                {.out = options.out, .origin = Origin::kNone}, {});
+                {.out = options.out,
+                 .time = std::make_shared<FollowUpTime>(options.shrink_seconds),
+                 .origin = Origin::kNone},
+                {});
   Run run;
   run.results.push_back(runner.run(c));
   runner.name_looser_contracts(run.results);
+  require_something_judged(run.results);
+  if (!unused.empty()) run.not_judged = {"the tensors " + some_of(unused)};
   if (options.out) write_run(run, *options.out / "results.json");
   std::cout << reports::describe(run.results[0]);
-  return exit_status(run.results, /*require_baseline=*/false);
+  for (const std::string& line : run.not_judged)
+    std::cout << reports::printable(std::format("Not judged: {}.\n", line));
+  std::cout << reports::printable(reports::judged_in_words(run)) << '\n';
+  const reports::Verdict verdict = reports::verdict_of(run);
+  if (verdict.exit_status != 0)
+    std::cout << std::format("Exit status {}: {}.\n", verdict.exit_status, verdict.reason);
+  return verdict.exit_status;
 }
 
 }  // namespace guardbit::harness

@@ -23,6 +23,9 @@ std::filesystem::path default_cases();
 /// Whether a folder is that of the bundled baselines, as baselines/ is in guardbit's own checkout.
 bool holds_bundled_baselines(const std::filesystem::path& folder);
 
+/// Where the baselines of loaded kernels on the bundled cases are, unless a flag says.
+std::filesystem::path default_guest_baselines();
+
 /// Which cases a command works on.
 struct Selection {
   std::vector<std::filesystem::path> paths;
@@ -65,6 +68,7 @@ struct RunOptions {
   bool with_bundled = false;
   std::optional<std::filesystem::path> baselines;
   bool require_baseline = false;
+  bool allow_new = false;
   std::filesystem::path out = kDefaultOut;
   bool verbose = false;
   Names dtypes;
@@ -87,14 +91,23 @@ struct ReportOptions {
 };
 int report_command(const ReportOptions& options);
 
-/// The cases with the kernels, contract and limits that the options ask for. `loaded` are the
-/// kernels that the libraries added.
-std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
-                              const Names& loaded);
+/// The op that "mine::linear", "mine::fast.linear" or "linear" is named after, if any.
+std::optional<std::string> op_named_by(const std::string& kernel);
 
-/// The same for `run`, where loaded kernels may get the bundled cases beside those in cases/.
-std::vector<Case> adapt_run_cases(std::vector<Case> cases, const RunOptions& options,
-                                  const Names& loaded);
+/// Whether a kernel's name, as a user spells it, is one of these.
+bool is_among(const std::string& kernel, const Names& loaded);
+
+/// The cases with the kernels that the options ask for. `loaded` are those that the libraries
+/// added.
+std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& options,
+                               const Names& loaded);
+
+/// The same for `run`, where loaded kernels may get the bundled cases beside the user's own.
+std::vector<Case> with_run_kernels(std::vector<Case> cases, const RunOptions& options,
+                                   const Names& loaded);
+
+/// The cases with the contract and the limits that the options ask for.
+std::vector<Case> with_limits(std::vector<Case> cases, const RunOptions& options);
 
 struct AcceptOptions {
   std::filesystem::path results = kDefaultOut;
@@ -112,6 +125,7 @@ struct CheckOptions {
   Names settings;  ///< NAME=VALUE
   std::optional<std::string> dtype;  ///< The working dtype, of a dump that holds it as another.
   ContractChanges contract;
+  double shrink_seconds = kDefaultShrinkSeconds;
   std::optional<std::filesystem::path> out;
 };
 int check_command(const CheckOptions& options);

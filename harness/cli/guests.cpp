@@ -8,25 +8,12 @@
 #include "harness/node.h"
 #include "harness/ops/op.h"
 #include "harness/paths.h"
+#include "harness/stored_baselines.h"
 #include "harness/supports.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
-
-// The op that "mine::linear", "mine::fast.linear" or "linear" is named after, if any.
-std::optional<std::string> op_named_by(const std::string& kernel) {
-  const std::string last = kernel.substr(kernel.find_last_of(":.") + 1);
-  return std::ranges::count(op_names(), last) > 0 ? std::optional(last) : std::nullopt;
-}
-
-bool is_among(const std::string& kernel, const Names& loaded) {
-  const std::string name =
-      lowercase(std::regex_replace(kernel, std::regex(R"(^torch\.ops\.(\w+)\.)"), "$1::"));
-  return std::ranges::any_of(loaded, [&](const std::string& other) {
-    return lowercase(other) == name || lowercase(other).starts_with(name + ".");
-  });
-}
 
 // The loaded kernel that is to run each op's bundled cases.
 std::map<std::string, std::string> guests_of(const RunOptions& options, const Names& loaded) {
@@ -52,17 +39,15 @@ std::map<std::string, std::string> guests_of(const RunOptions& options, const Na
 }
 
 // A green run of other kernels than the loaded ones must not be taken for a verdict on those.
-void complain_of_unused(const RunOptions& options, bool is_error) {
-  const std::string problem = std::format(
+[[noreturn]] void refuse_unused(const RunOptions& options) {
+  throw UsageError(std::format(
       "no kernel of {} is named after an op or in a case; say which to verify with --op and "
       "--kernel",
-      join(options.libraries));
-  if (is_error) throw UsageError(problem);
-  std::cerr << "guardbit: " << problem << '\n';
+      join(options.libraries)));
 }
 
 bool may_have_guests(const RunOptions& options, const Names& loaded) {
-  return options.kernel ? is_among(*options.kernel, loaded) : !loaded.empty();
+  return options.kernel ? is_among(*options.kernel, loaded) : !options.libraries.empty();
 }
 
 bool runs_any(const std::vector<Case>& cases, const Names& loaded) {
@@ -78,57 +63,115 @@ std::vector<Case> host_guests(const std::vector<Case>& cases, const RunOptions& 
     std::vector<Case> of_op;
     std::ranges::copy_if(cases, std::back_inserter(of_op),
                          [&](const Case& c) { return c.op == op; });
-    if (!options.kernel && !of_op.empty())
-      std::cout << reports::printable(std::format("Verifying {} as {}\n", kernel, op));
     std::ranges::move(for_guest(std::move(of_op), kernel), std::back_inserter(hosted));
   }
   return hosted;
 }
 
-void substitute(std::vector<Case>& cases, const RunOptions& options) {
+// A case that names no kernel gets the loaded one that is named after its op.
+void substitute(std::vector<Case>& cases, const RunOptions& options, const Names& loaded) {
+  const bool wanted = !options.kernel && !std::ranges::all_of(cases, &Case::names_kernel);
+  const auto guests = wanted ? guests_of(options, loaded) : std::map<std::string, std::string>();
   for (Case& c : cases) {
-    c.substituted = options.kernel && *options.kernel != c.kernel;
-    c.kernel = options.kernel.value_or(c.kernel);
+    const bool takes_guest = !c.names_kernel && guests.contains(c.op);
+    const std::string kernel = options.kernel.value_or(takes_guest ? guests.at(c.op) : c.kernel);
+    c.substituted = kernel != c.kernel;
+    c.kernel = kernel;
   }
+}
+
+// The kernels that have baselines on these bundled cases, on any type of device.
+std::set<std::string> with_baselines(const std::vector<Case>& hosted, const RunOptions& options) {
+  const std::filesystem::path root = options.baselines.value_or(default_guest_baselines());
+  std::set<std::string> kernels;
+  if (!is_directory(root)) return kernels;
+  std::set<std::pair<std::string, std::string>> entries;
+  for (const Case& c : hosted) entries.emplace(entry_of(c.id), c.kernel);
+  for (const std::filesystem::path& folder : std::filesystem::directory_iterator(root)) {
+    for (const auto& [id, baseline] : read_all_baselines(root, folder.filename())) {
+      if (entries.contains({entry_of(id), baseline.kernel})) kernels.insert(baseline.kernel);
+    }
+  }
+  return kernels;
+}
+
+// A kernel that the user's cases name keeps the bundled ones only on request, or if it has been
+// gated by them: a first case of one's own must not take them away.
+std::vector<Case> bundled_cases_beside(const std::vector<Case>& own, const RunOptions& options,
+                                       const Names& loaded) {
+  std::vector<Case> hosted = host_guests(bundled_cases(), options, loaded);
+  if (options.with_bundled) return hosted;
+  const std::set<std::string> gated = with_baselines(hosted, options);
+  std::set<std::string> named;
+  for (const Case& c : own) named.insert(c.kernel);
+  std::erase_if(hosted, [&](const Case& c) {
+    const auto is_its_kernel = [&](const std::string& k) { return is_among(k, {c.kernel}); };
+    return !gated.contains(c.kernel) && std::ranges::any_of(named, is_its_kernel);
+  });
+  return hosted;
+}
+
+void announce(const std::vector<Case>& cases, const RunOptions& options) {
+  std::set<std::pair<std::string, std::string>> said;
+  for (const Case& c : cases) {
+    if (c.substituted && !options.kernel && said.emplace(c.kernel, c.op).second)
+      std::cout << reports::printable(std::format("Verifying {} as {}\n", c.kernel, c.op));
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> op_named_by(const std::string& kernel) {
+  const std::string last = kernel.substr(kernel.find_last_of(":.") + 1);
+  return std::ranges::count(op_names(), last) > 0 ? std::optional(last) : std::nullopt;
+}
+
+bool is_among(const std::string& kernel, const Names& loaded) {
+  const std::string name =
+      lowercase(std::regex_replace(kernel, std::regex(R"(^torch\.ops\.(\w+)\.)"), "$1::"));
+  return std::ranges::any_of(loaded, [&](const std::string& other) {
+    return lowercase(other) == name || lowercase(other).starts_with(name + ".");
+  });
 }
 
 std::vector<Case> with_kernels(std::vector<Case> cases, const RunOptions& options,
                                const Names& loaded) {
-  const bool all_bundled = std::ranges::all_of(cases, is_bundled);
-  if (may_have_guests(options, loaded) && all_bundled) {
-    std::vector<Case> hosted = host_guests(cases, options, loaded);
-    if (!hosted.empty()) return hosted;
+  if (cases.empty()) return cases;
+  if (may_have_guests(options, loaded) && std::ranges::all_of(cases, is_bundled)) {
+    cases = host_guests(cases, options, loaded);
+    if (cases.empty()) refuse_unused(options);
+  } else {
+    substitute(cases, options, loaded);
   }
-  substitute(cases, options);
-  if (may_have_guests(options, loaded) && !runs_any(cases, loaded))
-    complain_of_unused(options, all_bundled);
+  announce(cases, options);
   return cases;
 }
 
-// A first case of the user's own must not take the bundled ones from a gate unnoticed.
-std::vector<Case> with_guests_beside(std::vector<Case> own, const RunOptions& options,
-                                     const Names& loaded) {
-  substitute(own, options);
-  if (!options.with_bundled && runs_any(own, loaded)) {
-    if (!options.kernel && std::ranges::any_of(loaded, [](const std::string& kernel) {
-          return op_named_by(kernel).has_value();
-        }))
-      std::cerr
-          << "guardbit: only cases/ runs; --with-bundled also runs the kernels that are named "
-             "after ops on the bundled cases\n";
-    return own;
-  }
-  const std::set<std::string> taken = ids_of(own);
-  for (Case& c : host_guests(load_cases({bundled("cases")}), options, loaded)) {
+std::vector<Case> with_run_kernels(std::vector<Case> cases, const RunOptions& options,
+                                   const Names& loaded) {
+  if (!may_have_guests(options, loaded) || std::ranges::any_of(cases, is_bundled))
+    return with_kernels(std::move(cases), options, loaded);
+  const bool wants_bundled = options.with_bundled || (options.selection.paths.empty() &&
+                                                      (!options.kernel || cases.empty()));
+  const std::vector<Case> hosted =
+      wants_bundled ? bundled_cases_beside(cases, options, loaded) : std::vector<Case>();
+  substitute(cases, options, loaded);
+  const std::set<std::string> taken = ids_of(cases);
+  for (const Case& c : hosted) {
     if (taken.contains(c.id))
       throw UsageError(std::format("{} is the id of a bundled case too; rename yours", c.id));
-    own.push_back(std::move(c));
+    cases.push_back(c);
   }
-  if (!runs_any(own, loaded)) complain_of_unused(options, options.with_bundled);
-  return own;
+  // A case that names one of PyTorch's ops may mean an implementation that a library put under it.
+  if (!runs_any(cases, loaded) &&
+      (options.with_bundled || !std::ranges::all_of(cases, &Case::names_kernel)))
+    refuse_unused(options);
+  announce(cases, options);
+  return cases;
 }
 
 std::vector<Case> with_limits(std::vector<Case> cases, const RunOptions& options) {
+  if (cases.empty()) return cases;
   cases = keep_dtypes(std::move(cases), options.dtypes);
   if (options.contract) {
     const Json settings{{"contract", parse_json(*options.contract, "--contract")}};
@@ -142,22 +185,6 @@ std::vector<Case> with_limits(std::vector<Case> cases, const RunOptions& options
   cases = supports.fit(std::move(cases));
   supports.limit_invariances(cases);
   return cases;
-}
-
-}  // namespace
-
-std::vector<Case> adapt_cases(std::vector<Case> cases, const RunOptions& options,
-                              const Names& loaded) {
-  if (cases.empty()) return cases;
-  return with_limits(with_kernels(std::move(cases), options, loaded), options);
-}
-
-std::vector<Case> adapt_run_cases(std::vector<Case> cases, const RunOptions& options,
-                                  const Names& loaded) {
-  const bool wanted = options.with_bundled || options.selection.paths.empty();
-  if (!wanted || !may_have_guests(options, loaded) || std::ranges::any_of(cases, is_bundled))
-    return adapt_cases(std::move(cases), options, loaded);
-  return with_limits(with_guests_beside(std::move(cases), options, loaded), options);
 }
 
 }  // namespace guardbit::harness

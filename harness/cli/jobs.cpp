@@ -113,8 +113,9 @@ void name_looser_contracts(Job& job) {
       failures[task.seed.value_or(job.settings.seed)].push_back({task.c, &*task.result});
   }
   for (const auto& [seed, failed] : failures) {
-    name_looser_contracts(failed, job.settings.info,
-                          [&](const Case& c) { return job.worker->run(c, seed); });
+    name_looser_contracts(
+        failed, job.settings.info, [&](const Case& c) { return job.worker->run(c, seed); },
+        *job.settings.time);
   }
 }
 

@@ -37,7 +37,8 @@ std::string decimal(std::string text) {
 }
 
 void add_shrink_time(CLI::App& app, double& seconds) {
-  app.add_option("--shrink-seconds", seconds, "Time for shrinking failures (default 30)")
+  app.add_option("--shrink-seconds", seconds,
+                 "Time for failures' causes, shrinking and looser contracts together (default 30)")
       ->check(CLI::NonNegativeNumber);
 }
 
@@ -84,7 +85,11 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
                  R"(The kernel's limits, such as '{"K": {"multiple_of": 64}}')");
   add_shrink_time(app, options.shrink_seconds);
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
-  app.add_flag("--require-baseline", options.require_baseline, "Fail cases that have no baseline");
+  app.add_flag("--require-baseline", options.require_baseline,
+               "Fail cases that have no baseline, even on a type of device that has none");
+  app.add_flag("--allow-new", options.allow_new,
+               "Pass cases that have no baseline, even where other cases have one")
+      ->excludes("--require-baseline");
   app.add_option("--out", options.out,
                  "Folder for results.json, the reports and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
@@ -135,6 +140,7 @@ CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
   app.add_option("--accumulator", options.contract.accumulator,
                  "What added up the sums: volta, ampere, hopper, or a 16-bit dtype");
   app.add_flag("--tf32", options.contract.tf32, "Allow float32 products to run as tf32");
+  add_shrink_time(app, options.shrink_seconds);
   app.add_option("--out", options.out,
                  "Folder for results.json and a bundle (default: none is written)");
   return &app;
@@ -182,7 +188,8 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Verifies ML kernels against float64, with derived error bounds.", "guardbit");
   app.set_version_flag("--version", "guardbit " GUARDBIT_VERSION);
   app.footer(
-      "Exit status: 0 all held; 1 a check failed or a baseline changed; 2 could not run as asked.");
+      "Exit status: 0 all held; 1 a check failed or a baseline changed; 2 could not run as asked, "
+      "or could not tell.");
   app.require_subcommand(0, 1);
 
   RunOptions run;

@@ -1,7 +1,6 @@
 // The files that `run` and `report` leave in their folder.
 #pragma once
 
-#include <algorithm>
 #include <filesystem>
 
 #include "harness/result.h"
@@ -21,15 +20,6 @@ inline std::filesystem::path write_outputs(const Run& run, const std::filesystem
   write_run(run, out / "results.json");
   reports::write_reports(run, out);
   return out / "results.json";
-}
-
-/// The exit status that goes with those reports.
-inline int exit_status(const Run& run) {
-  const auto is_unfit = [](const Finding& problem) { return problem.check != "benchmark"; };
-  if (std::ranges::any_of(reports::problems_of(run), is_unfit) ||
-      std::ranges::count(run.results, Status::kError, &Result::status) > 0)
-    return 2;
-  return reports::has_failed(run) ? 1 : 0;
 }
 
 }  // namespace guardbit::harness

@@ -125,10 +125,8 @@ int report_command(const ReportOptions& options) {
 
   reports::Terminal terminal(run.results.size(), options.verbose);
   for (const Result& result : run.results) terminal.finished(result);
-  if (!run.results.empty()) terminal.summarise(run, results_file, run.require_baseline);
-  for (const Finding& problem : reports::problems_of(run))
-    std::cout << reports::printable("FAILED  " + problem.message) << '\n';
-  return exit_status(run);
+  terminal.summarise(run, results_file);
+  return reports::verdict_of(run).exit_status;
 }
 
 }  // namespace guardbit::harness

@@ -10,6 +10,7 @@
 #include "harness/repro/replay.h"
 #include "harness/repro/shrink.h"
 #include "harness/worker.h"
+#include "reports/overview.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -98,7 +99,7 @@ int reproduce(const ReproOptions& options) {
     std::ranges::copy(write_report(bundle, *options.report_folder), std::back_inserter(written));
   if (!written.empty())
     std::cout << reports::printable(std::format("Wrote {}\n", join(written, " and ")));
-  return exit_status({outcome.now.result}, /*require_baseline=*/false);
+  return reports::verdict_of({bundle.settings.seed, {}, {outcome.now.result}, ""}).exit_status;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/jobs.h"
+#include "harness/cli/not_judged.h"
 #include "harness/cli/outputs.h"
 #include "harness/coverage.h"
 #include "harness/journal.h"
@@ -35,7 +36,9 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
   const uint64_t seed = task.seed.value_or(options.seed.value_or(kDefaultSeed));
   if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
   for (const std::string& library : options.libraries) add("--load", library);
-  if (c.guest && options.with_bundled) words.emplace_back("--with-bundled");
+  if (options.allow_new) words.emplace_back("--allow-new");
+  if (c.guest && (options.with_bundled || fs::is_directory("cases")))
+    words.emplace_back("--with-bundled");
   if (options.contract) add("--contract", *options.contract);
   if (options.supports) add("--supports", *options.supports);
   if (options.baselines) add("--baselines", *options.baselines);
@@ -91,10 +94,33 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
                   .seed = run.seed,
                   .baselines = run.baselines,
                   .guests_inherit_baselines = options.baselines.has_value(),
+                  // Those that came with guardbit are not the user's to add to.
+                  .allow_new = options.allow_new || holds_bundled_baselines(run.baselines),
                   .out = options.out,
-                  .shrink_seconds = options.shrink_seconds,
+                  .time = std::make_shared<FollowUpTime>(options.shrink_seconds),
                   .supports = parse_json(options.supports.value_or("{}"), "--supports"),
                   .libraries = options.libraries};
+  std::set<std::string> kernels;
+  for (const Case& c : job.cases) kernels.insert(c.kernel);
+  for (const auto& [library, offered] : job.worker->kernels_by_library()) {
+    for (const std::string& kernel : kernels) {
+      if (is_among(kernel, offered)) job.settings.library_of[kernel] = fs::path(library).filename();
+    }
+  }
+}
+
+// Finds the device's baselines that have no case, and says what else will not be judged there.
+void account_for(const Job& job, std::vector<Case> existing, const RunOptions& options, Part& part,
+                 Run& run) {
+  const DeviceInfo& info = job.settings.info;
+  std::erase_if(existing, [&](const Case& c) { return !c.runs_on(info.kind); });
+  const IdleBaselines idle =
+      find_idle_baselines(read_all_baselines(run.baselines, info.type), existing, options);
+  part.unreached = idle.unreached;
+  if (idle.of_others == 0) return;
+  run.not_judged.push_back(std::format("{} in {}, of case files or kernels that were not asked for",
+                                       counted(idle.of_others, "baseline"),
+                                       (fs::path(run.baselines) / info.type).string()));
 }
 
 // The code, baselines and inputs that a job's results depend on.
@@ -112,16 +138,20 @@ void stamp_files(const Job& job, Stamps& stamps) {
   }
 }
 
-// Shares the cases out among the jobs, and describes the run that is about to start.
+// Shares the selected cases out among the jobs, and describes the run that is about to start.
 JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
-                     const RunOptions& options, std::optional<uint64_t> fresh_seed) {
+                     const std::vector<Case>& existing, const RunOptions& options,
+                     std::optional<uint64_t> fresh_seed) {
   JournalContents start{
-      {}, {options.libraries, options.baselines.has_value(), options.max_memory}, {}};
+      {},
+      {options.libraries, options.baselines.has_value(), options.max_memory, options.allow_new},
+      {}};
   Run& run = start.run;
   run.seed = options.seed.value_or(kDefaultSeed);
   run.baselines = options.baselines.value_or(options.selection.default_baselines(cases));
   run.require_baseline = options.require_baseline;
   run.commit = options.commit ? options.commit : current_commit();
+  run.not_judged = find_unused_inputs(cases, options, jobs.front().worker->kernels_by_library());
   Coverage coverage;
   Part part{"",
             "",
@@ -135,11 +165,17 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
   bool any = false;
   for (Job& job : jobs) {
     const DeviceInfo& info = run.devices[job.device] = job.worker->device();
-    any |= std::ranges::any_of(cases, [&](const Case& c) { return c.runs_on(info.kind); });
+    if (std::ranges::any_of(cases, [&](const Case& c) { return c.runs_on(info.kind); })) {
+      any = true;
+    } else {
+      run.not_judged.push_back(std::format(
+          "{}, where nothing ran, since the selected cases are for other devices", job.device));
+    }
     part.device_type = info.type;
     part.machine = info.machine();
-    coverage.parts.push_back(part);
     assign(job, cases, part, options, run);
+    account_for(job, existing, options, part, run);
+    coverage.parts.push_back(part);
     stamp_files(job, start.stamps);
   }
   if (!any) throw UsageError("nothing is selected: these cases are for other devices");
@@ -151,6 +187,7 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
 // until a race is won would hide it.
 bool is_worth_retrying(const Result& result) {
   if (result.status == Status::kError) return true;
+  if (result.status == Status::kInconclusive) return result.findings[0].check == "resources";
   return std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, [&](int signal) {
     return !result.findings.empty() && result.findings[0].message.starts_with(death_by(signal));
   });
@@ -174,12 +211,19 @@ void resume(std::list<Job>& jobs, JournalContents& start, const JournalContents&
 
 Run collect(std::list<Job>& jobs, Run run) {
   run.results.clear();
-  for (Job& job : jobs) {
-    for (Task& task : job.tasks) run.results.push_back(std::move(*task.result));
-  }
   Coverage coverage = run.coverage;
-  for (Part& part : coverage.parts) part.finished = true;
+  for (auto part = coverage.parts.begin(); Job& job : jobs) {
+    const StoredBaselines stored = run.seed == kDefaultSeed
+                                       ? read_all_baselines(run.baselines, part->device_type)
+                                       : StoredBaselines();
+    for (Task& task : job.tasks) {
+      if (is_no_longer_judged(*task.result, stored)) part->unreached.push_back(task.c->id);
+      run.results.push_back(std::move(*task.result));
+    }
+    part++->finished = true;
+  }
   run.coverage = coverage;
+  if (!is_one_of_several_shards(run)) require_something_judged(run.results);
   return run;
 }
 
@@ -193,16 +237,19 @@ int run_command(const RunOptions& options) {
   // Everything that can be wrong with the request is found before any case runs.
   const Shard shard = options.selection.share();
   std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
-  std::vector<Case> cases = options.selection.load();
+  std::vector<Case> existing = options.selection.load();
   std::list<Job> jobs = start_workers(options);
-  cases = options.selection.select(
-      adapt_run_cases(std::move(cases), options, jobs.front().worker->loaded_kernels()));
-  JournalContents start = plan(jobs, cases, options, fresh_seed);
+  existing = with_run_kernels(std::move(existing), options, jobs.front().worker->loaded_kernels());
+  const std::vector<Case> limited = with_limits(existing, options);
+  const std::vector<Case> cases = options.selection.select(limited);
+  // A kernel's limits move cases to other ids.
+  if (options.supports) existing.insert(existing.end(), limited.begin(), limited.end());
+  JournalContents start = plan(jobs, cases, existing, options, fresh_seed);
   if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
     std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));
     old.reset();
     fresh_seed = choose_fresh_seed(options, old);
-    start = plan(jobs, cases, options, fresh_seed);
+    start = plan(jobs, cases, existing, options, fresh_seed);
   }
 
   size_t total = 0;
@@ -226,8 +273,8 @@ int run_command(const RunOptions& options) {
 
   const Run run = collect(jobs, std::move(start.run));
   const fs::path results_file = write_outputs(run, options.out);
-  if (total > 0) terminal.summarise(run, results_file, options.require_baseline);
-  return exit_status(run);
+  if (total > 0) terminal.summarise(run, results_file);
+  return reports::verdict_of(run).exit_status;
 }
 
 }  // namespace guardbit::harness

@@ -20,6 +20,10 @@ bool holds_bundled_baselines(const fs::path& folder) {
   return exists(folder) && canonical(folder) == bundled("baselines");
 }
 
+fs::path default_guest_baselines() {
+  return holds_bundled_baselines("baselines") ? "guest-baselines" : "baselines";
+}
+
 std::set<std::string> Selection::matching(std::set<std::string> ids) const {
   const std::string prefix = op ? find_op(*op).name + "/" : "";
   std::erase_if(ids, [&](const std::string& id) { return !id.starts_with(prefix); });
@@ -59,7 +63,7 @@ bool Selection::is_nightly() const { return pick("tier", tier, kTiers) == "night
 
 fs::path Selection::default_baselines(const std::vector<Case>& cases) const {
   if (std::ranges::none_of(cases, &Case::guest)) return default_baselines();
-  return holds_bundled_baselines("baselines") ? "guest-baselines" : "baselines";
+  return default_guest_baselines();
 }
 
 fs::path Selection::default_baselines() const {

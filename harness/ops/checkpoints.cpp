@@ -29,7 +29,9 @@ c10::IValue build_gpt2(const Json& description, const std::map<std::string, at::
 
 Inputs load_weight_4bit(const std::filesystem::path& file, const std::string& tensor) {
   constexpr std::string_view kSuffix = ".weight";
-  const TensorFile contents = read_safetensors(file);
+  const TensorFile contents = read_safetensors(file, [&](const std::string& name) {
+    return lowercase(name) == lowercase(tensor) || name.starts_with(tensor + ".");
+  });
   if (!tensor.ends_with(kSuffix)) {
     return {{{"packed", to_host(find_tensor(contents, tensor, file))}}};
   }

@@ -10,7 +10,10 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
+#include <sstream>
 
+#include "harness/probes/standard_error.h"
 #include "kernels/observer.h"
 
 namespace guardbit::harness {
@@ -29,6 +32,8 @@ constexpr std::array<std::string_view, 9> kSyncingOps{"aten::_local_scalar_dense
                                                       "aten::_unique2",
                                                       "aten::unique_dim",
                                                       "aten::unique_consecutive"};
+
+constexpr size_t kMostPrinted = 1 << 20;
 
 class Listener final : public Observer, public c10::WarningHandler {
  public:
@@ -49,6 +54,7 @@ class Listener final : public Observer, public c10::WarningHandler {
   }
 
   int64_t cuda_syncs = 0;
+  std::optional<std::string> printed;
 
  private:
   std::mutex mutex_;
@@ -97,9 +103,21 @@ bool record_warning(const std::string& message) {
   return current_listener != nullptr;
 }
 
-void probe_call(Device& device, uint8_t poison, const std::function<void()>& call,
-                CallRecord& record, MemoryFaults& faults) {
+bool record_printed(const std::string& text) {
+  const std::lock_guard lock(current_mutex);
+  if (current_listener == nullptr || !current_listener->printed) return false;
+  if (current_listener->printed->size() < kMostPrinted) *current_listener->printed += text;
+  return true;
+}
+
+void probe_call(Device& device, uint8_t poison, bool takes_printed,
+                const std::function<void()>& call, CallRecord& record, MemoryFaults& faults) {
   Listener listener(record);
+  std::optional<StandardErrorCapture> standard_error;
+  if (takes_printed) {
+    standard_error.emplace();
+    listener.printed = "";
+  }
   const ObserverScope observing(listener);
   c10::WarningHandler* const previous = c10::WarningUtils::get_warning_handler();
   set_warning_handlers(&listener);
@@ -122,6 +140,12 @@ void probe_call(Device& device, uint8_t poison, const std::function<void()>& cal
     faults.overrun_allocations += seen.overrun_allocations;
   });
   call();
+  if (!standard_error) return;
+  set_current(nullptr);
+  std::istringstream lines(*listener.printed + "\n" + standard_error->text());
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find_first_not_of(" \t\r") != std::string::npos) record.printed.push_back(line);
+  }
 }
 
 }  // namespace guardbit::harness

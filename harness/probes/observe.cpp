@@ -74,10 +74,17 @@ class Stage {
 
   // Loads, calls under the probes, and inspects memory.
   Results probe(const Kernel& kernel, const Json& options, Contents contents, uint8_t poison,
-                CallRecord& record, MemoryFaults& faults) {
+                CallRecord& record, MemoryFaults& faults, bool takes_printed = false) {
     load(contents);
     Results results;
-    probe_call(device_, poison, [&] { results = call(kernel, options); }, record, faults);
+    const auto kernel_call = [&] {
+      try {
+        results = call(kernel, options);
+      } catch (const std::bad_alloc& error) {  // Anywhere else, it is guardbit that lacks memory.
+        throw std::runtime_error(error.what());
+      }
+    };
+    probe_call(device_, poison, takes_printed, kernel_call, record, faults);
     if (device_.has_streams()) {
       Results early;
       for (const at::Tensor& result : results) early.push_back(result.clone());
@@ -128,7 +135,7 @@ class Observer {
     for (int64_t i = 0; i < std::max(case_.calls, kLeastCalls); ++i) {
       const Results results =
           stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
-                       seen_.calls.emplace_back(), seen_.memory);
+                       seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
       if (i >= kLeastCalls) continue;
       if (i > 0 && !op_of(case_).written && seen_.memory.aliased_inputs.empty()) {
         seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
@@ -139,6 +146,7 @@ class Observer {
       for (const at::Tensor& result : results)
         seen_.output_devices.push_back(result.device().str());
     }
+    count_printed_as_warnings();
     seen_.outputs = std::move(outputs[1]);
     seen_.repeat_outputs = std::move(outputs[3]);
     if (!case_.contract.deterministic) return;
@@ -167,6 +175,14 @@ class Observer {
   }
 
  private:
+  // What only a first call prints, as a compiler does, is no warning.
+  void count_printed_as_warnings() {
+    const auto is_silent = [](const CallRecord& call) { return call.printed.empty(); };
+    if (std::all_of(seen_.calls.begin() + 2, seen_.calls.end(), is_silent)) return;
+    for (CallRecord& call : seen_.calls)
+      call.warnings.insert(call.warnings.end(), call.printed.begin(), call.printed.end());
+  }
+
   Tensors rerun(Stage& stage, const Kernel& kernel, const Json& options) {
     return on_host(stage.probe(kernel, options, Contents::kReal, kPoison[0],
                                seen_.other_calls.emplace_back(), seen_.memory));
@@ -273,6 +289,8 @@ Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, D
       observer.vary(invariance);
     }
   } catch (const UsageError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
     seen.crash = std::format("the call threw an exception{}: {:.2000}", during, message_of(error));

@@ -51,6 +51,8 @@ Replay replay(const Bundle& bundle, const std::string& kernel, const Invoker& in
   Result result = invoke(c);
   result.device = here.device;
   if (result.status == Status::kError) throw UsageError(result.findings[0].message);
+  if (result.status == Status::kInconclusive)
+    throw UsageError("guardbit could not tell: " + result.findings[0].message);
   if (result.status == Status::kSkipped)
     throw UsageError("the bundle cannot be run: " + result.notes[0]);
 
@@ -77,6 +79,8 @@ Replay replay_stored(const Bundle& bundle) {
   c.extras.explain = true;
   if (!now.outputs.empty())
     now.result = judge_outputs(c, now.outputs, bundle.settings.info.tensor_core);
+  if (now.result.status == Status::kInconclusive)
+    throw UsageError("guardbit could not tell: " + now.result.findings[0].message);
   // A fault in what the call did leaves no trace in its outputs.
   if (now.outputs.empty() || now.result.status != Status::kWrong) {
     throw UsageError(std::format(

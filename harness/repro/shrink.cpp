@@ -12,6 +12,7 @@
 #include "harness/judge.h"
 #include "harness/traced/generate.h"
 #include "harness/traced/op.h"
+#include "reference/stop.h"
 
 namespace guardbit::harness {
 namespace {
@@ -48,8 +49,9 @@ class Shrinker {
         seed_(seed),
         supports_(supports),
         invoke_(invoke),
+        last_run_seconds_(seconds / 4),
         deadline_(Clock::now() +
-                  std::chrono::milliseconds(std::llround(1000 * std::min(seconds, 1e6)))),
+                  std::chrono::milliseconds(std::llround(750 * std::min(seconds, 1e6)))),
         best_(c.is_generated() ? c : failure.c),
         original_(sizes()) {
     best_.extras = {};
@@ -77,7 +79,10 @@ class Shrinker {
   }
 
  private:
-  bool has_time() const { return Clock::now() < deadline_; }
+  double seconds_left() const {
+    return std::chrono::duration<double>(deadline_ - Clock::now()).count();
+  }
+  bool has_time() const { return seconds_left() > 0; }
 
   // The sizes that can be changed. Of supplied inputs that is every named axis, unless an argument
   // with no named axes may depend on it.
@@ -108,13 +113,16 @@ class Shrinker {
   std::optional<Result> attempt(Case trial) const {
     if (!has_time()) return std::nullopt;
     try {
+      const reference::TimeLimit limit(deadline_);
       const Inputs inputs = make_inputs(trial, seed_);
       const Oracle valid(op_, inputs, trial.options, {});
     } catch (const UsageError&) {
       return std::nullopt;
+    } catch (const reference::OutOfTime&) {
+      return std::nullopt;
     }
-    const double left = std::chrono::duration<double>(deadline_ - Clock::now()).count();
-    trial.timeout = std::min(trial.timeout, std::max(left, 1.0));
+    trial.timeout = std::min(trial.timeout, std::max(seconds_left(), 1.0));
+    trial.extras.verdict_seconds = seconds_left();
     return invoke_(trial);
   }
 
@@ -184,7 +192,9 @@ class Shrinker {
   // A last run, which also gives the outputs and the cause. A flaky failure may not come again.
   std::optional<Failure> confirmed(Case c) const {
     const ScratchFolder scratch;
-    c.extras = {.explain = true, .outputs_file = scratch / "outputs.safetensors"};
+    c.extras = {.explain = true,
+                .outputs_file = scratch / "outputs.safetensors",
+                .verdict_seconds = std::max(seconds_left(), 0.0) + last_run_seconds_};
     const Result result = invoke_(c);
     return is_same_failure(result) ? std::optional(failure_of(c, seed_, result)) : std::nullopt;
   }
@@ -243,6 +253,7 @@ class Shrinker {
   uint64_t seed_;
   const Supports& supports_;
   const Invoker& invoke_;
+  double last_run_seconds_;  // Kept back from the trials, to confirm what they found.
   Clock::time_point deadline_;
   Case best_;
   Sizes original_;

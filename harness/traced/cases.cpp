@@ -104,6 +104,7 @@ class Planner {
       for (const std::string& family : useful(families)) {
         Case& c = cases.emplace_back(base_);
         c.family = family;
+        c.expect.only_nan = family == kKeptNan;
         for (const auto& [axis, size] : sizes) c.sizes[axis] = size;
       }
     };
@@ -189,7 +190,7 @@ class Planner {
     }
   }
 
-  // Sound kernels differ in what a maximum, a mask or a backward pass makes of a NaN.
+  // Sound kernels differ in how far a NaN spreads through a maximum, a mask or a backward pass.
   bool passes_nan_plainly() const {
     return op_.tracer->signature.differentiated.empty() &&
            !trace_->has_step(
@@ -204,6 +205,7 @@ class Planner {
     if (!has_role("logits")) std::erase(families, "masked");
     if (!has_role("weight")) std::erase(families, "large-weights");
     if (!nightly_ && !passes_nan_plainly()) std::erase(families, "nonfinite");
+    if (passes_nan_plainly()) std::erase(families, kKeptNan);
     if (!has_role("data") && !has_role("logits") && !has_role("weight"))
       families = has_role("parameter") ? Names{"normal", "integers"} : Names();
     return families;
@@ -211,8 +213,8 @@ class Planner {
 
   std::optional<std::string> problem_with(const Rehearsal& run, const std::string& family) const {
     if (run.overflow) return "the reference overflows " + *run.overflow;
-    if (run.gives_nan && family != "nonfinite") return "the reference gives NaN";
-    if (run.gives_infinity && family != "masked" && !has_infinities_)
+    if (run.gives_nan && !family.starts_with("nonfinite")) return "the reference gives NaN";
+    if (run.gives_infinity && family != "masked" && family != kKeptNan && !has_infinities_)
       return "the reference gives infinity";
     return std::nullopt;
   }

@@ -92,6 +92,7 @@ class Lines {
         int64_t count, int64_t width)
       : recipe_(recipe), argument_(argument), like_(example), count_(count), width_(width) {
     recipe_.random = recipe.random.fork(argument.name);
+    if (recipe.family == kKeptNan) recipe_.family = "nonfinite";
     if (example.dtype == DType::kFloat16 || example.dtype == DType::kBFloat16 ||
         example.dtype == DType::kFloat32)
       recipe_.dtype = example.dtype;
@@ -122,6 +123,12 @@ class Lines {
     if (family == "normal" || (family == "masked" && argument_.role != "logits"))
       return like_the_example();
     if (family == "all-tiny" || family == "large-weights") return normal(recipe_, "x", 0x1p-14);
+    // The family's first NaN is in its second line.
+    if (family == "nonfinite" && count_ == 1) {
+      return [lines = times(like_.size, activations(recipe_, "x", width_))](int64_t, int64_t k) {
+        return lines(1, k);
+      };
+    }
     if (!kBorrowed.contains(family))
       return times(among(kRelative, family) ? like_.size : 1, activations(recipe_, "x", width_));
     const Borrowed& from = kBorrowed.at(family);
@@ -228,7 +235,7 @@ std::shared_ptr<const Op> with_generator(const Op& op, std::shared_ptr<const Inp
   auto generating = std::make_shared<Op>(op);
   generating->families = product_families();
   for (const auto& [name, from] : kBorrowed) generating->families.push_back(name);
-  generating->families.insert(generating->families.end(), {"all-tiny", "large-weights"});
+  generating->families.insert(generating->families.end(), {"all-tiny", "large-weights", kKeptNan});
   generating->parameters = {{kScaled, 1.0}};
   generating->generate = [op, examples = std::move(examples)](const Recipe& recipe) {
     return generate(op, *examples, recipe);

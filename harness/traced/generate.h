@@ -7,6 +7,9 @@
 
 namespace guardbit::harness {
 
+/// The family "nonfinite", for cases that ask only that no NaN be lost.
+inline constexpr const char* kKeptNan = "nonfinite-kept";
+
 /// The setting that multiplies the data, where a family would overflow the reference.
 inline constexpr const char* kScaled = "scaled";
 

@@ -91,7 +91,12 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
   op->rounding_points = signature.rounding_points;
   op->tracer = std::make_shared<Tracer>(signature, std::move(function));
   op->reference = [tracer = op->tracer, specs = op->outputs](const Operands& in) {
-    auto results = tracer->trace(in.inputs())->evaluate(in.inputs(), in.evaluator());
+    reference::Indices split;
+    for (int64_t i = 0; i < std::ssize(specs); ++i) {
+      if (in.evaluator().contract().allows("partial sums of " + specs[i].name)) split.push_back(i);
+    }
+    auto results =
+        tracer->trace(in.inputs())->evaluate(in.inputs(), in.evaluator(), nullptr, split);
     for (size_t i = 0; i < specs.size(); ++i) {
       if (specs[i].dtype == DType::kFloat8E4M3) mark_overflows(reference::kFloat8E4M3, results[i]);
     }

@@ -71,7 +71,8 @@ Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
 }
 
 std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::Evaluator& evaluator,
-                                              const reference::StepHook& hook) const {
+                                              const reference::StepHook& hook,
+                                              const reference::Indices& split) const {
   const auto leaves = [&](const Step& step) {
     const auto& tensors = step.op == "input" ? inputs.tensors : constants;
     const auto found = tensors.find(step.name);
@@ -84,7 +85,7 @@ std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::E
                               });
   };
   try {
-    return reference::evaluate(graph, leaves, evaluator, hook);
+    return reference::evaluate(graph, leaves, evaluator, hook, split);
   } catch (const std::logic_error& error) {
     throw UsageError(std::string("the reference cannot be evaluated: ") + error.what());
   }

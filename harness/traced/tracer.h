@@ -23,7 +23,8 @@ struct Trace {
   std::map<std::string, HostTensor> constants;
 
   std::vector<reference::Array> evaluate(const Inputs& inputs, reference::Evaluator& evaluator,
-                                         const reference::StepHook& hook = nullptr) const;
+                                         const reference::StepHook& hook = nullptr,
+                                         const reference::Indices& split = {}) const;
   bool has_step(const Names& ops) const;
   std::string hash() const;
 };

@@ -110,7 +110,8 @@ Gpt2Checkpoint read_gpt2(const std::filesystem::path& folder) {
   });
 
   constexpr std::string_view kPrefix = "transformer.";
-  TensorFile file = read_safetensors(folder / "model.safetensors");
+  TensorFile file = read_safetensors(
+      exists(folder / "model.safetensors.index.json") ? folder : folder / "model.safetensors");
   for (auto& [key, tensor] : file.tensors) {
     const std::string name = key.starts_with(kPrefix) ? key.substr(kPrefix.size()) : key;
     // Older files also hold each layer's causal mask.

@@ -8,10 +8,13 @@
 #include <array>
 #include <bit>
 #include <fstream>
+#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "kernels/io/json.h"
+#include "kernels/io/other_formats.h"
 #include "kernels/support.h"
 
 namespace guardbit {
@@ -45,17 +48,19 @@ constexpr auto kDtypeTags = std::to_array<DtypeTag>({
 
 struct Entry {
   std::string name;
-  at::ScalarType dtype;
+  std::optional<at::ScalarType> dtype;  // Nothing, if it is not wanted.
   std::vector<int64_t> shape;
   int64_t begin;
   int64_t end;
 };
 
-Entry parse_entry(const std::string& name, const nlohmann::json& json) {
+Entry parse_entry(const std::string& name, const nlohmann::json& json, bool is_wanted) {
   const std::vector<int64_t> shape = read_sizes(json, "shape");
   const std::vector<int64_t> offsets = read_sizes(json, "data_offsets");
   TORCH_CHECK_VALUE(offsets.size() == 2, "data_offsets must be [begin, end], got ", offsets.size(),
                     " numbers");
+  TORCH_CHECK_VALUE(offsets[0] <= offsets[1], "its data_offsets end before they begin");
+  if (!is_wanted) return {name, std::nullopt, shape, offsets[0], offsets[1]};
   const std::string tag = json.value("dtype", "");
   const auto known = std::ranges::find(kDtypeTags, tag, &DtypeTag::first);
   TORCH_CHECK_VALUE(known != kDtypeTags.end(), "its dtype \"", tag, "\" is not supported");
@@ -69,12 +74,14 @@ Entry parse_entry(const std::string& name, const nlohmann::json& json) {
 }
 
 // The tensors in file order. They must tile the data, which bounds what reading them allocates.
-std::vector<Entry> parse_entries(const nlohmann::json& header, int64_t data_bytes) {
+std::vector<Entry> parse_entries(const nlohmann::json& header, int64_t data_bytes,
+                                 const TensorFilter& wanted) {
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
     if (item.key() == kMetadataKey) continue;
-    entries.push_back(with_context("tensor \"" + item.key() + "\"",
-                                   [&] { return parse_entry(item.key(), item.value()); }));
+    entries.push_back(with_context("tensor \"" + item.key() + "\"", [&] {
+      return parse_entry(item.key(), item.value(), !wanted || wanted(item.key()));
+    }));
   }
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
   int64_t position = 0;
@@ -94,9 +101,10 @@ void read_bytes(std::istream& in, void* to, uint64_t count) {
   TORCH_CHECK_VALUE(in, "reading failed");
 }
 
-TensorFile read_file(const std::filesystem::path& path) {
+void read_file(const std::filesystem::path& path, const TensorFilter& wanted, TensorFile& file) {
   TORCH_CHECK_VALUE(std::filesystem::is_regular_file(path),
                     std::filesystem::exists(path) ? "it is not a file" : "there is no such file");
+  if (const auto advice = other_format_of(path)) TORCH_CHECK_VALUE(false, *advice);
   const uint64_t size = std::filesystem::file_size(path);
   TORCH_CHECK_VALUE(size >= kLengthBytes, "it is truncated: it has only ", size, " bytes");
   std::ifstream in(path, std::ios::binary);
@@ -111,16 +119,42 @@ TensorFile read_file(const std::filesystem::path& path) {
   read_bytes(in, text.data(), length);
   const nlohmann::json header = parse_json_object(text);
 
-  TensorFile file;
   if (const auto metadata = header.find(kMetadataKey);
       metadata != header.end() && !metadata->is_null()) {
-    with_context(kMetadataKey, [&] { metadata->get_to(file.metadata); });
+    with_context(kMetadataKey,
+                 [&] { file.metadata.merge(metadata->get<std::map<std::string, std::string>>()); });
   }
-  for (const Entry& entry : parse_entries(header, size - kLengthBytes - length)) {
-    const at::Tensor& tensor = file.tensors[entry.name] = at::empty(entry.shape, entry.dtype);
+  for (const Entry& entry : parse_entries(header, size - kLengthBytes - length, wanted)) {
+    if (!entry.dtype) {
+      file.skipped.push_back(entry.name);
+      continue;
+    }
+    TORCH_CHECK_VALUE(!file.tensors.contains(entry.name), "tensor \"", entry.name,
+                      "\" is in another file of this folder too");
+    const at::Tensor& tensor = file.tensors[entry.name] = at::empty(entry.shape, *entry.dtype);
+    in.seekg(static_cast<std::streamoff>(kLengthBytes + length) + entry.begin);
     read_bytes(in, tensor.data_ptr(), tensor.nbytes());
   }
-  return file;
+}
+
+std::set<std::filesystem::path> files_of(const std::filesystem::path& folder) {
+  std::set<std::filesystem::path> files;
+  if (const auto index = folder / "model.safetensors.index.json"; exists(index)) {
+    std::ifstream in(index, std::ios::binary);
+    const std::string text(std::istreambuf_iterator<char>(in), {});
+    const nlohmann::json document = parse_json_object(text);
+    for (const std::string name : document.at("weight_map")) {
+      TORCH_CHECK_VALUE(name.find('/') == std::string::npos, "its index names ", name,
+                        ", which is not in this folder");
+      files.insert(folder / name);
+    }
+    return files;
+  }
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
+    if (is_safetensors(file)) files.insert(file);
+  }
+  TORCH_CHECK_VALUE(!files.empty(), "it is not a file, nor a folder with .safetensors files");
+  return files;
 }
 
 void write_file(const std::filesystem::path& path, const TensorFile& file) {
@@ -164,8 +198,20 @@ void write_file(const std::filesystem::path& path, const TensorFile& file) {
 
 }  // namespace
 
-TensorFile read_safetensors(const std::filesystem::path& path) {
-  return with_context("cannot read " + path.string(), [&] { return read_file(path); });
+bool is_safetensors(const std::filesystem::path& file) {
+  std::string name = file.filename();
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return name.ends_with(".safetensors") && !name.starts_with('.');
+}
+
+TensorFile read_safetensors(const std::filesystem::path& path, const TensorFilter& wanted) {
+  const auto files = with_context("cannot read " + path.string(), [&] {
+    return is_directory(path) ? files_of(path) : std::set{path};
+  });
+  TensorFile contents;
+  for (const std::filesystem::path& file : files)
+    with_context("cannot read " + file.string(), [&] { read_file(file, wanted, contents); });
+  return contents;
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {

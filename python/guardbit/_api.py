@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from guardbit import _callables, _native, _sim
+from guardbit import _callables, _listening, _native, _sim
 from guardbit._report import Report
 
 Kernel = Callable[..., Any] | str
@@ -20,6 +20,16 @@ DType: TypeAlias = torch.dtype | str
 Settings = Mapping[str, Any]
 Inputs: TypeAlias = Sequence[object] | torch.Tensor
 File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class OwnFolder:
+    """Baselines that are one call's alone, so that it fails for any that it does not reach."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 def verify(
@@ -38,6 +48,7 @@ def verify(
     invariant: Sequence[str | Settings] | str | None = None,
     tier: str = "quick",
     baselines: File | None = None,
+    allow_new: bool = False,
     out: File | None = None,
     shrink_seconds: float = 30,
     backward: bool = False,
@@ -63,8 +74,9 @@ def verify(
         invariant: What must not change the bits: "batch", "threads", "layout", "graph".
         tier: "nightly" adds cases of model size.
         baselines: A folder of baselines to compare with; `Report.accept` writes them.
+        allow_new: Lets a case lack a baseline though the folder has some for this type of device.
         out: Where the bundles of failures go; by default, a new temporary folder.
-        shrink_seconds: How long failures may be rerun on smaller inputs.
+        shrink_seconds: The time for failures' causes, shrinking and a looser contract together.
         backward: With `reference`, also verifies the gradients of the arguments.
         fixed: The arguments of `reference` whose values are not to be varied.
         ranges: Limits to the values of some, such as `{"x": (-4, 4)}`.
@@ -92,11 +104,12 @@ def verify(
         seed=seed,
         supports=supports,
         tier=tier,
-        baselines=baselines,
+        **_comparison(baselines, allow_new),
         shrink_seconds=shrink_seconds,
     )
     name, adapt = _resolve(kernel, options or {})
-    with _callables.counting_warnings():
+    # Looking for anomalies, autograd would raise at the NaN that some cases hold.
+    with _listening.listening(), torch.autograd.set_detect_anomaly(False):
         return Report(_native.verify(name, adapt, request, subject.inputs, subject.trace))
 
 
@@ -109,7 +122,9 @@ def judge(
     contract: Settings | None = None,
     options: Settings | None = None,
     baselines: File | None = None,
+    allow_new: bool = False,
     out: File | None = None,
+    shrink_seconds: float = 5,
 ) -> Report:
     """Judges the values, shape and dtype of a result that was computed from `inputs`.
 
@@ -121,7 +136,8 @@ def judge(
         {"contract": contract, "options": options},
         out,
         **subject.request,
-        baselines=baselines,
+        **_comparison(baselines, allow_new),
+        shrink_seconds=shrink_seconds,
     )
     return Report(
         _native.judge(_callables.as_tensors(output), request, subject.inputs, subject.trace)
@@ -139,7 +155,7 @@ def repro(
     name, adapt = (None, None) if kernel is None else _resolve(kernel, {})
     _sim.prepare(device)
     where = None if device is None else str(device)
-    with _callables.counting_warnings():
+    with _listening.listening():
         return Report(_native.repro(os.fspath(bundle), name, adapt, where))
 
 
@@ -169,6 +185,11 @@ def _subject(
         if backward or variation:
             raise _native.UsageError(f"`{min(variation, default='backward')}` needs a `reference`")
         return _Subject({"op": op}, _arguments(inputs))
+    if not callable(reference):
+        raise _native.UsageError(
+            f"`reference` is a {type(reference).__name__}; pass the function that computes the "
+            "result from `inputs`, such as `lambda x, w: x @ w.T`"
+        )
     if inputs is None:
         raise _native.UsageError("a `reference` needs example `inputs`")
     # Tracing takes a second or two to import, which `op` has no need of.
@@ -176,7 +197,10 @@ def _subject(
     from guardbit._tracing.signature import Variation
 
     examples = _listed(inputs)
-    traced = Reference(reference, examples, Variation(**variation), backward)
+    device = torch.get_default_device()
+    traced = _native.in_default_state(
+        lambda: Reference(reference, examples, Variation(**variation), backward, device)
+    )
     arguments = _arguments([*examples, *traced.gradients])
     return _Subject({"signature": traced.signature}, arguments, traced.trace)
 
@@ -187,8 +211,18 @@ def _resolve(
     if name := _callables.dispatcher_name(kernel):
         return name, None
     if not callable(kernel):
-        raise TypeError(f"a kernel is a callable or a dispatcher op's name, not {kernel!r}")
+        raise TypeError(
+            f"a kernel is a callable or a dispatcher op's name, not a {type(kernel).__name__}"
+        )
     return _callables.name_of(kernel), functools.partial(_callables.adapt, kernel, options)
+
+
+def _comparison(baselines: File | None, allow_new: bool) -> dict[str, object]:
+    return {
+        "baselines": None if baselines is None else os.fspath(baselines),
+        "allow_new": bool(allow_new),
+        "owns_baselines": isinstance(baselines, OwnFolder),
+    }
 
 
 def _request(settings: Settings, out: File | None, **rest: object) -> str:

@@ -1,4 +1,4 @@
-"""Makes a Python callable into a kernel that the engine can call and listen to."""
+"""Makes a Python callable into a kernel that the engine can call."""
 
 import contextlib
 import functools
@@ -8,13 +8,10 @@ import math
 import os
 import sys
 import traceback
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-
-from guardbit import _native
 
 Function = Callable[..., Any]
 Call = Callable[[list[object], str], list[torch.Tensor]]
@@ -131,29 +128,3 @@ def _always_compiling() -> contextlib.AbstractContextManager[object]:
     limits = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
     patch: contextlib.AbstractContextManager[object] = torch._dynamo.config.patch(limits)
     return patch
-
-
-def _is_from_an_emulator(category: type[Warning]) -> bool:
-    """Triton's interpreter computes in NumPy, which warns of infinities, as a GPU does not."""
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    is_numpys = issubclass(category, RuntimeWarning | DeprecationWarning)
-    return is_numpys and "triton.runtime.interpreter" in modules
-
-
-@contextlib.contextmanager
-def counting_warnings() -> Iterator[None]:
-    """Passes the engine every warning from a kernel, also the repeats that Python would hide."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        warnings.simplefilter("ignore", ResourceWarning)  # Of any object, whenever it is collected.
-        show = warnings.showwarning
-
-        def count(
-            message: Warning | str, category: type[Warning], *rest: Any, **named: Any
-        ) -> None:
-            text = str(message).encode(errors="replace")
-            if not _is_from_an_emulator(category) and not _native.record_warning(text):
-                show(message, category, *rest, **named)
-
-        warnings.showwarning = count
-        yield

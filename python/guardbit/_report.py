@@ -9,7 +9,7 @@ from guardbit import _native
 
 
 class VerificationError(AssertionError):
-    """A kernel failed a check, or differs from its baseline."""
+    """A kernel failed a check or differs from its baseline, or guardbit could not tell."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,12 @@ class Report:
         self._document = document
         contents = json.loads(document)
         self._text: str = contents["text"].rstrip()
-        self.passed: bool = contents["passed"]
+        self._problems: list[dict[str, str]] = contents["problems"]
+        self.verdict: str = contents["verdict"]
+        """One of "passed", "wrong", "changed" (from a baseline) and "inconclusive"."""
+        self.passed = self.verdict == "passed"
+        self.looser_contract: dict[str, Any] | None = contents["looser_contract"]
+        """A value for `contract` under which all the cases that failed were run, and passed."""
         self.results: list[dict[str, Any]] = contents["results"]
         """One for each case, as in results.json."""
 
@@ -40,7 +45,12 @@ class Report:
             for result in self.results
             if result["status"] != "known_failure"
             for finding in result["findings"]
-        ]
+        ] + [Finding(problem["check"], problem["message"], "") for problem in self._problems]
+
+    @property
+    def judged(self) -> int:
+        """How many output elements were judged, in all cases."""
+        return sum(result["judged"] or 0 for result in self.results)
 
     @property
     def bundle(self) -> Path | None:
@@ -58,19 +68,6 @@ class Report:
         """How many output elements, in all cases, hang on a decision that rounding could turn."""
         return sum(result["undecided"] for result in self.results)
 
-    @property
-    def looser_contract(self) -> dict[str, Any] | None:
-        """A value for `contract` under which all the cases that failed would pass."""
-        fits = [result["fits"] for result in self.results if result["status"] == "wrong"]
-        if not fits or None in fits:
-            return None
-        merged: dict[str, Any] = {key: value for each in fits for key, value in each.items()}
-        if "may_round" in merged:
-            merged["may_round"] = sorted({p for each in fits for p in each.get("may_round", [])})
-        if any(each.get("accumulator") == "bfloat16" for each in fits):
-            merged["accumulator"] = "bfloat16"
-        return merged
-
     def raise_if_failed(self) -> None:
         """Raises a VerificationError, with the report as its message, unless it passed."""
         __tracebackhide__ = True
@@ -78,7 +75,7 @@ class Report:
             raise VerificationError(self._text)
 
     def accept(self) -> str:
-        """Stores the results as baselines, and says what changed. A wrong result is refused."""
+        """Stores the results as baselines, and says what changed. A failed check is refused."""
         return _native.accept(self._document)
 
     def __bool__(self) -> bool:

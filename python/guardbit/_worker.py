@@ -11,7 +11,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from guardbit import _callables, _native, _sim
+from guardbit import _callables, _listening, _native, _sim
 
 _offered: dict[str, object] = {}
 
@@ -85,7 +85,7 @@ def main() -> int:
     arguments = parser.parse_args()
     _name_code_as_it_runs()
     _sim.prepare(arguments.device)
-    with _callables.counting_warnings():
+    with _listening.listening():
         return _native.serve(arguments.device, arguments.load, load)
 
 

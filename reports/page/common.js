@@ -5,6 +5,7 @@ const STATUSES = new Map([
   ["error", ["!", "could not run"]],
   ["wrong", ["✕", "wrong"]],
   ["unexpected_pass", ["?", "unexpected pass"]],
+  ["inconclusive", ["∅", "inconclusive"]],
   ["less_accurate", ["▼", "less accurate"]],
   ["behaviour_changed", ["◆", "behaviour"]],
   ["bits_changed", ["≠", "bits changed"]],

@@ -52,6 +52,11 @@ Tensor hoards(Operand x, Operand w) {
   return x;
 }
 
+Tensor warns_on_stderr(Operand x, Operand w) {
+  std::fputs("falling back to the slow path\n", stderr);
+  return sound(x, w);
+}
+
 Tensor warns_in_markup(Operand x, Operand w) {
   TORCH_WARN("]]></failure></script><script>alert(1)</script> ../../up \x1b[2J");
   return sound(x, w);
@@ -65,6 +70,7 @@ TORCH_LIBRARY_FRAGMENT(planted, m) {
   m.def("floods_warnings", floods_warnings);
   m.def("throws_a_book", throws_a_book);
   m.def("hoards", hoards);
+  m.def("warns_on_stderr", warns_on_stderr);
   m.def("warns_in_markup", warns_in_markup);
 }
 

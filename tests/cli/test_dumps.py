@@ -1,5 +1,8 @@
 """Tensors that come from files."""
 
+import json
+
+import numpy as np
 import pytest
 import torch
 from conftest import checks
@@ -52,12 +55,13 @@ def test_a_true_overflow_must_be_infinite(check):
     assert "range" in checks(outcome.results)
 
 
-def test_inputs_on_which_zeros_would_pass_fail_as_vacuous(check):
+def test_inputs_on_which_zeros_would_pass_are_inconclusive(check):
     inputs = {"x": torch.randn(8, 64), "w": torch.randn(8, 64)}
     inputs["x"][:, :2] = 1e6
     inputs["w"][:, :2] = torch.tensor([1e6, -1e6])
     outcome = check("linear", inputs, {"out": torch.zeros(8, 8)})
-    assert (outcome.code, checks(outcome.results)) == (1, {"vacuous"})
+    assert (outcome.code, checks(outcome.results)) == (2, {"vacuous"})
+    assert outcome.statuses == ["inconclusive"]
 
 
 def test_scalars_come_from_the_metadata_or_the_command_line(check):
@@ -202,3 +206,60 @@ def test_small_inputs_that_imply_terabytes_are_refused(check):
     outcome = check("attention", inputs, {"out": inputs["q"]})
     assert outcome.code == 2
     assert "more than half of this machine's memory" in outcome.text
+
+
+def test_a_second_result_is_refused_by_name_and_a_stray_tensor_is_named(project, dump):
+    inputs = operands()
+    out = inputs["x"] @ inputs["w"].T
+    check = ["check", "linear", "--inputs", dump("in.st", **inputs), "--outputs"]
+    for name in ("out", "bad"):
+        np.save(project.folder / name, out.view(torch.int16).numpy())
+    outcome = project(*check, "out.npy", "--outputs", "bad.npy")
+    assert outcome.code == 2 and "bad.npy" in outcome.text and "PASS" not in outcome.text
+    outcome = project(*check, dump("both.st", out=out, other=out * 2))
+    assert outcome.code == 0
+    assert "Not judged: the tensors other" in outcome.text
+    assert f"Judged {out.numel()} output elements" in outcome.text
+    misnamed = project("check", "linear", "--inputs", dump("all.st", result=out, **inputs))
+    assert misnamed.code == 2 and "no tensor named result" in misnamed.text
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_folder_of_safetensors_is_read_for_the_tensors_that_are_asked_for(project, dump, indexed):
+    (project.folder / "model").mkdir()
+    x, w = operands().values()
+    unused = {
+        "counts": torch.zeros(3, dtype=torch.uint16),
+        "scales": torch.zeros(3, dtype=torch.uint8).view(torch.float8_e8m0fnu),
+        "nibbles": torch.zeros(3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
+        "phases": torch.zeros(3, dtype=torch.complex64),
+    }
+    dump("model/a.safetensors", x=x, **unused)
+    dump("model/b.safetensors", w=w, out=x @ w.T)
+    for stray in ("._x.npy", "._a.safetensors"):
+        (project.folder / "model" / stray).write_bytes(b"\0\5\26\7")
+    if indexed:
+        dump("model/consolidated.safetensors", x=x, w=w)
+        index = {"weight_map": {"x": "a.safetensors", "w": "b.safetensors"}}
+        (project.folder / "model/model.safetensors.index.json").write_text(json.dumps(index))
+    assert project("check", "linear", "--inputs", "model").code == 0
+    named = {"x": "../model", "w": {"file": "../model", "tensor": "w"}}
+    project.write(
+        {"name": "whole", "op": "linear", "inputs": "../model"},
+        {"name": "named", "op": "linear", "inputs": named},
+    )
+    assert project("run").statuses == ["new", "new"]
+
+
+@pytest.mark.parametrize("name", ["in.pt", "in.safetensors", "in.npy"])
+def test_a_file_of_another_kind_is_called_what_it_is(project, name):
+    def complaint():
+        outcome = project("check", "softmax", "--inputs", f"x={name}")
+        assert outcome.code == 2
+        return outcome.text
+
+    for zipped in (True, False):
+        torch.save(operands(), project.folder / name, _use_new_zipfile_serialization=zipped)
+        assert "torch.save" in complaint() and "save_file" in complaint()
+    (project.folder / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    assert "git lfs pull" in complaint()

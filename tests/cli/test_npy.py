@@ -74,3 +74,13 @@ def test_a_damaged_file_is_named_with_its_fault(check, project, damage, complain
     outcome = check()
     assert outcome.code == 2
     assert "x.npy" in outcome.text and complaint in outcome.text
+
+
+@pytest.mark.parametrize(("dtype", "description"), [("e4m3fn", b"'<V1'"), ("e5m2", b"'<f1'")])
+def test_fp8_is_read_as_ml_dtypes_saves_it(check, project, dtype, description):
+    x = torch.from_numpy(X).to(getattr(torch, f"float8_{dtype}"))
+    flags = ["--set", "dtype=float32"]
+    check(*flags, op="cast", x=x.view(torch.uint8).numpy(), out=x.float().numpy())
+    file = project.folder / "dump/x.npy"
+    file.write_bytes(file.read_bytes().replace(b"'|u1'", description))
+    assert check(*flags, op="cast").code == 0

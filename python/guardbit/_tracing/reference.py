@@ -19,11 +19,14 @@ Graph = tuple[dict[str, Any], dict[str, Tensor]]
 
 
 @contextlib.contextmanager
-def _running_the_reference() -> Iterator[None]:
+def _running_the_reference(device: torch.device | None) -> Iterator[None]:
+    """The engine has cleared the state of the thread. This sets that of the process."""
+    dtype = torch.get_default_dtype()
     try:
+        torch.set_default_dtype(torch.float32)
         with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
+            device or contextlib.nullcontext(),
+            torch.autograd.set_detect_anomaly(False),
             # Compiled code would hide its ops.
             torch.compiler.set_stance("force_eager"),
             torch._dynamo.config.patch(error_on_nested_fx_trace=False),
@@ -33,6 +36,8 @@ def _running_the_reference() -> Iterator[None]:
         raise
     except Exception as error:
         raise UsageError(f"the reference raised {_callables.describe(error)}") from error
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 def _fresh(value: object, device: torch.device | None = None) -> Any:
@@ -67,16 +72,18 @@ class Reference:
         function: Callable[..., Any],
         examples: Sequence[object],
         variation: Variation,
-        backward: bool = False,
+        backward: bool,
+        default_device: torch.device,
     ) -> None:
-        if not callable(function):
-            raise TypeError(f"a reference is a callable, not {function!r}")
+        # The caller's default device stays only where it says where the examples are.
+        places = {example.device.type for example in examples if isinstance(example, Tensor)}
+        self._device = default_device if default_device.type in places - {"cpu"} else None
         self._function = function
         given_names = argument_names(function, len(examples))
         self._names = [plain_name(name, given_names[:i]) for i, name in enumerate(given_names)]
         self._differentiated: list[int] = []
         self._seeded: list[int] = []
-        with _running_the_reference():
+        with _running_the_reference(self._device):
             self._examples = [_fresh(example) for example in examples]
             arguments = [_fresh(example) for example in examples]
             results = self._call(arguments)
@@ -89,7 +96,10 @@ class Reference:
             self._require_constant_constants()
 
         generator = torch.Generator().manual_seed(0)
-        seeds = [torch.randn(results[i].shape, generator=generator) for i in self._seeded]
+        seeds = [
+            torch.randn(results[i].shape, generator=generator, dtype=torch.float32)
+            for i in self._seeded
+        ]
         self.gradients = [seed.to(results[i]) for seed, i in zip(seeds, self._seeded, strict=True)]
         """Of the results, to follow the examples."""
         self.signature = describe(
@@ -106,7 +116,7 @@ class Reference:
     def trace(self, tensors: Mapping[str, Tensor], settings: str) -> tuple[str, dict[str, Tensor]]:
         """The graph as JSON, and its constants. `settings` are the other arguments, as JSON."""
         numbers = json.loads(settings)
-        with _running_the_reference():
+        with _running_the_reference(self._device):
             values = [
                 _fresh(tensors[name], example.device)
                 if isinstance(example, Tensor)

@@ -140,12 +140,14 @@ def _working_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
     return widths.get(2, torch.bfloat16 if 1 in widths else torch.float32)
 
 
-def _rounding_points(steps: Sequence[Step]) -> list[str]:
+def _rounding_points(steps: Sequence[Step], differentiated: Sequence[str]) -> list[str]:
+    """Loosest first."""
     ops = {step["op"] for step in steps}
     points = ["partial sums"] if ops & {"linear", "sum", "cumsum", "softmax", "log_softmax"} else []
     points += ["products"] if "linear" in ops else []
     points += _SOFTMAX_POINTS if ops & {"softmax", "log_softmax"} else []
-    return points + list(dict.fromkeys(s["name"] for s in steps if s["op"] == "could_round"))
+    points += dict.fromkeys(s["name"] for s in steps if s["op"] == "could_round")
+    return points + [f"partial sums of grad_{name}" for name in differentiated if "linear" in ops]
 
 
 def describe(
@@ -216,5 +218,5 @@ def describe(
         "outputs": outputs,
         "differentiated": list(differentiated),
         "varying": list(axes.varying),
-        "rounding_points": _rounding_points(steps),
+        "rounding_points": _rounding_points(steps, differentiated),
     }
