@@ -171,7 +171,7 @@ bool is_view_of_input(const Case& c, size_t output, const at::Tensor& result) {
            c.given->tensors.at(op.arguments[0].name).dtype == from_torch(result.scalar_type());
   }
   const reference::Graph& graph = op.tracer->trace(*c.given)->graph;
-  if (output >= graph.outputs.size()) return false;
+  if (output >= graph.outputs.size() || !op.tracer->signature.outputs[output].view) return false;
   const reference::Step* step = &graph.steps[graph.outputs[output]];
   while (step->op == "reshape" || step->op == "as_strided") step = &graph.steps[step->args[0]];
   return step->op == "input";

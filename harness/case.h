@@ -88,6 +88,7 @@ struct Case {
   std::shared_ptr<const Op> traced;
   std::string kernel;
   bool names_kernel = false;  ///< Whether its file does; if not, it takes the op's own.
+  bool may_be_new = false;    ///< It was added unasked, for a kernel that has no baselines yet.
   bool substituted = false;   ///< Whether `kernel` stands in for the one that the case names.
   bool specific = false;      ///< Whether it tests what only its own kernel promises.
   /// Whether the kernel is a stranger to the case, which then asks only what the op's contract

@@ -1,12 +1,11 @@
 #include "harness/oracle.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <format>
 #include <set>
 #include <utility>
 
+#include "harness/ops/required_nans.h"
 #include "reference/tiles.h"
 
 namespace guardbit::harness {
@@ -74,29 +73,8 @@ bool Oracle::is_exact() const {
 }
 
 const std::vector<reference::Indices>& Oracle::required_nans() const {
-  if (!required_nans_.empty()) return required_nans_;
-  const auto results_with = [&](double in_place_of_nan) {
-    Inputs finite = inputs_;
-    for (auto& [name, tensor] : finite.tensors) {
-      if (!is_floating(tensor.dtype)) continue;
-      tensor =
-          tensor.map(tensor.dtype, [&](double x) { return std::isnan(x) ? in_place_of_nan : x; });
-    }
-    reference::Evaluator evaluator(contract(), reference::Witness(2));
-    return op_.reference(Operands(op_, finite, options_, evaluator));
-  };
-  const std::array trials{results_with(-320), results_with(0.75), results_with(448)};
-  std::vector<reference::Indices> required(outputs_.size());
-  for (size_t n = 0; n < outputs_.size(); ++n) {
-    for (int64_t i = 0; is_floating(dtype(n)) && i < outputs_[n].size(); ++i) {
-      const auto differs = [&](const std::vector<reference::Array>& trial) {
-        return std::abs(trial[n].data[i].value - trials[1][n].data[i].value) > 0;
-      };
-      if (std::isnan(outputs_[n].data[i].value) && std::ranges::any_of(trials, differs))
-        required[n].push_back(i);
-    }
-  }
-  return required_nans_ = std::move(required);
+  if (required_nans_.empty()) required_nans_ = find_required_nans(op_, inputs_, options_);
+  return required_nans_;
 }
 
 int Oracle::witness_count() const {

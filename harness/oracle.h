@@ -30,8 +30,6 @@ class Oracle {
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;
 
-  /// For each output, where it is NaN because its value depends on an input that is. That leaves
-  /// out 0 times NaN, which a kernel that skips masked terms never computes.
   const std::vector<reference::Indices>& required_nans() const;
 
   /// How many witnesses are affordable: many for a small call, where chance plays a large part.

@@ -34,16 +34,18 @@ bool has_verdict(const Result& result) {
 
 // What none of one kernel's results judged, in words.
 std::optional<std::string> never_judged(const std::vector<Result*>& results) {
+  if (std::ranges::none_of(results, [](const Result* result) { return has_verdict(*result); }))
+    return "no case judged any output element; use inputs that have some";
   std::optional<Names> outputs;
   for (const Result* result : results) {
-    if (!has_verdict(*result)) continue;
+    // One with no score looked at no values, or only for a lost NaN.
+    if (!has_verdict(*result) || !result->measured.score) continue;
     if (!outputs) outputs = result->unjudged_outputs;
     std::erase_if(*outputs, [&](const std::string& name) {
       return std::ranges::count(result->unjudged_outputs, name) == 0;
     });
   }
-  if (!outputs) return "no case judged any output element; use inputs that have some";
-  if (outputs->empty()) return std::nullopt;
+  if (!outputs || outputs->empty()) return std::nullopt;
   return std::format(
       "no case could judge {}: all zeros would pass, or it hangs on decisions that rounding could "
       "turn. Use other inputs or a tighter contract, or pass the decisions as an argument",
@@ -110,9 +112,12 @@ Run read_run(const std::filesystem::path& path) {
 }
 
 void require_something_judged(std::vector<Result>& results) {
-  std::map<std::pair<std::string, std::string>, std::vector<Result*>> kernels;
+  std::map<Names, std::vector<Result*>> kernels;
   for (Result& result : results) {
-    if (result.status != Status::kSkipped) kernels[{result.kernel, result.op}].push_back(&result);
+    // A merge adds its machine to the name of a shard's device.
+    const std::string device = result.device.substr(0, result.device.find('@'));
+    if (result.status != Status::kSkipped)
+      kernels[{result.kernel, result.op, device}].push_back(&result);
   }
   for (const auto& [kernel, own] : kernels) {
     if (std::ranges::any_of(own, is_unacceptable, &Result::status)) continue;

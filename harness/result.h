@@ -191,8 +191,8 @@ void write_run(const Run& run, const std::filesystem::path& file);
 /// Reads a results.json, a folder that holds one, or a .tar.gz of such a folder's contents.
 Run read_run(const std::filesystem::path& path);
 
-/// Makes results inconclusive where a kernel's cases, taken together, judged no element of some
-/// output. One case may judge nothing, as one with no rows does.
+/// Makes results inconclusive where a kernel's cases on a device, taken together, judged no element
+/// of some output. One case may judge nothing, as one with no rows does.
 void require_something_judged(std::vector<Result>& results);
 
 }  // namespace guardbit::harness

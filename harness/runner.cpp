@@ -86,7 +86,7 @@ void Runner::compare(const Case& c, Result& result) const {
   if (c.has_nan() && !result.behaviour.fails) {
     result.status = Status::kPass;
     result.not_compared = {"score", "bits", "peak_bytes"};
-  } else if (!settings_.allow_new) {
+  } else if (!settings_.allow_new && !c.may_be_new) {
     result.findings.push_back(
         {"baseline", "no baseline speaks for this case, so a change to the kernel would not show"});
   }

@@ -12,6 +12,7 @@
 #include "harness/probes/call_probe.h"
 #include "harness/probes/caller_state.h"
 #include "harness/probes/exit_guard.h"
+#include "harness/probes/standard_error.h"
 #include "harness/torch_tensor.h"
 #include "harness/traced/op.h"
 #include "harness/worker.h"
@@ -125,28 +126,39 @@ std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
 
 using Value = std::optional<std::variant<at::Tensor, bool, int64_t, double, std::string, Shape>>;
 
-// `trace` takes the tensors by name and the other arguments as JSON, and gives the graph as JSON
-// and its constants.
-Tracer::Function tracing(py::object trace) {
-  return [trace = hold(std::move(trace))](const Inputs& inputs) {
-    using Named = std::map<std::string, at::Tensor>;
-    Named tensors;
-    for (const auto& [name, tensor] : inputs.tensors) tensors[name] = as_torch(tensor).clone();
-    std::pair<std::string, Named> traced;
-    try {
-      in_python(
-          [&] { traced = (*trace)(tensors, to_text(inputs.scalars)).cast<decltype(traced)>(); });
-    } catch (const std::runtime_error& error) {
-      throw UsageError(error.what());
-    }
+using Named = std::map<std::string, at::Tensor>;
+
+// Calls a method of the Python class Reference with the tensors by name, and the other arguments as
+// JSON.
+template <typename Answer>
+Answer ask(const Held& reference, const char* method, const Inputs& inputs) {
+  Named tensors;
+  for (const auto& [name, tensor] : inputs.tensors) tensors[name] = as_torch(tensor).clone();
+  try {
+    return in_python(
+        [&] { return reference->attr(method)(tensors, to_text(inputs.scalars)).cast<Answer>(); });
+  } catch (const std::runtime_error& error) {
+    throw UsageError(error.what());
+  }
+}
+
+std::shared_ptr<const Op> op_of_reference(const Json& signature, const Held& reference) {
+  const auto trace = [reference](const Inputs& inputs) {
+    const auto [graph, tensors] = ask<std::pair<std::string, Named>>(reference, "trace", inputs);
     std::map<std::string, HostTensor> constants;
-    for (const auto& [name, tensor] : traced.second) constants[name] = to_host(tensor);
-    return Trace(Json::parse(traced.first), std::move(constants));
+    for (const auto& [name, tensor] : tensors) constants[name] = to_host(tensor);
+    return Trace(Json::parse(graph), std::move(constants));
   };
+  return traced_op(signature, trace, [reference](const Inputs& inputs) {
+    Tensors outputs;
+    for (const at::Tensor& output : ask<std::vector<at::Tensor>>(reference, "run", inputs))
+      outputs.push_back(to_host(output));
+    return outputs;
+  });
 }
 
 VerifyOptions options_from(const std::string& text, const std::vector<Value>& inputs,
-                           const Tracer::Function& trace) {
+                           const Held& reference) {
   const Json given = parse_json(text, "the arguments");
   using Path = std::optional<std::string>;
   VerifyOptions options{.op = given.value("op", ""),
@@ -161,7 +173,7 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
                         .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds),
                         .allow_new = given.value("allow_new", false),
                         .owns_baselines = given.value("owns_baselines", false)};
-  if (given.contains("signature")) options.traced = traced_op(given["signature"], trace);
+  if (given.contains("signature")) options.traced = op_of_reference(given["signature"], reference);
   for (const Value& value : inputs) {
     const auto boxed = [](const auto& x) { return c10::IValue(x); };
     options.inputs.push_back(value ? std::visit(boxed, *value) : c10::IValue());
@@ -183,21 +195,21 @@ std::string to_python(const Report& report) {
 }
 
 std::string verify(const std::string& name, py::object adapt, const std::string& text,
-                   const std::vector<Value>& inputs, py::object trace) {
+                   const std::vector<Value>& inputs, py::object reference) {
   const auto make = kernel_maker(std::move(adapt));
-  const Tracer::Function function = tracing(std::move(trace));
+  const Held held = hold(std::move(reference));
   return in_engine([&] {
-    const VerifyOptions options = options_from(text, inputs, function);
+    const VerifyOptions options = options_from(text, inputs, held);
     const Kernel kernel = make ? make(options.find_op()) : Kernel();
     return to_python(verify_kernel(name, options, make ? &kernel : nullptr));
   });
 }
 
 std::string judge(const std::vector<at::Tensor>& outputs, const std::string& text,
-                  const std::vector<Value>& inputs, py::object trace) {
-  const Tracer::Function function = tracing(std::move(trace));
+                  const std::vector<Value>& inputs, py::object reference) {
+  const Held held = hold(std::move(reference));
   return in_engine(
-      [&] { return to_python(judge_tensors(outputs, options_from(text, inputs, function))); });
+      [&] { return to_python(judge_tensors(outputs, options_from(text, inputs, held))); });
 }
 
 std::string repro(const std::string& bundle, const std::optional<std::string>& name,
@@ -242,6 +254,7 @@ PYBIND11_MODULE(_native, m) {
   m.def("serve", serve_python);
   m.def("record_warning", record_warning);
   m.def("record_printed", record_printed);
+  m.def("watch_descriptor", &StandardErrorCapture::watch_too);
   m.def("fail_if_guarded", &ExitGuard::fail_if_guarded);
   m.def("report_exit_to", &ExitGuard::report_to);
   m.def("device_type", [](const std::string& name) { return borrow_device(name)->info().type; });

@@ -126,7 +126,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     named = (config.invocation_params.dir / a.partition("::")[0] for a in config.args if "::" in a)
     if report.failed:
         config.stash[_FOLDERS].discard(_module_folder(collector.path))
-    elif all(path.resolve() != collector.path.resolve() for path in named):
+    elif all(path.is_file() and not path.samefile(collector.path) for path in named):
         config.stash[_FOLDERS].add(_module_folder(collector.path))
 
 
@@ -149,12 +149,13 @@ def pytest_collection_modifyitems(
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     """Fails a test that was skipped, or that made fewer calls than it has baselines for."""
     report = (yield).get_result()
-    is_skipped = report.skipped and not hasattr(report, "wasxfail")
     has_passed = report.passed and report.when == "call"
-    if not (is_skipped or has_passed) or not (folder := _test_folder(item)).is_dir():
+    if not (report.skipped or has_passed) or not (folder := _test_folder(item)).is_dir():
         return
     if files := _baselines_in(folder, item.stash.get(_CALLS, 0)):
-        reason = "their test was skipped" if is_skipped else "their test no longer makes that call"
+        reason = (
+            "their test was skipped" if report.skipped else "their test no longer makes that call"
+        )
         if problem := _settle_unreached(item, files, reason):
             report.outcome, report.longrepr = "failed", problem
         report.user_properties = list(item.user_properties)

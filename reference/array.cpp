@@ -18,6 +18,8 @@
 namespace guardbit::reference {
 namespace {
 
+constexpr int64_t kBetweenStops = 1 << 20;
+
 Shape strides_of(const Shape& shape) {
   Shape strides(shape.size());
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
@@ -79,10 +81,23 @@ Array::Array(Evaluator* evaluator, Shape shape, double value)
   const int64_t count = affordable_count(this->shape);
   data.reserve(count);
   prefer_huge_pages(data.data(), count * sizeof(Tracked));
-  constexpr int64_t kBetweenStops = 1 << 20;
   for (int64_t filled = 0; filled < count; filled = size()) {
     stop_if_due();
     data.resize(std::min(count, filled + kBetweenStops), {value});
+  }
+}
+
+Array::Array(const Array& other)
+    : evaluator(other.evaluator),
+      shape(other.shape),
+      open_choices(other.open_choices),
+      distinct(other.distinct) {
+  data.reserve(other.size());
+  prefer_huge_pages(data.data(), other.size() * sizeof(Tracked));
+  for (int64_t copied = 0; copied < other.size(); copied = size()) {
+    if (copied > 0) stop_if_due();
+    data.insert(data.end(), other.data.begin() + copied,
+                other.data.begin() + std::min(other.size(), copied + kBetweenStops));
   }
 }
 

@@ -39,6 +39,12 @@ struct Array {
   Array() = default;
   /// Filled with exactly `value`.
   Array(Evaluator* evaluator, Shape shape, double value = 0);
+  /// Copying gigabytes can be stopped, as computing on them can.
+  Array(const Array& other);
+  Array(Array&&) = default;
+  Array& operator=(const Array& other) { return *this = Array(other); }
+  Array& operator=(Array&&) = default;
+  ~Array() = default;
 
   int64_t size() const { return std::ssize(data); }
   int64_t dim(int axis) const { return shape.at(axis < 0 ? axis + shape.size() : axis); }

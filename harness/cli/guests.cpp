@@ -108,6 +108,7 @@ std::vector<Case> bundled_cases_beside(const std::vector<Case>& own, const RunOp
     const auto is_its_kernel = [&](const std::string& k) { return is_among(k, {c.kernel}); };
     return !gated.contains(c.kernel) && std::ranges::any_of(named, is_its_kernel);
   });
+  for (Case& c : hosted) c.may_be_new = !gated.contains(c.kernel) && runs_any(own, loaded);
   return hosted;
 }
 

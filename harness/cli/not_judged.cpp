@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <format>
+#include <fstream>
+#include <regex>
 
 #include "harness/ops/op.h"
 #include "harness/supports.h"
+#include "harness/worker.h"
 
 namespace guardbit::harness {
 namespace {
@@ -34,7 +37,11 @@ class Scope {
   bool covers(const std::string& id, const Baseline& baseline) const {
     if (options_.kernel && baseline.kernel != *options_.kernel) return false;
     const std::optional<CaseSource>& source = baseline.source;
-    if (!source) return entries_.contains(entry_of(id)) || is_of_a_loaded_kernel(id, baseline);
+    // With no record of where it came from, only a baseline that is surely of this run counts.
+    if (!source) {
+      return (options_.selection.paths.empty() && entries_.contains(entry_of(id))) ||
+             (is_of_a_loaded_kernel(id, baseline) && is_mentioned(baseline.kernel));
+    }
     // A file that was renamed, or is named from another folder, is known by its other baselines.
     const bool is_known = sources_.contains({source->file, source->library});
     if (source->file != kBundledSource)
@@ -47,6 +54,20 @@ class Scope {
   bool is_loaded(const std::string& name) const {
     return std::ranges::any_of(options_.libraries,
                                [&](const fs::path& file) { return file.filename() == name; });
+  }
+
+  // Whether a loaded Python file has the kernel's name as a word, as a failed import leaves it.
+  bool is_mentioned(const std::string& kernel) const {
+    const std::string name = op_named_by(kernel).value_or("");
+    const std::regex word("(^|[^.\\w])" + name + "\\b");
+    for (const std::string& library : options_.libraries) {
+      std::ifstream in(is_python_file(library) && !name.empty() ? library : "");
+      for (std::string line; std::getline(in, line);) {
+        if (line.find(name) != std::string::npos && std::regex_search(line.substr(0, 1000), word))
+          return true;
+      }
+    }
+    return false;
   }
 
   bool is_asked_for(const fs::path& file) const {
@@ -107,6 +128,10 @@ Names find_unused_inputs(const std::vector<Case>& selected, const RunOptions& op
     if (std::ranges::none_of(files, [&](const fs::path& file) { return is_within(file, path); }))
       unused.push_back(std::format("{}, since none of its cases is selected", path.string()));
   }
+  const auto is_named_after_its_op = [](const Case& c) { return op_named_by(c.kernel) == c.op; };
+  if (!options.libraries.empty() && !options.kernel && std::ranges::none_of(selected, is_bundled) &&
+      !options.with_bundled && std::ranges::any_of(selected, is_named_after_its_op))
+    unused.emplace_back("the bundled cases, which --with-bundled adds");
   for (auto [library, offered] : kernels_by_library) {
     const size_t count = offered.size();
     std::erase_if(offered, [&](const std::string& name) {

@@ -109,11 +109,23 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
   }
 }
 
+// With cases/ gone, the bundled cases would pass in place of the user's.
+void refuse_to_forget_own_cases(const fs::path& baselines, const std::string& device_type) {
+  if (baselines != bundled("baselines") || exists(fs::path("cases"))) return;
+  for (const auto& [id, baseline] : read_all_baselines("baselines", device_type)) {
+    if (!baseline.source || !baseline.source->file.starts_with("cases/")) continue;
+    throw UsageError(
+        std::format("baselines/ holds {}, but {} is gone; restore it, or delete its baselines", id,
+                    baseline.source->file));
+  }
+}
+
 // Finds the device's baselines that have no case, and says what else will not be judged there.
 void account_for(const Job& job, std::vector<Case> existing, const RunOptions& options, Part& part,
                  Run& run) {
   const DeviceInfo& info = job.settings.info;
   std::erase_if(existing, [&](const Case& c) { return !c.runs_on(info.kind); });
+  refuse_to_forget_own_cases(run.baselines, info.type);
   const IdleBaselines idle =
       find_idle_baselines(read_all_baselines(run.baselines, info.type), existing, options);
   part.unreached = idle.unreached;
@@ -243,7 +255,7 @@ int run_command(const RunOptions& options) {
   const std::vector<Case> limited = with_limits(existing, options);
   const std::vector<Case> cases = options.selection.select(limited);
   // A kernel's limits move cases to other ids.
-  if (options.supports) existing.insert(existing.end(), limited.begin(), limited.end());
+  if (options.supports) existing = limited;
   JournalContents start = plan(jobs, cases, existing, options, fresh_seed);
   if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
     std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));

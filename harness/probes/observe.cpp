@@ -175,10 +175,10 @@ class Observer {
   }
 
  private:
-  // What only a first call prints, as a compiler does, is no warning.
+  // What only some calls print, as a compiler or another thread does, is no warning.
   void count_printed_as_warnings() {
     const auto is_silent = [](const CallRecord& call) { return call.printed.empty(); };
-    if (std::all_of(seen_.calls.begin() + 2, seen_.calls.end(), is_silent)) return;
+    if (std::any_of(seen_.calls.begin() + 2, seen_.calls.end(), is_silent)) return;
     for (CallRecord& call : seen_.calls)
       call.warnings.insert(call.warnings.end(), call.printed.begin(), call.printed.end());
   }

@@ -10,20 +10,31 @@
 #include "harness/names.h"
 
 namespace guardbit::harness {
+namespace {
+
+int other_descriptor = STDERR_FILENO;
+
+}  // namespace
+
+void StandardErrorCapture::watch_too(int descriptor) { other_descriptor = descriptor; }
 
 StandardErrorCapture::StandardErrorCapture() : file_(std::tmpfile()) {
   if (file_ == nullptr)
     throw UsageError(std::string("cannot make a temporary file: ") + std::strerror(errno));
   std::fflush(stderr);
-  original_ = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-  dup2(fileno(file_), STDERR_FILENO);
+  for (const int descriptor : {STDERR_FILENO, other_descriptor}) {
+    const int copy = originals_.contains(descriptor) ? -1 : fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) continue;
+    originals_[descriptor] = copy;
+    dup2(fileno(file_), descriptor);
+  }
 }
 
 StandardErrorCapture::~StandardErrorCapture() {
   std::fflush(stderr);
-  if (original_ >= 0) {
-    dup2(original_, STDERR_FILENO);
-    close(original_);
+  for (const auto& [descriptor, copy] : originals_) {
+    dup2(copy, descriptor);
+    close(copy);
   }
   std::fclose(file_);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <map>
 #include <string>
 
 namespace guardbit::harness {
@@ -14,12 +15,15 @@ class StandardErrorCapture {
   StandardErrorCapture(const StandardErrorCapture&) = delete;
   StandardErrorCapture& operator=(const StandardErrorCapture&) = delete;
 
+  /// A test runner may send Python's `sys.stderr` to another file descriptor.
+  static void watch_too(int descriptor);
+
   /// The first megabyte of what was written so far.
   std::string text() const;
 
  private:
   std::FILE* file_;
-  int original_ = -1;
+  std::map<int, int> originals_;  // A copy of each descriptor that was redirected.
 };
 
 }  // namespace guardbit::harness

@@ -8,6 +8,7 @@
 #include "harness/inputs.h"
 #include "harness/judge.h"
 #include "harness/node.h"
+#include "harness/ops/required_nans.h"
 #include "harness/supports.h"
 #include "harness/traced/generate.h"
 #include "harness/traced/tracer.h"
@@ -104,12 +105,20 @@ class Planner {
       for (const std::string& family : useful(families)) {
         Case& c = cases.emplace_back(base_);
         c.family = family;
-        c.expect.only_nan = family == kKeptNan;
         for (const auto& [axis, size] : sizes) c.sizes[axis] = size;
       }
     };
     const Names& all = base_.traced->families;
     add({}, all);
+    const Signature& signature = op_.tracer->signature;
+    for (const TracedArgument& argument :
+         std::span(signature.arguments).first(signature.own_arguments())) {
+      if (argument.role == "fixed" || argument.range) continue;
+      Case& c = cases.emplace_back(base_);
+      c.family = kKeptNan;
+      c.arguments[kNanIn] = argument.name;
+      c.expect.only_nan = true;
+    }
     Names layouts = special_layouts();
     layouts.insert(layouts.begin(), kLayouts.begin() + 1, kLayouts.end());
     for (const std::string& layout : layouts) {
@@ -143,6 +152,7 @@ class Planner {
 
   // Scales a case's data until the reference stays in range. If none does, that is a UsageError.
   void fit(Case& c, uint64_t seed) const {
+    if (c.expect.only_nan) return require_nans_kept(make_inputs(c, seed));
     for (int reductions = 0;; ++reductions) {
       if (reductions > 0) c.arguments[kScaled] = reference::pow2(-2 * reductions);
       c.id = id_of(c);
@@ -154,6 +164,18 @@ class Planner {
   }
 
  private:
+  // A kernel is not asked to keep a NaN that PyTorch's own run of the reference loses.
+  void require_nans_kept(const Inputs& inputs) const {
+    const std::vector<reference::Indices> required =
+        find_required_nans(op_, inputs, Json::object());
+    const std::vector<HostTensor> eager = op_.tracer->eager(inputs);
+    for (size_t n = 0; n < required.size(); ++n) {
+      if (std::ranges::any_of(required[n],
+                              [&](int64_t i) { return !std::isnan(eager.at(n).at(i)); }))
+        throw UsageError("the reference itself loses this NaN");
+    }
+  }
+
   template <typename Size>
   Sizes each_axis(Size size) const {
     Sizes sizes;
@@ -205,7 +227,7 @@ class Planner {
     if (!has_role("logits")) std::erase(families, "masked");
     if (!has_role("weight")) std::erase(families, "large-weights");
     if (!nightly_ && !passes_nan_plainly()) std::erase(families, "nonfinite");
-    if (passes_nan_plainly()) std::erase(families, kKeptNan);
+    std::erase(families, kKeptNan);
     if (!has_role("data") && !has_role("logits") && !has_role("weight"))
       families = has_role("parameter") ? Names{"normal", "integers"} : Names();
     return families;
@@ -214,7 +236,7 @@ class Planner {
   std::optional<std::string> problem_with(const Rehearsal& run, const std::string& family) const {
     if (run.overflow) return "the reference overflows " + *run.overflow;
     if (run.gives_nan && !family.starts_with("nonfinite")) return "the reference gives NaN";
-    if (run.gives_infinity && family != "masked" && family != kKeptNan && !has_infinities_)
+    if (run.gives_infinity && family != "masked" && !has_infinities_)
       return "the reference gives infinity";
     return std::nullopt;
   }

@@ -92,7 +92,7 @@ class Lines {
         int64_t count, int64_t width)
       : recipe_(recipe), argument_(argument), like_(example), count_(count), width_(width) {
     recipe_.random = recipe.random.fork(argument.name);
-    if (recipe.family == kKeptNan) recipe_.family = "nonfinite";
+    if (recipe.family == kKeptNan) recipe_.family = "normal";
     if (example.dtype == DType::kFloat16 || example.dtype == DType::kBFloat16 ||
         example.dtype == DType::kFloat32)
       recipe_.dtype = example.dtype;
@@ -123,12 +123,6 @@ class Lines {
     if (family == "normal" || (family == "masked" && argument_.role != "logits"))
       return like_the_example();
     if (family == "all-tiny" || family == "large-weights") return normal(recipe_, "x", 0x1p-14);
-    // The family's first NaN is in its second line.
-    if (family == "nonfinite" && count_ == 1) {
-      return [lines = times(like_.size, activations(recipe_, "x", width_))](int64_t, int64_t k) {
-        return lines(1, k);
-      };
-    }
     if (!kBorrowed.contains(family))
       return times(among(kRelative, family) ? like_.size : 1, activations(recipe_, "x", width_));
     const Borrowed& from = kBorrowed.at(family);
@@ -186,11 +180,15 @@ HostTensor varied(const Recipe& recipe, const TracedArgument& argument, const Ho
 
   const reference::Format& format = format_of(example.dtype);
   const auto [low, high] = argument.range.value_or(std::array{-format.max(), format.max()});
-  HostTensor tensor = HostTensor::generate(example.dtype, held, [&](int64_t i, int64_t k) {
-    const int64_t n = i * held.back() + k;
-    const double x = lines(n / inner / width * inner + n % inner, n / inner % width);
-    return std::isfinite(x) || argument.range ? folded(x, low, high) : x;
-  });
+  const bool has_nan = recipe.family == kKeptNan && recipe.parameters.at(kNanIn) == argument.name;
+  HostTensor tensor =
+      HostTensor::generate(example.dtype, held, [&](int64_t i, int64_t k) -> double {
+        const int64_t n = i * held.back() + k;
+        // In the middle, and last, where a kernel may have a path for the tail.
+        if (has_nan && (n == size / 2 || n == size - 1)) return NAN;
+        const double x = lines(n / inner / width * inner + n % inner, n / inner % width);
+        return std::isfinite(x) || argument.range ? folded(x, low, high) : x;
+      });
   tensor.shape = shape;
   return tensor;
 }
@@ -236,7 +234,7 @@ std::shared_ptr<const Op> with_generator(const Op& op, std::shared_ptr<const Inp
   generating->families = product_families();
   for (const auto& [name, from] : kBorrowed) generating->families.push_back(name);
   generating->families.insert(generating->families.end(), {"all-tiny", "large-weights", kKeptNan});
-  generating->parameters = {{kScaled, 1.0}};
+  generating->parameters = {{kScaled, 1.0}, {kNanIn, ""}};
   generating->generate = [op, examples = std::move(examples)](const Recipe& recipe) {
     return generate(op, *examples, recipe);
   };

@@ -7,8 +7,9 @@
 
 namespace guardbit::harness {
 
-/// The family "nonfinite", for cases that ask only that no NaN be lost.
+/// A family of normal values, with NaNs in the argument that kNanIn names.
 inline constexpr const char* kKeptNan = "nonfinite-kept";
+inline constexpr const char* kNanIn = "in";
 
 /// The setting that multiplies the data, where a family would overflow the reference.
 inline constexpr const char* kScaled = "scaled";

@@ -66,7 +66,8 @@ void validate(const Signature& signature) {
 
 }  // namespace
 
-std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function function) {
+std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function function,
+                                    Tracer::Eager eager) {
   const Signature signature = description;
   validate(signature);
   const DType working = parse_dtype(signature.working);
@@ -89,7 +90,7 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
   for (const TracedOutput& output : signature.outputs)
     op->outputs.push_back({output.name, parse_dtype(output.dtype)});
   op->rounding_points = signature.rounding_points;
-  op->tracer = std::make_shared<Tracer>(signature, std::move(function));
+  op->tracer = std::make_shared<Tracer>(signature, std::move(function), std::move(eager));
   op->reference = [tracer = op->tracer, specs = op->outputs](const Operands& in) {
     reference::Indices split;
     for (int64_t i = 0; i < std::ssize(specs); ++i) {

@@ -10,7 +10,8 @@
 namespace guardbit::harness {
 
 /// The op has no generator; with_variation gives it one. A malformed signature is a UsageError.
-std::shared_ptr<const Op> traced_op(const Json& signature, Tracer::Function function);
+std::shared_ptr<const Op> traced_op(const Json& signature, Tracer::Function function,
+                                    Tracer::Eager eager = nullptr);
 
 /// How many of an op's arguments its kernel takes.
 size_t kernel_arguments(const Op& op);

@@ -34,10 +34,14 @@ class Tracer {
   /// Inputs that the function refuses are a UsageError.
   using Function = std::function<Trace(const Inputs&)>;
 
-  Tracer(Signature description, Function function)
-      : signature(std::move(description)), function_(std::move(function)) {}
+  /// The outputs that PyTorch itself gives.
+  using Eager = std::function<std::vector<HostTensor>(const Inputs&)>;
+
+  Tracer(Signature description, Function function, Eager run)
+      : signature(std::move(description)), eager(std::move(run)), function_(std::move(function)) {}
 
   const Signature signature;
+  const Eager eager;  ///< Null, for a stored graph.
 
   /// The graph for inputs like these. The gradients among them play no part.
   std::shared_ptr<const Trace> trace(const Inputs& inputs) const;

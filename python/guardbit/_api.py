@@ -110,7 +110,7 @@ def verify(
     name, adapt = _resolve(kernel, options or {})
     # Looking for anomalies, autograd would raise at the NaN that some cases hold.
     with _listening.listening(), torch.autograd.set_detect_anomaly(False):
-        return Report(_native.verify(name, adapt, request, subject.inputs, subject.trace))
+        return Report(_native.verify(name, adapt, request, subject.inputs, subject.reference))
 
 
 def judge(
@@ -140,7 +140,7 @@ def judge(
         shrink_seconds=shrink_seconds,
     )
     return Report(
-        _native.judge(_callables.as_tensors(output), request, subject.inputs, subject.trace)
+        _native.judge(_callables.as_tensors(output), request, subject.inputs, subject.reference)
     )
 
 
@@ -161,11 +161,11 @@ def repro(
 
 @dataclass(frozen=True)
 class _Subject:
-    """What is to be computed: the part of the request that says so, the inputs and the tracer."""
+    """What is to be computed: the part of the request that says so, the inputs and the reference."""
 
     request: dict[str, object]
     inputs: list[object]
-    trace: Callable[..., Any] | None = None
+    reference: object = None
 
 
 def _subject(
@@ -202,7 +202,7 @@ def _subject(
         lambda: Reference(reference, examples, Variation(**variation), backward, device)
     )
     arguments = _arguments([*examples, *traced.gradients])
-    return _Subject({"signature": traced.signature}, arguments, traced.trace)
+    return _Subject({"signature": traced.signature}, arguments, traced)
 
 
 def _resolve(

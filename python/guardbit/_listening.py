@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -39,14 +40,17 @@ def _counting_warnings() -> Iterator[None]:
         yield
 
 
-def _counting_log_records() -> contextlib.AbstractContextManager[object]:
+def _counting_log_records(
+    bystanders: set[threading.Thread],
+) -> contextlib.AbstractContextManager[object]:
     """A record counts by its level, wherever its handlers would have sent it."""
     usual = logging.Logger.callHandlers
 
     def count(logger: logging.Logger, record: logging.LogRecord) -> None:
+        is_kernels = threading.current_thread() not in bystanders
         is_warning = record.levelno >= logging.WARNING
         line = " ".join(record.getMessage().split()) + "\n" if is_warning else ""
-        if not _native.record_printed(line.encode(errors="replace")):
+        if not is_kernels or not _native.record_printed(line.encode(errors="replace")):
             usual(logger, record)
 
     return mock.patch.object(logging.Logger, "callHandlers", count)
@@ -57,6 +61,10 @@ class _StandardError:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        try:
+            _native.watch_descriptor(stream.fileno())
+        except (AttributeError, OSError, ValueError):  # It leads to no file at all.
+            _native.watch_descriptor(2)
 
     def write(self, text: str) -> int:
         is_taken = _native.record_printed(text.encode(errors="replace"))
@@ -84,7 +92,7 @@ def listening() -> Iterator[None]:
     """For as long as the engine may call a kernel."""
     with (
         _counting_warnings(),
-        _counting_log_records(),
+        _counting_log_records(set(threading.enumerate()) - {threading.current_thread()}),
         mock.patch.object(sys, "stderr", _StandardError(sys.stderr)),
         _guarding_exit(),
     ):

@@ -29,14 +29,15 @@ def assert_stays_text(markdown):
 
 def with_gaps(document, messages):
     """`guardbit report` works out the gaps afresh, from the coverage."""
-    return document | {"coverage": {"unread": {f"in{i}": m for i, m in enumerate(messages)}}}
+    unread = {f"in{i}": message for i, message in enumerate(messages)}
+    return document | {"coverage": document["coverage"] | {"unread": unread}}
 
 
 def with_results(document, changes):
     """A results file with a changed copy of its first result for each of `changes`."""
     first = document["results"][0]
     results = [first | {"id": f"linear/{i}"} | change for i, change in enumerate(changes)]
-    return document | {"results": results, "coverage": {}}
+    return document | {"results": results, "coverage": document["coverage"] | {"requests": {}}}
 
 
 def spoil(document, text):

@@ -106,9 +106,9 @@ def test_a_wrong_result_is_refused(accepted):
     assert baseline_file(accepted).read_text() == before
 
 
-def test_orphans_are_removed_only_on_request(accepted):
+def test_pruning_removes_baselines_that_the_run_was_not_asked_for(accepted):
     accepted.write(linear("a", "sound_float64"))
-    accepted.run()
+    accepted.run("--filter", "*/a/*")
     accepted("accept")
     assert "linear/b/" in baseline_file(accepted).read_text()
     assert "1 removed" in accepted("accept", "--prune").text

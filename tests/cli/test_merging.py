@@ -208,7 +208,7 @@ def test_an_empty_shard_is_no_alarm_but_an_empty_selection_is(project):
 
 
 def test_results_of_the_first_release_merge(project):
-    outcome = project("report", ROOT / "tests/formats/results-1.json")
+    outcome = project("report", ROOT / "tests/formats/results-with-coverage-1.json")
     assert (outcome.code, outcome.statuses) == (0, ["new", "new"])
 
 

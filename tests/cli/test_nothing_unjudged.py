@@ -58,12 +58,14 @@ def test_a_kernel_that_drops_out_fails_until_accept_drops_its_baselines(project,
     assert project(*run).code == 0
 
 
-def test_files_that_share_a_folder_of_baselines_do_not_miss_each_other(project):
+@pytest.mark.parametrize("age", [lambda project: None, without_newer_keys], ids=["new", "first"])
+def test_files_that_share_a_folder_of_baselines_do_not_miss_each_other(project, age):
     write(project, "a.py", LINEAR)
     write(project, "b.py", SOFTMAX)
     for name in ("a.py", "b.py"):
         assert project("run", "--load", name, *FEW, "--allow-new").code == 0
         assert "0 removed" in project("accept").text
+    age(project)
     outcome = project("run", "--load", "a.py", *FEW)
     assert outcome.code == 0
     assert "case files or kernels that were not asked for" in outcome.text
@@ -89,6 +91,15 @@ def test_a_deleted_case_counts_only_within_what_was_asked_for(with_a_deleted_cas
     assert "linear/later/" in project.run("--tier", "nightly").text
     write_cases(project, "other.json", linear("kept", shapes=rows(1)))
     assert project.run("other.json", "--filter", "kept").code == 0
+
+
+def test_neither_narrower_limits_nor_a_deleted_folder_hide_baselines(project):
+    project.write(OWN | {"layouts": ["contiguous", "transposed"]})
+    assert project("run").code == project("accept").code == 0
+    assert project("run", "--supports", '{"contiguous": true}').code == 1
+    shutil.rmtree(project.folder / "cases")
+    outcome = project("run", *FEW)
+    assert outcome.code == 2 and "cases/cases.json is gone" in outcome.text
 
 
 def test_no_shard_misses_a_baseline_and_their_merge_does(with_a_deleted_case):
@@ -141,7 +152,7 @@ def test_cases_of_ones_own_leave_no_kernel_unjudged_and_no_baseline_behind(proje
     project("accept")
     project.write(OWN | {"kernel": "linear"})
     write(project, "kernels.py", LINEAR + SOFTMAX)
-    outcome = project(*run, "--allow-new")
+    outcome = project(*run)
     assert outcome.code == 0
     assert outcome.statuses.count("pass") == bundled
     assert {result["kernel"] for result in outcome.results} == {"linear", "softmax"}
@@ -163,6 +174,8 @@ def test_a_device_a_file_and_a_kernel_that_nothing_used_are_named(project):
 def test_cases_with_no_element_are_no_pass_by_themselves(project):
     project.write(linear("a", shapes=rows(0, 1)))
     assert project.run().code == 0
+    project.write(linear("a", shapes=rows(0)), linear("b", devices="cpu"))
+    assert project.run("--device", "cpu", "--device", "sim").code == 2
     project.write(linear("a", shapes=rows(0)))
     outcome = project.run()
     assert (outcome.code, outcome.statuses) == (2, ["inconclusive"])

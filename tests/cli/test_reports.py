@@ -44,8 +44,8 @@ class Reports:
         assert int(self.junit.get("failures")) + int(self.junit.get("errors")) == len(failures)
         verdicts = {
             bool(failures),
-            "failed" in self.summary.splitlines()[0],
-            self.page.texts["title"].startswith("Failed"),
+            "passed" not in self.summary.splitlines()[0],
+            not self.page.texts["title"].startswith("Passed"),
         }
         assert len(verdicts) == 1
         return verdicts.pop()
@@ -78,7 +78,8 @@ def test_a_run_leaves_reports_that_tell_its_failures(project):
     project.run("--device", "cpu", "--device", "sim", "--shrink-seconds", "0")
     reports = Reports(project.folder / "reports/latest")
     assert reports.are_red()
-    assert [suite.get("name") for suite in reports.junit] == ["cpu.linear", "sim.linear"]
+    suites = [suite.get("name") for suite in reports.junit]
+    assert suites == ["not judged", "cpu.linear", "sim.linear"]
     totals = [reports.junit.get(key) for key in ("tests", "failures", "errors")]
     assert totals == ["10", "4", "2"]
     lossy = next(t for t in reports.junit.iter("testcase") if "/lossy/" in t.get("name"))

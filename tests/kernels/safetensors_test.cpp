@@ -77,7 +77,7 @@ TEST_CASE("a malformed safetensors file is refused by name, before any tensor is
   }
   refused(one(good) + "9", "describes 8 bytes of data, and the file holds 9");
   refused(length_prefix(~uint64_t{0}), "it is not safetensors");
-  refused("version https://git-lfs.github.com/spec/v1\n", "it is not safetensors");
+  refused("version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer");
   refused(file_with("{"), "JSON is not valid");
   refused(file_with("[]"), "must be an object");
   refused(file_with(std::string(100000, '[')), "nested more than");

@@ -1,5 +1,6 @@
 """No circumstance of a call lets a wrong kernel pass, or passes one that was not judged."""
 
+import concurrent.futures
 import contextlib
 import functools
 import logging
@@ -186,10 +187,21 @@ def test_an_output_that_no_case_could_judge_is_no_pass():
     assert report.verdict == "inconclusive" and "out1" in report.findings[0].message
 
 
+def test_a_kept_nan_does_not_count_for_an_output_that_is_all_undecided():
+    def two(x):
+        y = x.tanh() * 0.3 + 1.1
+        return x * 2, torch.where(y / 3 * 3 > y * 1.0, y, -y)
+
+    assert not verify(lambda x: (x * 2, x * 0), reference=two, inputs=[randn(8, 64)])
+
+
 def test_an_output_that_overwrote_its_input_cannot_be_judged():
     y = randn(8, 16).abs_()
     for output, inputs in ((y, y), (y[:, 1:], y[:, :-1]), (y.view(8, 16), y)):
-        for subject in ({"reference": F.relu}, {"reference": torch.relu_}, {"op": "softmax"}):
+        for subject in (
+            *({"reference": f} for f in (F.relu, torch.relu_, torch.clone)),
+            {"op": "softmax"},
+        ):
             with pytest.raises(guardbit.UsageError, match="the output is the input"):
                 guardbit.judge(output, inputs=(inputs,), **subject)
     y[:, 8:] = y[:, :8].relu()
@@ -226,7 +238,14 @@ def by_rows(q, k, v):
         (F.relu, lambda x: torch.where(x > 0, x, 0), [randn(64)]),
         (F.silu, lambda x: F.silu(x).nan_to_num(0), [randn(64)]),
         (lambda x: x.amax(-1), lambda x: x.nan_to_num(-torch.inf).amax(-1), [randn(8, 16)]),
-        (attention, lambda *x: by_rows(*x).nan_to_num(0), list(randn(3, 1, 1, 8, 16))),
+        (
+            lambda a, b: a * b.relu(),
+            lambda a, b: a * torch.where(b > 0, b, 0),
+            list(randn(2, 8, 16)),
+        ),
+        (torch.add, lambda x, bias: x + bias.nan_to_num(0), [randn(8, 16), randn(16)]),
+        (product, lambda x, w: sound(x, w.nan_to_num(0)), [X, W]),
+        (attention, lambda *x: by_rows(*x).nan_to_num(0), list(randn(3, 1, 1, 32, 16))),
     ],
 )
 def test_a_lost_nan_fails_unless_the_kernel_is_for_finite_inputs(reference, kernel, inputs):
@@ -238,6 +257,18 @@ def test_a_nan_may_spread_and_a_masked_one_need_not():
     assert verify(F.relu, reference=lambda x: torch.where(x > 0, x, 0), inputs=[randn(8, 16)])
     inputs = list(randn(3, 1, 1, 8, 16))
     verify(by_rows, reference=attention, inputs=inputs, backward=True).raise_if_failed()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sort().values,
+        lambda x: (x * 9).round().clamp(-127, 127).to(torch.int8).float(),
+        lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3),
+    ],
+)
+def test_a_nan_that_pytorch_loses_too_is_no_fault(function):
+    verify(function, reference=function, inputs=[randn(9, 16)]).raise_if_failed()
 
 
 def test_attention_that_clears_nans_fails_on_the_default_cases():
@@ -254,10 +285,11 @@ def test_attention_that_clears_nans_fails_on_the_default_cases():
     "say",
     [
         lambda: print("slow path", file=sys.stderr),
+        lambda: sys.stderr.buffer.write(b"slow path\n"),
         lambda: os.write(2, b"slow path\n"),
         lambda: logging.getLogger("mine").warning("slow %s", "path"),
     ],
-    ids=["print", "descriptor", "logging"],
+    ids=["print", "buffer", "descriptor", "logging"],
 )
 def test_a_warning_counts_however_it_is_written(say):
     arguments = {"reference": None, "op": "linear"}
@@ -273,6 +305,13 @@ def test_logging_below_a_warning_is_none(caplog):
     logger = logging.Logger("mine")
     logger.addHandler(logging.StreamHandler(sys.__stderr__))
     assert verify(lambda x, w: logger.info("tile 64") or sound(x, w), reference=None, op="linear")
+
+
+def test_what_another_thread_logs_is_not_the_kernels():
+    with concurrent.futures.ThreadPoolExecutor(1) as other:
+        log = functools.partial(other.submit, logging.getLogger("other").warning, "retrying")
+        log().result()
+        assert verify(lambda x, w: log().result() or sound(x, w), reference=None, op="linear")
 
 
 def test_a_respelt_reference_does_not_hide_changed_bits(tmp_path):

@@ -84,8 +84,14 @@ def test_baselines_that_nothing_reaches_fail_until_they_are_dropped(pytester, ch
     import guardbit  # noqa: F401
 
     mine = pytester.makepyfile(test_mine=TWO_TESTS, test_other="def test_other(): pass")
+    pytester.syspathinsert()
     pytester.runpytest("--guardbit-accept").assert_outcomes(passed=3)
-    for selection in (["-k", "first"], ["test_mine.py::test_second"], ["test_other.py"]):
+    for selection in (
+        ["-k", "first"],
+        ["test_mine.py::test_second"],
+        ["test_other.py"],
+        ["--pyargs", "test_mine::test_first"],
+    ):
         pytester.runpytest(*selection).assert_outcomes(passed=1)
     before = stored(pytester)
     mine.unlink()

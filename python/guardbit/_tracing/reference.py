@@ -115,17 +115,33 @@ class Reference:
 
     def trace(self, tensors: Mapping[str, Tensor], settings: str) -> tuple[str, dict[str, Tensor]]:
         """The graph as JSON, and its constants. `settings` are the other arguments, as JSON."""
-        numbers = json.loads(settings)
         with _running_the_reference(self._device):
-            values = [
-                _fresh(tensors[name], example.device)
-                if isinstance(example, Tensor)
-                else (numbers[name] if isinstance(example, int | float) else example)
-                for name, example in zip(self._names, self._examples, strict=True)
-            ]
+            values = self._values(tensors, settings)
             is_known = all(map(_is_alike, values, self._examples))
             graph, constants = self._graph if is_known else self._trace(values)
         return json.dumps(graph), constants
+
+    def run(self, tensors: Mapping[str, Tensor], settings: str) -> list[Tensor]:
+        """Its results and their gradients, as PyTorch computes them."""
+        with _running_the_reference(self._device):
+            values = self._values(tensors, settings)
+            leaves = [values[i].requires_grad_() for i in self._differentiated]
+            copies = [value.clone() if isinstance(value, Tensor) else value for value in values]
+            results = _callables.as_tensors(self._function(*copies))
+            if not leaves:
+                return results
+            roots = [results[i] for i in self._seeded]
+            seeds = [tensors[f"grad_{self._result_names[i]}"].to(results[i]) for i in self._seeded]
+            return [*results, *torch.autograd.grad(roots, leaves, seeds, materialize_grads=True)]
+
+    def _values(self, tensors: Mapping[str, Tensor], settings: str) -> list[Any]:
+        numbers = json.loads(settings)
+        return [
+            _fresh(tensors[name], example.device)
+            if isinstance(example, Tensor)
+            else (numbers[name] if isinstance(example, int | float) else example)
+            for name, example in zip(self._names, self._examples, strict=True)
+        ]
 
     def _call(self, arguments: Sequence[object]) -> list[Tensor]:
         with StandIns():
