@@ -1,3 +1,5 @@
+add_subdirectory(kernels)
+
 # `guardbit audit` becomes this program.
 add_executable(guardbit-audit auditor.cpp table.cpp main.cpp)
 target_link_libraries(guardbit-audit PRIVATE guardbit_harness guardbit_zoo CLI11::CLI11 Threads::Threads)

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <format>
 
-#include "harness/baseline.h"
-#include "harness/common_rules.h"
-#include "harness/paths.h"
-#include "harness/supports.h"
+#include "harness/base/paths.h"
+#include "harness/cases/supports.h"
+#include "harness/results/baseline.h"
+#include "harness/verdict/common_rules.h"
 
 namespace guardbit::audit {
 

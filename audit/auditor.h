@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
-#include "cases/faults/zoo/catalogue.h"
-#include "harness/worker.h"
+#include "audit/kernels/catalogue.h"
+#include "harness/run/worker.h"
 
 namespace guardbit::audit {
 

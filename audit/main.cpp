@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "audit/table.h"
+#include "harness/base/paths.h"
 #include "harness/ops/op.h"
-#include "harness/paths.h"
-#include "harness/probes/kernel.h"
+#include "harness/probes/torch/kernel.h"
 #include "reports/terminal.h"
 
 namespace guardbit::audit {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "harness/common_rules.h"
+#include "harness/verdict/common_rules.h"
 
 namespace guardbit::audit {
 

@@ -8,8 +8,8 @@
 #include "benchmarks/race.h"
 #include "benchmarks/report.h"
 #include "benchmarks/workloads.h"
-#include "harness/probes/kernel.h"
-#include "harness/worker.h"
+#include "harness/probes/torch/kernel.h"
+#include "harness/run/worker.h"
 #include "reports/terminal.h"
 
 namespace guardbit::bench {

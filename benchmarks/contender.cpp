@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "benchmarks/stopwatch.h"
-#include "harness/probes/call_probe.h"
-#include "harness/probes/observe.h"
-#include "harness/torch_tensor.h"
+#include "harness/probes/torch/call_probe.h"
+#include "harness/probes/torch/observe.h"
+#include "harness/probes/torch/tensor.h"
 
 namespace guardbit::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <format>
 
-#include "harness/baseline.h"
+#include "harness/results/baseline.h"
 
 namespace guardbit::bench {
 namespace {

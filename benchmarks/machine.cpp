@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "benchmarks/stopwatch.h"
-#include "harness/torch_tensor.h"
+#include "harness/probes/torch/tensor.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "harness/host_tensor.h"
-#include "harness/probes/device.h"
+#include "harness/probes/torch/device.h"
+#include "harness/tensors/host_tensor.h"
 
 namespace guardbit::bench {
 

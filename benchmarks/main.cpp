@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "benchmarks/command.h"
-#include "harness/probes/kernel.h"
+#include "harness/probes/torch/kernel.h"
 #include "reports/terminal.h"
 
 namespace guardbit::bench {

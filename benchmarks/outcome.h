@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "benchmarks/statistics.h"
-#include "harness/result.h"
+#include "harness/results/result.h"
 
 namespace guardbit::bench {
 

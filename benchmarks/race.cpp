@@ -6,8 +6,8 @@
 #include <format>
 
 #include "benchmarks/contender.h"
-#include "harness/inputs.h"
-#include "harness/probes/kernel.h"
+#include "harness/cases/inputs.h"
+#include "harness/probes/torch/kernel.h"
 
 namespace guardbit::bench {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "benchmarks/gate.h"
 #include "benchmarks/machine.h"
-#include "harness/case.h"
+#include "harness/cases/case.h"
 
 namespace guardbit::bench {
 

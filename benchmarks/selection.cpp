@@ -3,10 +3,10 @@
 
 #include "benchmarks/command.h"
 #include "benchmarks/workloads.h"
-#include "harness/inputs.h"
-#include "harness/node.h"
-#include "harness/paths.h"
-#include "harness/settings.h"
+#include "harness/base/paths.h"
+#include "harness/cases/inputs.h"
+#include "harness/cases/node.h"
+#include "harness/cases/settings.h"
 
 namespace guardbit::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "benchmarks/statistics.h"
-#include "harness/probes/device.h"
+#include "harness/probes/torch/device.h"
 
 namespace guardbit::bench {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "harness/probes/kernel.h"
+#include "harness/probes/torch/kernel.h"
 
 namespace guardbit::bench {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/case.h"
+#include "harness/cases/case.h"
 #include "harness/ops/op.h"
 
 namespace guardbit::bench {

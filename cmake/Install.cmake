@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-set(folder lib/guardbit)  # All that is needed at run time; see harness/paths.h.
+set(folder lib/guardbit)  # All that is needed at run time; see harness/base/paths.h.
 set(origin "$ORIGIN")
 if(APPLE)
   set(origin @loader_path)

@@ -1,19 +1,18 @@
 # Shared, so that every op and check that registers itself is linked in.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp probes/*.cpp checks/*.cpp causes/*.cpp repro/*.cpp
-  traced/*.cpp cli/*.cpp ../reports/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(cli/main|probes/cuda)\\.cpp$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../reports/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(cli/main|torch/cuda)\\.cpp$")
 include(../reports/page.cmake)
 add_library(guardbit_harness SHARED ${sources} "${page_sources}")
 target_compile_definitions(guardbit_harness PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
-set_property(SOURCE probes/device.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE base/paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
+set_property(SOURCE probes/torch/device.cpp PROPERTY COMPILE_DEFINITIONS
   GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # For a program that was started without the launcher. The Python that builds a wheel does not stay.
 set(python python3)
 if(Python_EXECUTABLE AND NOT SKBUILD)
   set(python "${Python_EXECUTABLE}")
 endif()
-set_property(SOURCE worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${python}")
+set_property(SOURCE run/worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${python}")
 target_link_libraries(guardbit_harness
   PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
   PRIVATE Boost::headers pantor::inja pugixml::pugixml reproc++ Threads::Threads xxHash::headers
@@ -33,7 +32,7 @@ target_link_options(guardbit PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--no-as-need
 target_compile_options(guardbit PRIVATE -O0)
 
 if(GUARDBIT_HAS_CUDA)
-  add_library(guardbit_harness_cuda MODULE probes/cuda.cpp)
+  add_library(guardbit_harness_cuda MODULE probes/torch/cuda.cpp)
   target_link_libraries(guardbit_harness_cuda PRIVATE guardbit_harness LibTorch::cuda CUDA::cudart)
   add_dependencies(guardbit guardbit_harness_cuda guardbit_kernels_cuda)
 endif()

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/probes/kernel.h"
-#include "harness/runner.h"
+#include "harness/probes/torch/kernel.h"
+#include "harness/run/runner.h"
 
 namespace guardbit::harness {
 

@@ -7,16 +7,16 @@
 #include <sstream>
 
 #include "harness/api.h"
-#include "harness/coverage.h"
-#include "harness/draft.h"
-#include "harness/probes/call_probe.h"
-#include "harness/probes/caller_state.h"
+#include "harness/ops/traced/op.h"
 #include "harness/probes/exit_guard.h"
 #include "harness/probes/standard_error.h"
-#include "harness/torch_tensor.h"
-#include "harness/traced/op.h"
-#include "harness/worker.h"
-#include "reference/stop.h"
+#include "harness/probes/torch/call_probe.h"
+#include "harness/probes/torch/caller_state.h"
+#include "harness/probes/torch/tensor.h"
+#include "harness/results/baseline_edit.h"
+#include "harness/results/coverage.h"
+#include "harness/run/worker.h"
+#include "reference/execution/stop.h"
 #include "reports/overview.h"
 
 namespace py = pybind11;

@@ -1,10 +1,10 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(guardbit_reference STATIC ${sources})
 target_link_libraries(guardbit_reference PRIVATE Eigen3::Eigen hwy::hwy)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_property(SOURCE values_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
+  set_property(SOURCE product/values_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
 endif()
 # By flag and not by file, so that the loader is free to pick the runtime that PyTorch ships.
 separate_arguments(openmp NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")

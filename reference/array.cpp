@@ -11,9 +11,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "reference/huge_pages.h"
+#include "reference/execution/huge_pages.h"
+#include "reference/execution/stop.h"
 #include "reference/rounding.h"
-#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/accumulator.h"
 #include "reference/format.h"
+#include "reference/product/accumulator.h"
 
 namespace guardbit::reference {
 

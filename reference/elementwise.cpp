@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "reference/evaluator.h"
+#include "reference/execution/stop.h"
 #include "reference/rounding.h"
-#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <utility>
 
-#include "reference/operand.h"
+#include "reference/execution/stop.h"
+#include "reference/product/operand.h"
 #include "reference/rounding.h"
-#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {

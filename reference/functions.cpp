@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "reference/evaluator.h"
+#include "reference/execution/stop.h"
 #include "reference/rounding.h"
-#include "reference/stop.h"
 
 namespace guardbit::reference {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
-#include "reference/stop.h"
+#include "reference/execution/stop.h"
 #include "reference/sums.h"
 
 // Each function here first runs the usual float32 recipe on exact logits, which gives the value

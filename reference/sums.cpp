@@ -5,13 +5,13 @@
 #include <cmath>
 #include <optional>
 
-#include "reference/accumulation.h"
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
-#include "reference/narrow_steps.h"
-#include "reference/operand.h"
-#include "reference/stop.h"
-#include "reference/witness_sum.h"
+#include "reference/execution/stop.h"
+#include "reference/product/accumulation.h"
+#include "reference/product/narrow_steps.h"
+#include "reference/product/operand.h"
+#include "reference/product/witness_sum.h"
 
 namespace guardbit::reference {
 namespace {

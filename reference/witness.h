@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "reference/accumulator.h"
+#include "reference/product/accumulator.h"
 #include "reference/random.h"
 
 namespace guardbit::reference {

@@ -5,7 +5,7 @@
 #include <format>
 #include <set>
 
-#include "harness/margins.h"
+#include "harness/results/margins.h"
 #include "reports/overview.h"
 
 namespace guardbit::reports {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "harness/result.h"
+#include "harness/results/result.h"
 
 namespace guardbit::reports {
 

@@ -5,7 +5,7 @@
 #include <format>
 #include <set>
 
-#include "harness/coverage.h"
+#include "harness/results/coverage.h"
 
 namespace guardbit::reports {
 namespace {

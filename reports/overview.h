@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "harness/result.h"
+#include "harness/results/result.h"
 
 namespace guardbit::reports {
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "harness/sampled.h"
+#include "harness/results/sampled.h"
 #include "reports/overview.h"
 
 namespace guardbit::reports {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/result.h"
+#include "harness/results/result.h"
 
 namespace guardbit::reports {
 

@@ -9,7 +9,8 @@ readers=("${@:2}")
 [ ${#readers[@]} -gt 0 ] || readers=(dump npy bundle description cases)
 
 sources=(tests/fuzz/readers.cpp kernels/io/{safetensors,json}.cpp
-  harness/{npy,dump,inputs,host_tensor,layout,json,node,settings,case,ops/op,repro/bundle}.cpp)
+  harness/{base/json,tensors/{npy,dump,host_tensor,layout},ops/op,run/repro/bundle}.cpp
+  harness/cases/{inputs,node,settings,case}.cpp)
 torch=$(echo "$PWD"/.deps/lib/python3.*/site-packages/torch | cut -d' ' -f1)
 compiler=(.deps-lint/bin/clang --driver-mode=g++ -std=c++20 -O0 -gline-tables-only -fno-sanitize-recover=all
   -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "benchmarks/workloads.h"
-#include "harness/result.h"
+#include "harness/results/result.h"
 
 namespace guardbit::bench {
 namespace {

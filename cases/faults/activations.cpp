@@ -3,7 +3,7 @@
 #include <torch/custom_class.h>
 #include <torch/library.h>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 #include "kernels/activations/autocast_scope.h"
 #include "kernels/activations/front.h"
 #include "kernels/observer.h"

@@ -1,7 +1,7 @@
 // The fault of TensorRT-LLM's DFlash capture.
 #include <torch/library.h>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 #include "kernels/capture_copy/front.h"
 #include "kernels/support.h"
 

@@ -1,7 +1,7 @@
 // The fault of bitsandbytes PR 2031.
 #include <torch/library.h>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 #include "kernels/gemm_4bit/front.h"
 
 namespace guardbit::faults {

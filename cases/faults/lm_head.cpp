@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 #include "kernels/lm_head/front.h"
 
 namespace guardbit::faults {

@@ -1,7 +1,7 @@
 // The fault of llama.cpp PRs 25442 and 26223: the matrix path stages h in f16 with no scaling.
 #include <torch/library.h>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 #include "kernels/moe/front.h"
 
 namespace guardbit::faults {

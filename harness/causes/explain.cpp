@@ -4,7 +4,7 @@
 #include <array>
 
 #include "harness/causes/families.h"
-#include "reference/stop.h"
+#include "reference/execution/stop.h"
 
 namespace guardbit::harness {
 namespace {

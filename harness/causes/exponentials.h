@@ -1,7 +1,7 @@
 // An exponential that is taken of logits from which their maximum was not subtracted.
 #pragma once
 
-#include "harness/causes/inquiry.h"
+#include "harness/causes/analysis.h"
 
 namespace guardbit::harness::causes {
 

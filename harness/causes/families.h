@@ -1,7 +1,7 @@
 // The families of explanations, one to a file. explain.cpp says in which order they are tried.
 #pragma once
 
-#include "harness/causes/lineup.h"
+#include "harness/causes/hypotheses.h"
 
 namespace guardbit::harness::causes {
 

@@ -1,7 +1,7 @@
 // Matrix products whose sums are cut into chunks and held in 16 bits.
 #pragma once
 
-#include "harness/causes/lineup.h"
+#include "harness/causes/hypotheses.h"
 
 namespace guardbit::harness::causes {
 

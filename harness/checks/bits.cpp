@@ -4,7 +4,7 @@
 #include <format>
 
 #include "harness/checks/check.h"
-#include "harness/tensor_values.h"
+#include "harness/tensors/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {

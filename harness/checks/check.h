@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/case.h"
-#include "harness/observation.h"
-#include "harness/oracle.h"
-#include "harness/result.h"
+#include "harness/cases/case.h"
+#include "harness/checks/oracle.h"
+#include "harness/probes/observation.h"
+#include "harness/results/result.h"
 
 namespace guardbit::harness {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "harness/oracle.h"
+#include "harness/checks/oracle.h"
 
 namespace guardbit::harness {
 

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "harness/checks/elements.h"
-#include "harness/tensor_values.h"
+#include "harness/tensors/tensor_values.h"
 
 namespace guardbit::harness {
 namespace {

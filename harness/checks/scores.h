@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "harness/oracle.h"
+#include "harness/checks/oracle.h"
 
 namespace guardbit::harness {
 

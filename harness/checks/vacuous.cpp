@@ -7,7 +7,7 @@
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
 #include "harness/checks/scores.h"
-#include "reference/decisions.h"
+#include "reference/graph/decisions.h"
 
 namespace guardbit::harness {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "harness/cli/commands.h"
-#include "harness/draft.h"
-#include "harness/journal.h"
+#include "harness/results/baseline_edit.h"
+#include "harness/results/journal.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {

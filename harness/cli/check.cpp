@@ -3,11 +3,11 @@
 #include <format>
 #include <iostream>
 
+#include "harness/cases/inputs.h"
+#include "harness/cases/node.h"
 #include "harness/cli/commands.h"
-#include "harness/inputs.h"
-#include "harness/judge.h"
-#include "harness/node.h"
-#include "reports/headroom.h"
+#include "harness/verdict/headroom.h"
+#include "harness/verdict/judge.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/case.h"
-#include "harness/coverage.h"
-#include "harness/result.h"
-#include "harness/runner.h"
+#include "harness/cases/case.h"
+#include "harness/results/coverage.h"
+#include "harness/results/result.h"
+#include "harness/run/runner.h"
 
 namespace guardbit::harness {
 

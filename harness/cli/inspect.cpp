@@ -4,8 +4,8 @@
 
 #include "harness/cli/commands.h"
 #include "harness/ops/op.h"
-#include "harness/probes/device.h"
-#include "harness/worker.h"
+#include "harness/probes/torch/device.h"
+#include "harness/run/worker.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {

@@ -7,8 +7,8 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/compare.h"
-#include "harness/probes/kernel.h"
-#include "harness/worker.h"
+#include "harness/probes/torch/kernel.h"
+#include "harness/run/worker.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "harness/result.h"
+#include "harness/results/result.h"
 #include "reports/files.h"
 #include "reports/overview.h"
 

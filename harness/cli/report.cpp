@@ -7,8 +7,8 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/outputs.h"
-#include "harness/journal.h"
-#include "harness/merge.h"
+#include "harness/results/journal.h"
+#include "harness/results/merge.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 

@@ -2,14 +2,14 @@
 #include <format>
 #include <iostream>
 
+#include "harness/cases/node.h"
 #include "harness/cli/commands.h"
-#include "harness/node.h"
-#include "harness/probes/device.h"
-#include "harness/probes/kernel.h"
-#include "harness/repro/export.h"
-#include "harness/repro/replay.h"
-#include "harness/repro/shrink.h"
-#include "harness/worker.h"
+#include "harness/probes/torch/device.h"
+#include "harness/probes/torch/kernel.h"
+#include "harness/run/repro/export.h"
+#include "harness/run/repro/replay.h"
+#include "harness/run/repro/shrink.h"
+#include "harness/run/worker.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 

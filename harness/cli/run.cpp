@@ -5,14 +5,14 @@
 #include <iostream>
 #include <random>
 
+#include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
-#include "harness/cli/jobs.h"
-#include "harness/cli/not_judged.h"
 #include "harness/cli/outputs.h"
-#include "harness/coverage.h"
-#include "harness/journal.h"
-#include "harness/probes/device.h"
-#include "harness/provenance.h"
+#include "harness/probes/torch/device.h"
+#include "harness/results/coverage.h"
+#include "harness/results/journal.h"
+#include "harness/run/jobs.h"
+#include "harness/run/not_judged.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {

@@ -4,8 +4,8 @@
 #include <format>
 #include <utility>
 
-#include "harness/tensor_values.h"
-#include "reference/operand.h"
+#include "harness/tensors/tensor_values.h"
+#include "reference/product/operand.h"
 
 namespace guardbit::harness {
 namespace {

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/host_tensor.h"
-#include "harness/json.h"
-#include "harness/layout.h"
-#include "harness/names.h"
+#include "harness/base/json.h"
+#include "harness/base/names.h"
+#include "harness/tensors/host_tensor.h"
+#include "harness/tensors/layout.h"
 #include "reference/evaluator.h"
 #include "reference/random.h"
 

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "harness/names.h"
+#include "harness/base/names.h"
 
 namespace guardbit::harness {
 namespace {

@@ -10,10 +10,10 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
-#include "reference/operand.h"
-#include "reference/parallel.h"
+#include "reference/execution/parallel.h"
+#include "reference/execution/tiles.h"
+#include "reference/product/operand.h"
 #include "reference/sums.h"
-#include "reference/tiles.h"
 
 namespace guardbit::reference {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/execution/tiles.h"
 #include "reference/softmax.h"
-#include "reference/tiles.h"
 
 namespace guardbit::reference {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "reference/array.h"
-#include "reference/operand.h"
+#include "reference/product/operand.h"
 
 namespace guardbit::reference {
 

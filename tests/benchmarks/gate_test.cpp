@@ -2,7 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "harness/paths.h"
+#include "harness/base/paths.h"
 
 namespace guardbit::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <cstdlib>
 
-#include "cases/faults/twin.h"
+#include "cases/faults/faulty_kernel.h"
 
 namespace {
 

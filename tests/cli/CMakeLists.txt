@@ -1,9 +1,9 @@
-add_library(planted MODULE planted_values.cpp planted_effects.cpp planted_trouble.cpp)
+add_library(planted MODULE planted/values.cpp planted/effects.cpp planted/trouble.cpp)
 target_link_libraries(planted PRIVATE guardbit_kernels)
 set_target_properties(planted PROPERTIES UNITY_BUILD ON)
 
 if(GUARDBIT_HAS_CUDA)
-  add_library(planted_cuda MODULE planted_cuda.cpp)
+  add_library(planted_cuda MODULE planted/cuda.cpp)
   target_link_libraries(planted_cuda PRIVATE LibTorch::cuda CUDA::cudart)
 endif()
 

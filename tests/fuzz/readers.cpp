@@ -5,9 +5,9 @@
 #include <functional>
 #include <map>
 
-#include "harness/inputs.h"
-#include "harness/judge.h"
-#include "harness/repro/export.h"
+#include "harness/cases/inputs.h"
+#include "harness/run/repro/export.h"
+#include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
 namespace {

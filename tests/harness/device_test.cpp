@@ -5,8 +5,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "harness/judge.h"
-#include "harness/probes/sim.h"
+#include "harness/probes/torch/sim.h"
+#include "harness/verdict/judge.h"
 
 using namespace guardbit::harness;
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "harness/judge.h"
-#include "harness/sample.h"
+#include "harness/verdict/judge.h"
+#include "harness/verdict/sample.h"
 
 using namespace guardbit::harness;
 using Catch::Matchers::ContainsSubstring;

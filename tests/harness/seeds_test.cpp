@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "harness/judge.h"
+#include "harness/verdict/judge.h"
 
 using namespace guardbit::harness;
 

@@ -1,6 +1,6 @@
 add_executable(kernel_tests
   support.cpp activations_test.cpp capture_copy_test.cpp gemm_4bit_test.cpp lm_head_test.cpp
-  moe_test.cpp safetensors_test.cpp twins_test.cpp)
+  moe_test.cpp safetensors_test.cpp faulty_kernels_test.cpp)
 target_link_libraries(kernel_tests PRIVATE guardbit_kernels hwy::hwy Catch2::Catch2WithMain)
 
 # The twins are loaded at run time, as a user's ops would be.

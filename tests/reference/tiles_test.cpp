@@ -6,11 +6,11 @@
 
 #include <cstring>
 
-#include "reference/operand.h"
 #include "reference/ops/gemm_4bit.h"
 #include "reference/ops/lm_head.h"
+#include "reference/product/operand.h"
+#include "reference/product/witness_sum.h"
 #include "reference/sums.h"
-#include "reference/witness_sum.h"
 #include "tests/reference/sample.h"
 
 using namespace guardbit::reference;

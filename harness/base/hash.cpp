@@ -1,0 +1,17 @@
+#include "harness/base/hash.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <format>
+
+namespace guardbit::harness {
+
+Hash& Hash::add(std::span<const std::byte> bytes) {
+  state_ = XXH3_64bits_withSeed(bytes.data(), bytes.size(), state_);
+  return *this;
+}
+
+std::string Hash::hex() const { return std::format("{:016x}", state_); }
+
+}  // namespace guardbit::harness

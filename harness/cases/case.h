@@ -1,0 +1,160 @@
+// One point of a case file's grid: everything needed to run a kernel once and judge it.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/json.h"
+#include "harness/base/names.h"
+
+namespace guardbit::harness {
+
+class Node;
+struct Inputs;
+struct Op;
+
+/// Changes to an op's default contract.
+struct ContractChanges {
+  /// A dtype or a tensor core's name; by default, what the device has.
+  std::optional<std::string> accumulator;
+  bool tf32 = false;
+  bool deterministic = true;
+  Names may_round = {};  ///< Some of the op's rounding points.
+
+  bool operator==(const ContractChanges&) const = default;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContractChanges, accumulator, tf32, deterministic,
+                                                may_round)
+
+struct KnownFailure {
+  std::string check;
+  std::string reason;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KnownFailure, check, reason)
+
+struct Expected {
+  std::optional<int64_t> warnings;  ///< Over all of the case's calls.
+  std::optional<int64_t> notices;
+  int64_t transfers = 0;  ///< The most that one call may make.
+  int64_t syncs = 0;
+  std::optional<std::string> path;
+  bool engaged = false;
+  bool only_nan = false;  ///< Of the values, only a NaN that is lost fails.
+  std::optional<KnownFailure> fail;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, warnings, notices, transfers, syncs, path, engaged,
+                                   only_nan, fail)
+
+/// A change that must leave the bits as they are.
+struct Invariance {
+  std::string kind;  ///< "threads", "layout", "batch", "graph", "options" or "kernel".
+  Json value;        ///< The other options, or the other kernel's name.
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Invariance, kind, value)
+
+/// Where an argument is read from. The argument "*" stands for all that a dump holds.
+struct Source {
+  std::string file;
+  std::string tensor;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Source, file, tensor)
+
+using Sources = std::map<std::string, Source>;
+using Sizes = std::map<std::string, int64_t>;
+
+/// What a caller wants besides the verdict.
+struct Extras {
+  bool explain = false;       ///< Look for the cause of a failure.
+  bool common_rules = false;  ///< Also judge by the usual fixed tolerances.
+  std::string outputs_file;   ///< Save the outputs there, if the case fails.
+  std::optional<double> cause_seconds = std::nullopt;    ///< The most that `explain` may take.
+  std::optional<double> verdict_seconds = std::nullopt;  ///< After this it is inconclusive.
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file, cause_seconds,
+                                   verdict_seconds)
+
+struct Case {
+  std::string id;
+  std::string file;
+  std::string place;  ///< Within the file, such as "cases[2]".
+  std::string name;
+  std::string op;
+  /// The op, if it is a traced function and so is not in the catalogue.
+  std::shared_ptr<const Op> traced;
+  std::string kernel;
+  bool names_kernel = false;  ///< Whether its file does; if not, it takes the op's own.
+  bool may_be_new = false;    ///< It was added unasked, for a kernel that has no baselines yet.
+  bool substituted = false;   ///< Whether `kernel` stands in for the one that the case names.
+  bool specific = false;      ///< Whether it tests what only its own kernel promises.
+  /// Whether the kernel is a stranger to the case, which then asks only what the op's contract
+  /// does.
+  bool guest = false;
+  std::string tier = "quick";
+  Names devices;  ///< The kinds of device that it runs on; all, if empty.
+  std::string dtype;
+  std::string family = "normal";
+  std::string layout = "contiguous";
+  Sizes sizes;
+  Json arguments = Json::object();
+  Json options = Json::object();
+  Sources inputs;
+  /// Inputs in memory, in place of files. With neither, inputs are generated.
+  std::shared_ptr<const Inputs> given;
+  ContractChanges contract;
+  int64_t calls = 4;
+  bool train = false;
+  double timeout = 60;
+  Expected expect;
+  std::vector<Invariance> invariant;
+  Extras extras;
+
+  bool runs_on(const std::string& device_kind) const {
+    return devices.empty() || std::ranges::count(devices, device_kind) > 0;
+  }
+  bool is_generated() const { return inputs.empty() && given == nullptr; }
+  bool has_nan() const { return is_generated() && family.starts_with("nonfinite"); }
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, substituted, specific,
+                                   guest, tier, devices, dtype, family, layout, sizes, arguments,
+                                   options, inputs, contract, calls, train, timeout, expect,
+                                   invariant, extras)
+
+inline const Names kTiers{"quick", "nightly"};
+inline const Names kDeviceKinds{"cpu", "sim", "cuda", "mps"};
+inline const Names kLayouts{"contiguous", "transposed", "sliced", "strided", "offset"};
+
+/// Rows so far apart that the last one's offset is past 2^31. "all" layouts do not include it.
+inline const std::string kDistantLayout = "distant";
+
+/// The values of ContractChanges::accumulator.
+Names accumulator_names();
+
+/// The traced op of a case, or else the catalogue's.
+const Op& op_of(const Case& c);
+
+/// The id that a case's name, inputs and options give it.
+std::string id_of(const Case& c);
+
+/// Changes a case as an object says. Its keys are those of a case file that say how a kernel is
+/// called and judged: "layouts" and "options" (one value each), "contract", "expect", "invariant",
+/// "calls", "train" and "timeout".
+void amend(Case& c, const Node& settings);
+
+/// The settings with which amend() turns a fresh case into this one.
+Json settings_of(const Case& c);
+
+/// The members that differ from the default contract, as amend() reads them.
+Json brief(const ContractChanges& contract);
+
+/// Expands case files, and the .json files under folders, into cases with distinct ids.
+std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
+
+/// The cases that came with guardbit.
+const std::vector<Case>& bundled_cases();
+
+}  // namespace guardbit::harness

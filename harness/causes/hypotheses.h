@@ -1,0 +1,41 @@
+// Explanations that predict the wrong values, and the rule by which one of them is believed.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "harness/causes/analysis.h"
+
+namespace guardbit::harness::causes {
+
+/// A kernel with this cause would compute this variant of the reference.
+struct Suspect {
+  Cause cause;
+  Variant variant;
+  /// Whether a parameter was fitted to the outputs. It then yields to a rival that has none.
+  bool is_fitted = false;
+};
+using Suspects = std::vector<Suspect>;
+
+/// The suspect that predicts the outputs, if chance cannot account for that. If one of another
+/// kind does as well, the cause is "unknown" and names both.
+Verdict identify(Inquiry& inquiry, const Suspects& suspects);
+
+/// The cause for two explanations that both fit.
+Cause undecided(const Cause& one, const Cause& other);
+
+/// Whether all the wrong elements are as predicted, and too many are for chance.
+bool predicts(const Outputs& outputs, const Arrays& prediction);
+
+/// What is known of the ways in which kernels for one op go wrong.
+struct Slips {
+  Suspects (*suspects)(const Inquiry&) = nullptr;
+  /// For a slip that shows by a sign, and not by values that can be predicted.
+  Verdict (*test)(Inquiry&) = nullptr;
+};
+
+/// Each file of slips calls this for its ops, to initialise a constant.
+bool register_slips(const Names& ops, Slips slips);
+Slips slips_of(const Op& op);
+
+}  // namespace guardbit::harness::causes

@@ -1,0 +1,103 @@
+#include "harness/checks/oracle.h"
+
+#include <algorithm>
+#include <format>
+#include <set>
+#include <utility>
+
+#include "harness/ops/required_nans.h"
+#include "reference/execution/tiles.h"
+
+namespace guardbit::harness {
+namespace {
+
+// In the units of Evaluator::work, each about a nanosecond.
+constexpr int64_t kWitnessBudget = 400'000'000;
+constexpr int kFewestWitnesses = reference::Witness::kRealRoundings + 2;
+constexpr int kMostWitnesses = 96;
+constexpr int64_t kFewestRows = 8;
+// How many elements of the rows that an op takes in are worked on at a time.
+constexpr int64_t kTileElements = 1 << 16;
+
+// How many rows the reference takes at a time. Each tile reads all weights, so an op with large
+// ones takes all rows, and its products do the tiling.
+int64_t tile_rows(const Op& op, const Inputs& inputs) {
+  const int64_t rows = op.row_count(inputs);
+  int64_t own = 0;
+  int64_t shared = 0;
+  for (const auto& [name, tensor] : inputs.tensors)
+    (op.argument(name).per_row ? own : shared) += tensor.size();
+  if (rows == 0 || own < 2 * kTileElements) return rows;
+  const int64_t step = std::max<int64_t>(1, kTileElements * rows / own);
+  return shared <= 4 * step * (own / rows) ? step : rows;
+}
+
+}  // namespace
+
+Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
+               const reference::Contract& contract)
+    : op_(op),
+      inputs_(inputs),
+      options_(std::move(options)),
+      evaluator_(contract),
+      outputs_(run(evaluator_)) {}
+
+std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const {
+  try {
+    // A witness of a large call computes only a sample of the rows.
+    const int64_t rows = op_.row_count(inputs_);
+    const int64_t step = evaluator.witness() ? rows : tile_rows(op_, inputs_);
+    return in_tiles(
+        evaluator, {rows, step}, [&](reference::Evaluator& e, int64_t first, int64_t last) {
+          if (last - first == rows) return op_.reference(Operands(op_, inputs_, options_, e));
+          Inputs part{{}, inputs_.scalars};
+          for (const auto& [name, tensor] : inputs_.tensors)
+            part.tensors[name] = op_.argument(name).per_row ? tensor.slice(0, first, last) : tensor;
+          return op_.reference(Operands(op_, part, options_, e));
+        });
+  } catch (const std::logic_error& error) {
+    throw UsageError(std::format("{}: {}", op_.name, error.what()));
+  } catch (const Json::exception& error) {
+    throw UsageError(std::format("{}: bad option or setting: {}", op_.name, error.what()));
+  }
+}
+
+DType Oracle::dtype(size_t output) const {
+  return op_.outputs[output].dtype.value_or(op_.working_dtype(inputs_, options_));
+}
+
+bool Oracle::is_exact() const {
+  return std::ranges::all_of(outputs_, [](const reference::Array& output) {
+    return std::ranges::all_of(output.data, [](const auto& x) { return x.radius == 0; });
+  });
+}
+
+const std::vector<reference::Indices>& Oracle::required_nans() const {
+  if (required_nans_.empty()) required_nans_ = find_required_nans(op_, inputs_, options_);
+  return required_nans_;
+}
+
+int Oracle::witness_count() const {
+  return std::clamp<int64_t>(kWitnessBudget / (evaluator_.work + 1), kFewestWitnesses,
+                             kMostWitnesses);
+}
+
+std::optional<reference::Indices> Oracle::sample_rows(const reference::Indices& wanted) const {
+  const int64_t rows = op_.row_count(inputs_);
+  const int64_t affordable =
+      std::max(kFewestRows, rows * kWitnessBudget / kFewestWitnesses / (evaluator_.work + 1));
+  if (affordable >= rows) return std::nullopt;
+  std::set<int64_t> sample(wanted.begin(), wanted.end());
+  for (int64_t i = 0; i < affordable; ++i) sample.insert(i * (rows - 1) / (affordable - 1));
+  return reference::Indices(sample.begin(), sample.end());
+}
+
+std::vector<reference::Array> Oracle::witness(int number,
+                                              const std::optional<reference::Indices>& rows) const {
+  reference::Evaluator evaluator(contract(), reference::Witness(number), rows);
+  std::vector<reference::Array> results = run(evaluator);
+  for (reference::Array& result : results) result.evaluator = nullptr;
+  return results;
+}
+
+}  // namespace guardbit::harness

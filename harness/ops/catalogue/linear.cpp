@@ -1,0 +1,30 @@
+#include "harness/ops/catalogue/stored.h"
+#include "harness/ops/families.h"
+#include "reference/execution/tiles.h"
+
+namespace guardbit::harness {
+namespace {
+
+Inputs generate(const Recipe& r) {
+  return {{{"x", HostTensor::generate(r.dtype, {r["M"], r["K"]}, activations(r, "x", r["K"]))},
+           {"w", HostTensor::generate(r.dtype, {r["N"], r["K"]}, weights(r, "w", r["K"]))}}};
+}
+
+const bool kRegistered = register_op({
+    .name = "linear",
+    .kernel = "aten::linear",
+    .dimensions = {"M", "N", "K"},
+    .families = product_families(),
+    .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"M", "K"}, .per_row = true},
+                  {.name = "w", .kind = Kind::kWorking, .axes = {"N", "K"}}},
+    .rounding_points = {reference::kPartialSums, reference::kProducts},
+    .generate = generate,
+    .reference =
+        [](const Operands& in) {
+          const reference::Array x = in["x"];
+          return results(linear(*x.evaluator, x, stored(in.tensor("w"), x)));
+        },
+});
+
+}  // namespace
+}  // namespace guardbit::harness

@@ -1,0 +1,172 @@
+#include "harness/ops/traced/op.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <regex>
+#include <set>
+
+namespace guardbit::harness {
+namespace {
+
+// Adding a key or a kind of step keeps the version. Any other change raises it, and traced_op_in
+// converts older graphs.
+constexpr int kFormatVersion = 1;
+constexpr const char* kNamePrefix = "traced-";
+constexpr const char* kKey = "graph";
+constexpr std::string_view kConstantPrefix = "graph.";
+
+Kind kind_of(const TracedArgument& argument, DType working) {
+  static const std::map<std::string, Kind> others{
+      {"none", Kind::kAnyFloat}, {"flag", Kind::kFlag}, {"integer", Kind::kInteger},
+      {"number", Kind::kNumber}, {"text", Kind::kText}, {"sizes", Kind::kSizes},
+      {"dtype", Kind::kDType},   {"bool", Kind::kMask}};
+  if (others.contains(argument.type)) return others.at(argument.type);
+  const DType dtype = parse_dtype(argument.type);
+  if (!is_floating(dtype)) return dtype == DType::kUInt8 ? Kind::kBytes : Kind::kIndices;
+  if (dtype == working) return Kind::kWorking;
+  return dtype == DType::kFloat32 ? Kind::kFloat32 : Kind::kAnyFloat;
+}
+
+// A format with no infinity may saturate, which only the check of the range knows to allow.
+void mark_overflows(const reference::Format& format, reference::Array& result) {
+  for (reference::Tracked& x : result.data) {
+    if (const double rounded = format.round(x.value); std::isinf(rounded)) x = {rounded};
+  }
+}
+
+// Names reach file names and generated scripts, and a bundle can come from anyone.
+void validate(const Signature& signature) {
+  static const std::regex identifier("[a-z_][a-z0-9_]*");
+  std::set<std::string> names;
+  const auto require_plain = [](const std::string& name) {
+    if (name.size() > 100 || !std::regex_match(name, identifier))
+      throw UsageError(std::format("\"{:.100}\" is no plain name", name));
+  };
+  const auto add = [&](const std::string& name) {
+    require_plain(name);
+    if (!names.insert(name).second) throw UsageError("two tensors are named " + name);
+  };
+  require_plain(signature.name);
+  for (const TracedArgument& argument : signature.arguments) add(argument.name);
+  for (const TracedOutput& output : signature.outputs) add(output.name);
+
+  const size_t own = signature.own_arguments();
+  if (own == 0 || own > signature.arguments.size() ||
+      signature.outputs.size() <= signature.differentiated.size())
+    throw UsageError("the reference needs an argument and a result");
+  for (const TracedOutput& output : signature.outputs) {
+    if (output.gradient) signature.argument(*output.gradient);
+  }
+  for (const std::string& name : signature.differentiated) {
+    if (&signature.argument(name) >= signature.arguments.data() + own)
+      throw UsageError(name + " is no argument of the kernel");
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function function,
+                                    Tracer::Eager eager) {
+  const Signature signature = description;
+  validate(signature);
+  const DType working = parse_dtype(signature.working);
+  auto op = std::make_shared<Op>();
+  op->name = kNamePrefix + signature.name;
+  op->dtypes = {working,         DType::kFloat64,    DType::kFloat32,   DType::kBFloat16,
+                DType::kFloat16, DType::kFloat8E4M3, DType::kFloat8E5M2};
+  for (const TracedArgument& argument : signature.arguments) {
+    op->arguments.push_back({.name = argument.name,
+                             .kind = kind_of(argument, working),
+                             .axes = argument.axes,
+                             .optional = argument.type == "none"});
+    for (const std::string& axis : argument.axes) {
+      if (axis != "1" && std::ranges::count(op->dimensions, axis) == 0)
+        op->dimensions.push_back(axis);
+    }
+  }
+  if (op->dimensions.empty()) op->dimensions = {"1"};
+  op->outputs.clear();
+  for (const TracedOutput& output : signature.outputs)
+    op->outputs.push_back({output.name, parse_dtype(output.dtype)});
+  op->rounding_points = signature.rounding_points;
+  op->tracer = std::make_shared<Tracer>(signature, std::move(function), std::move(eager));
+  op->reference = [tracer = op->tracer, specs = op->outputs](const Operands& in) {
+    reference::Indices split;
+    for (int64_t i = 0; i < std::ssize(specs); ++i) {
+      if (in.evaluator().contract().allows("partial sums of " + specs[i].name)) split.push_back(i);
+    }
+    auto results =
+        tracer->trace(in.inputs())->evaluate(in.inputs(), in.evaluator(), nullptr, split);
+    for (size_t i = 0; i < specs.size(); ++i) {
+      if (specs[i].dtype == DType::kFloat8E4M3) mark_overflows(reference::kFloat8E4M3, results[i]);
+    }
+    return results;
+  };
+  return op;
+}
+
+size_t kernel_arguments(const Op& op) {
+  return op.tracer ? op.tracer->signature.own_arguments() : op.arguments.size();
+}
+
+bool stays_as_given(const Op& op, const std::string& argument) {
+  return op.tracer && op.tracer->signature.argument(argument).role == "fixed";
+}
+
+bool is_limited(const Op& op, const std::string& argument) {
+  return stays_as_given(op, argument) ||
+         (op.tracer && op.tracer->signature.argument(argument).range);
+}
+
+void store_graph(const Op& op, const Inputs& inputs, Dump& dump) {
+  const std::shared_ptr<const Trace> trace = op.tracer->trace(inputs);
+  for (const auto& [name, tensor] : trace->constants)
+    dump.tensors[std::string(kConstantPrefix) + name] = tensor;
+  dump.metadata[kKey] = to_text({{"format_version", kFormatVersion},
+                                 {"signature", op.tracer->signature},
+                                 {"graph", trace->document}});
+}
+
+Inputs traced_inputs_in(const Signature& signature, const Dump& dump) {
+  Inputs inputs;
+  for (const TracedArgument& argument : signature.arguments) {
+    if (!argument.value.is_null()) {
+      inputs.scalars[argument.name] = argument.value;
+    } else if (dump.tensors.contains(argument.name)) {
+      inputs.tensors[argument.name] = dump.tensors.at(argument.name);
+    }
+  }
+  return inputs;
+}
+
+std::shared_ptr<const Op> traced_op_in(const Dump& dump) {
+  if (!dump.metadata.contains(kKey)) return nullptr;
+  const Json document = parse_json(dump.metadata.at(kKey), "its graph");
+  require_format_version(document, kFormatVersion, "its graph");
+  std::map<std::string, HostTensor> constants;
+  for (const auto& [name, tensor] : dump.tensors) {
+    if (name.starts_with(kConstantPrefix)) constants[name.substr(kConstantPrefix.size())] = tensor;
+  }
+  try {
+    const Signature signature = document.at("signature");
+    validate(signature);
+    return traced_op(
+        document.at("signature"),
+        [signature, trace = Trace(document.at("graph"), std::move(constants)),
+         key = trace_key(signature, traced_inputs_in(signature, dump))](const Inputs& inputs) {
+          if (trace_key(signature, inputs) == key) return trace;
+          throw UsageError("a stored graph holds only for the sizes that it was traced at");
+        });
+  } catch (const Json::exception& error) {
+    throw UsageError(std::format("its graph is malformed: {}", error.what()));
+  }
+}
+
+Case with_its_graph(Case c) {
+  if (!c.traced && c.op.starts_with(kNamePrefix) && c.inputs.contains("*"))
+    c.traced = traced_op_in(read_dump(c.inputs.at("*").file));
+  return c;
+}
+
+}  // namespace guardbit::harness

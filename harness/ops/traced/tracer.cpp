@@ -1,0 +1,131 @@
+#include "harness/ops/traced/tracer.h"
+
+#include <algorithm>
+#include <format>
+
+#include "harness/base/hash.h"
+#include "harness/tensors/tensor_values.h"
+
+namespace guardbit::harness {
+namespace {
+
+using reference::Step;
+
+constexpr size_t kMostSteps = 100'000;
+constexpr size_t kMostAxes = 16;
+// Each trace has its own copy of a module's weights.
+constexpr size_t kMostHeldBytes = size_t{1} << 28;
+
+Step step_of(const Json& json) {
+  Step step;
+  step.op = json.at("op");
+  step.args = json.value("args", Shape());
+  step.shape = json.at("shape").get<Shape>();
+  step.name = json.value("name", "");
+  if (json.contains("dtype")) step.format = format_of(parse_dtype(plain(json["dtype"])));
+  // As text, since JSON has no infinity.
+  if (json.contains("number")) step.number = std::strtod(plain(json["number"]).c_str(), nullptr);
+  step.strides = json.value("strides", Shape());
+  step.offset = json.value("offset", int64_t{0});
+  step.terms = json.value("terms", int64_t{0});
+  double elements = 1;
+  for (const int64_t size : step.shape) elements *= std::max<double>(size, 1);
+  if (step.shape.size() > kMostAxes || elements > HostTensor::kMaxElements || step.terms < 0 ||
+      step.terms > HostTensor::kMaxElements)
+    throw UsageError(
+        std::format("a step of the shape {:.200} is too large", to_string(step.shape)));
+  return step;
+}
+
+size_t bytes_of(const Trace& trace) {
+  size_t bytes = 1000 * trace.graph.steps.size();
+  for (const auto& [name, tensor] : trace.constants) bytes += tensor.bytes.size();
+  return bytes;
+}
+
+}  // namespace
+
+size_t Signature::own_arguments() const {
+  const auto has_gradient = [](const TracedOutput& output) { return output.gradient.has_value(); };
+  return arguments.size() - std::ranges::count_if(outputs, has_gradient);
+}
+
+const TracedArgument& Signature::argument(const std::string& argument_name) const {
+  const auto found = std::ranges::find(arguments, argument_name, &TracedArgument::name);
+  if (found == arguments.end())
+    throw UsageError(std::format("the reference has no argument \"{:.100}\"", argument_name));
+  return *found;
+}
+
+Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
+    : document(std::move(description)), constants(std::move(tensors)) {
+  try {
+    if (document.at("steps").size() > kMostSteps)
+      throw UsageError(std::format("it has more than {} steps", kMostSteps));
+    for (const Json& step : document.at("steps")) graph.steps.push_back(step_of(step));
+    graph.outputs = document.at("outputs").get<Shape>();
+    graph.validate();
+  } catch (const std::exception& error) {
+    throw UsageError(std::format("the reference's graph cannot be used: {}", error.what()));
+  }
+}
+
+std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::Evaluator& evaluator,
+                                              const reference::StepHook& hook,
+                                              const reference::Indices& split) const {
+  const auto leaves = [&](const Step& step) {
+    const auto& tensors = step.op == "input" ? inputs.tensors : constants;
+    const auto found = tensors.find(step.name);
+    if (found == tensors.end())
+      throw UsageError(std::format("the tensor \"{:.100}\" is missing", step.name));
+    const HostTensor& tensor = found->second;
+    return reference::Operand(tensor.shape.empty() ? Shape{1} : tensor.shape,
+                              [&tensor](int64_t first, int64_t stride, std::span<double> values) {
+                                read_values(tensor, first, stride, values);
+                              });
+  };
+  try {
+    return reference::evaluate(graph, leaves, evaluator, hook, split);
+  } catch (const std::logic_error& error) {
+    throw UsageError(std::string("the reference cannot be evaluated: ") + error.what());
+  }
+}
+
+bool Trace::has_step(const Names& ops) const {
+  return std::ranges::any_of(
+      graph.steps, [&](const Step& step) { return std::ranges::count(ops, step.op) > 0; });
+}
+
+std::string Trace::hash() const {
+  Hash hash;
+  for (const auto& [name, tensor] : constants) hash.add(tensor.bytes);
+  return hash.add(to_text(document)).hex();
+}
+
+std::string trace_key(const Signature& signature, const Inputs& inputs) {
+  Hash hash;
+  for (size_t i = 0; i < signature.own_arguments(); ++i) {
+    const auto found = inputs.tensors.find(signature.arguments[i].name);
+    if (found == inputs.tensors.end()) continue;
+    const HostTensor& tensor = found->second;
+    hash.add(found->first + name_of(tensor.dtype) + to_string(tensor.shape));
+    if (!is_floating(tensor.dtype)) hash.add(tensor.bytes);
+  }
+  return hash.add(to_text(inputs.scalars)).hex();
+}
+
+std::shared_ptr<const Trace> Tracer::trace(const Inputs& inputs) const {
+  const std::string key = trace_key(signature, inputs);
+  if (traces_.contains(key)) return traces_.at(key);
+  auto fresh = std::make_shared<const Trace>(function_(inputs));
+  if (fresh->graph.outputs.size() != signature.outputs.size())
+    throw UsageError("on these inputs the reference has another number of results");
+  held_bytes_ += bytes_of(*fresh);
+  if (held_bytes_ > kMostHeldBytes) {
+    traces_.clear();
+    held_bytes_ = bytes_of(*fresh);
+  }
+  return traces_[key] = fresh;
+}
+
+}  // namespace guardbit::harness

@@ -1,0 +1,70 @@
+// What was seen of a kernel. Probes fill this in; checks read it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/names.h"
+#include "harness/tensors/host_tensor.h"
+
+namespace guardbit::harness {
+
+using Tensors = std::vector<HostTensor>;
+
+/// Fresh memory is filled with the first byte for a kernel's first two calls and with the second
+/// after that. The first makes a NaN of every floating type, the second a large number.
+inline constexpr std::array<uint8_t, 2> kPoison{0xFF, 0x7B};
+
+/// The side effects of one call.
+struct CallRecord {
+  Names warnings;
+  Names printed;  ///< Lines on standard error, and records of Python's logging.
+  Names notices;
+  Names paths;
+  int64_t transfers = 0;  ///< Copies between the host and a device.
+  int64_t syncs = 0;      ///< Times that the host waited for the device.
+  std::optional<int64_t> peak_bytes;
+};
+
+/// The messages of one kind from the first `count` calls.
+inline Names collect(const std::vector<CallRecord>& calls, Names CallRecord::* kind,
+                     int64_t count) {
+  Names all;
+  for (int64_t i = 0; i < count && i < std::ssize(calls); ++i) {
+    all.insert(all.end(), (calls[i].*kind).begin(), (calls[i].*kind).end());
+  }
+  return all;
+}
+
+/// Two sets of outputs that must have the same bits.
+struct Rerun {
+  std::string change;  ///< What differed between the calls, such as "on 1 thread".
+  Tensors before;
+  Tensors after;
+};
+
+struct MemoryFaults {
+  Names changed_inputs;
+  Names trampled_inputs;  ///< Inputs around or between whose elements something was written.
+  Names aliased_inputs;
+  int64_t overrun_allocations = 0;
+  bool result_changed_later = false;
+  bool result_was_late = false;  ///< It was still changing after the current stream had finished.
+};
+
+struct Observation {
+  std::optional<std::string> crash;
+  Tensors outputs;
+  Names output_devices;    ///< Empty for tensors that were not seen being made.
+  Tensors repeat_outputs;  ///< Of the same call, with the other poison.
+  /// The first two calls have different inputs, and the later ones repeat them in turn.
+  std::vector<CallRecord> calls;
+  std::vector<CallRecord> other_calls;  ///< Those made for invariances.
+  std::vector<Rerun> reruns;
+  MemoryFaults memory;
+};
+
+}  // namespace guardbit::harness

@@ -1,0 +1,78 @@
+// A device that kernels run on, with the probes that only it can provide.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "harness/base/paths.h"
+#include "harness/results/result.h"
+
+namespace guardbit::harness {
+
+/// What a device saw of one call.
+struct DeviceRecord {
+  std::optional<int64_t> peak_bytes;
+  int64_t overrun_allocations = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual c10::Device torch_device() const = 0;
+  virtual DeviceInfo info() const = 0;
+
+  /// Runs before each call's inputs are loaded.
+  virtual void prepare() {}
+  /// Until end_call, fills new allocations with `poison` and measures them.
+  virtual void begin_call(uint8_t poison);
+  virtual DeviceRecord end_call();
+
+  /// Whether a kernel can leave work on a stream other than its caller's.
+  virtual bool has_streams() const { return false; }
+  /// Waits for every stream.
+  virtual void synchronize() {}
+
+  /// Records `call` as a graph and returns what replays it; nothing if the device has no graphs.
+  virtual std::function<void()> capture(const std::function<void()>& /*call*/) { return {}; }
+};
+
+/// Opens "cpu", "sim", "cuda", "cuda:N" or "mps". An absent device is a UsageError that says why.
+std::unique_ptr<Device> open_device(const std::string& name);
+
+/// As open_device, but PyTorch's precision switches stay as the program set them.
+std::unique_ptr<Device> borrow_device(const std::string& name);
+
+/// A device's name in its usual spelling; an unknown one is a UsageError.
+std::string canonical_device(const std::string& name);
+
+/// Sets PyTorch's global precision switches as a contract says.
+void set_precision_switches(bool tf32);
+
+/// Lets float32 products run as tf32 while it lives, if `tf32` is set.
+class Tf32Scope {
+ public:
+  explicit Tf32Scope(bool tf32);
+  ~Tf32Scope();
+  Tf32Scope(const Tf32Scope&) = delete;
+  Tf32Scope& operator=(const Tf32Scope&) = delete;
+
+ private:
+  bool changed_;
+};
+
+/// The part of a fingerprint that all devices share: versions and precision switches.
+Json software_fingerprint();
+
+/// The names of the switches that are now set to let matrix products lose precision.
+Names loose_switches(const Json& fingerprint);
+
+/// Loads a shared library, so that the ops it registers can be run.
+void* load_library(const std::filesystem::path& file);
+
+}  // namespace guardbit::harness

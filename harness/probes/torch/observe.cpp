@@ -1,0 +1,301 @@
+#include "harness/probes/torch/observe.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/core/ivalue.h>
+#include <ATen/ops/ones_like.h>
+#include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <format>
+
+#include "harness/ops/traced/tracer.h"
+#include "harness/probes/torch/arena.h"
+#include "harness/probes/torch/call_probe.h"
+#include "harness/probes/torch/gradients.h"
+#include "harness/probes/torch/tensor.h"
+#include "harness/tensors/tensor_values.h"
+
+namespace guardbit::harness {
+namespace {
+
+// Decoy, real, decoy, real: each of the two is seen under both poisons.
+constexpr int64_t kLeastCalls = 4;
+
+using Results = std::vector<at::Tensor>;
+
+Tensors on_host(const Results& results) {
+  Tensors tensors;
+  for (const at::Tensor& result : results) {
+    try {
+      tensors.push_back(to_host(result));
+    } catch (const UsageError& error) {  // The kernel's fault, not the request's.
+      throw std::runtime_error(error.what());
+    }
+  }
+  return tensors;
+}
+
+bool same_bytes(const Tensors& a, const Tensors& b) {
+  return std::ranges::equal(
+      a, b, [](const HostTensor& x, const HostTensor& y) { return harness::same_bytes(x, y); });
+}
+
+// One set of inputs on the device, ready to be passed to a kernel.
+class Stage {
+ public:
+  Stage(const Case& c, const Inputs& inputs, const std::string& layout, Device& device)
+      : case_(c),
+        op_(op_of(c)),
+        device_(device),
+        arena_(op_, inputs, layout, device.torch_device()) {
+    for (const Argument& argument : op_.arguments) {
+      arguments_.push_back(argument_value(argument, inputs, arena_.tensors()));
+    }
+  }
+
+  void load(Contents contents) {
+    device_.prepare();
+    arena_.load(contents);
+  }
+
+  Results call(const Kernel& kernel, const Json& options) const {
+    if (op_.tracer) return call_traced(op_.tracer->signature, kernel, arguments_, options);
+    if (case_.train) return train(kernel, options);
+    Results results = kernel.call(arguments_, options);
+    if (op_.written) return {arena_.tensors().at(*op_.written)};
+    // A conversion to the dtype that a tensor has already may return that tensor.
+    if (op_.arguments[0].kind == Kind::kAnyFloat && results.size() == 1 &&
+        results[0].is_same(arguments_[0].toTensor()))
+      return {results[0].clone()};
+    return results;
+  }
+
+  // Loads, calls under the probes, and inspects memory.
+  Results probe(const Kernel& kernel, const Json& options, Contents contents, uint8_t poison,
+                CallRecord& record, MemoryFaults& faults, bool takes_printed = false) {
+    load(contents);
+    Results results;
+    const auto kernel_call = [&] {
+      try {
+        results = call(kernel, options);
+      } catch (const std::bad_alloc& error) {  // Anywhere else, it is guardbit that lacks memory.
+        throw std::runtime_error(error.what());
+      }
+    };
+    probe_call(device_, poison, takes_printed, kernel_call, record, faults);
+    if (device_.has_streams()) {
+      Results early;
+      for (const at::Tensor& result : results) early.push_back(result.clone());
+      device_.synchronize();
+      faults.result_was_late |= !same_bytes(on_host(early), on_host(results));
+    }
+    arena_.inspect(op_.written, faults);
+    for (const at::Tensor& result : results) {
+      if (!op_.written && faults.aliased_inputs.empty())
+        faults.aliased_inputs = arena_.aliased_by(result);
+    }
+    return results;
+  }
+
+ private:
+  // A forward, and the gradient of its first argument.
+  Results train(const Kernel& kernel, const Json& options) const {
+    const c10::AutoGradMode with_gradients(true);
+    std::vector<c10::IValue> arguments = arguments_;
+    arguments[0] = arguments[0].toTensor().detach().requires_grad_();
+    Results results = kernel.call(arguments, options);
+    results.at(0).backward(at::ones_like(results[0]));
+    for (at::Tensor& result : results) result = result.detach();
+    return results;
+  }
+
+  const Case& case_;
+  const Op& op_;
+  Device& device_;
+  Arena arena_;
+  std::vector<c10::IValue> arguments_;
+};
+
+class Observer {
+ public:
+  Observer(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device,
+           Observation& seen)
+      : case_(c),
+        inputs_(inputs),
+        kernel_(kernel),
+        device_(device),
+        seen_(seen),
+        stage_(c, inputs, c.layout, device) {}
+
+  void repeat_calls() {
+    std::vector<Tensors> outputs;
+    Results previous;
+    for (int64_t i = 0; i < std::max(case_.calls, kLeastCalls); ++i) {
+      const Results results =
+          stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
+                       seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
+      if (i >= kLeastCalls) continue;
+      if (i > 0 && !op_of(case_).written && seen_.memory.aliased_inputs.empty()) {
+        seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
+      }
+      outputs.push_back(on_host(results));
+      previous = results;
+      if (i != 1) continue;
+      for (const at::Tensor& result : results)
+        seen_.output_devices.push_back(result.device().str());
+    }
+    count_printed_as_warnings();
+    seen_.outputs = std::move(outputs[1]);
+    seen_.repeat_outputs = std::move(outputs[3]);
+    if (!case_.contract.deterministic) return;
+    if (same_bytes(seen_.outputs, seen_.repeat_outputs)) {
+      seen_.reruns.push_back(
+          {"when the first call is repeated", std::move(outputs[0]), std::move(outputs[2])});
+    } else {
+      seen_.reruns.push_back({"when the call is repeated", seen_.outputs, seen_.repeat_outputs});
+    }
+  }
+
+  void vary(const Invariance& invariance) {
+    const std::string& kind = invariance.kind;
+    if (kind == "threads") return vary_threads();
+    if (kind == "layout") return vary_layout();
+    if (kind == "batch") return vary_batch();
+    if (kind == "graph") return replay_graph();
+    if (kind == "kernel") {
+      const std::string name = invariance.value;
+      return compare("with the kernel " + name,
+                     rerun(stage_, find_kernel(name, op_of(case_)), case_.options));
+    }
+    Json options = case_.options;
+    options.update(invariance.value);
+    compare("with the options " + to_text(invariance.value), rerun(stage_, kernel_, options));
+  }
+
+ private:
+  // What only some calls print, as a compiler or another thread does, is no warning.
+  void count_printed_as_warnings() {
+    const auto is_silent = [](const CallRecord& call) { return call.printed.empty(); };
+    if (std::any_of(seen_.calls.begin() + 2, seen_.calls.end(), is_silent)) return;
+    for (CallRecord& call : seen_.calls)
+      call.warnings.insert(call.warnings.end(), call.printed.begin(), call.printed.end());
+  }
+
+  Tensors rerun(Stage& stage, const Kernel& kernel, const Json& options) {
+    return on_host(stage.probe(kernel, options, Contents::kReal, kPoison[0],
+                               seen_.other_calls.emplace_back(), seen_.memory));
+  }
+
+  void compare(std::string change, Tensors after) {
+    seen_.reruns.push_back({std::move(change), seen_.outputs, std::move(after)});
+  }
+
+  void vary_threads() {
+    if (device_.has_streams()) return;
+    const int usual = at::get_num_threads();
+    const auto restore = c10::make_scope_exit([usual] { at::set_num_threads(usual); });
+    for (const int threads : {1, 3}) {
+      at::set_num_threads(threads);
+      compare("on " + counted(threads, "thread"), rerun(stage_, kernel_, case_.options));
+    }
+  }
+
+  void vary_layout() {
+    for (const std::string& layout : kLayouts) {
+      if (layout == case_.layout) continue;
+      Stage stage(case_, inputs_, layout, device_);
+      compare(std::format("with {} inputs", layout), rerun(stage, kernel_, case_.options));
+    }
+  }
+
+  void vary_batch() {
+    const Op& op = op_of(case_);
+    const int64_t rows = op.row_count(inputs_);
+    if (rows < 2) return;
+    const int64_t first = rows / 2;
+    Inputs fewer = inputs_;
+    for (auto& [name, tensor] : fewer.tensors) {
+      if (op.argument(name).per_row) tensor = tensor.rows_from(first);
+    }
+    Tensors before = seen_.outputs;
+    for (HostTensor& output : before) {
+      if (!output.shape.empty() && output.shape[0] == rows) output = output.rows_from(first);
+    }
+    Stage stage(case_, fewer, case_.layout, device_);
+    seen_.reruns.push_back({"without the first " + counted(first, op.row_noun), before,
+                            rerun(stage, kernel_, case_.options)});
+  }
+
+  // The graph is recorded over the decoy, so anything that it baked in from the host shows.
+  void replay_graph() {
+    stage_.load(Contents::kDecoy);
+    Results results;
+    const auto replay = device_.capture([&] { results = stage_.call(kernel_, case_.options); });
+    if (!replay) return;
+    stage_.load(Contents::kReal);
+    replay();
+    device_.synchronize();
+    compare("when replayed as a CUDA graph", on_host(results));
+  }
+
+  const Case& case_;
+  const Inputs& inputs_;
+  const Kernel& kernel_;
+  Device& device_;
+  Observation& seen_;
+  Stage stage_;
+};
+
+}  // namespace
+
+c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
+                           const DeviceTensors& tensors) {
+  if (argument.is_tensor()) {
+    return tensors.contains(argument.name) ? c10::IValue(tensors.at(argument.name)) : c10::IValue();
+  }
+  const Json& value = inputs.scalars.at(argument.name);
+  if (argument.kind == Kind::kInteger) return value.get<int64_t>();
+  if (argument.kind == Kind::kNumber) return value.get<double>();
+  if (argument.kind == Kind::kFlag) return value.get<bool>();
+  if (argument.kind == Kind::kText) return value.get<std::string>();
+  if (argument.kind == Kind::kDType) return to_torch(parse_dtype(plain(value)));
+  if (argument.kind == Kind::kSizes) return value.get<Shape>();
+  DeviceTensors parts;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(argument.name + "."))
+      parts[name.substr(argument.name.size() + 1)] = tensor;
+  }
+  return argument.build(value, parts);
+}
+
+Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device) {
+  const Tf32Scope precision(c.contract.tf32);
+  // A backward pass stays on this thread, where the probes are.
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const auto restore =
+      c10::make_scope_exit([&autograd, usual = autograd.get_multithreading_enabled()] {
+        autograd.set_multithreading_enabled(usual);
+      });
+  autograd.set_multithreading_enabled(false);
+  Observation seen;
+  Observer observer(c, inputs, kernel, device, seen);
+  std::string during;
+  try {
+    observer.repeat_calls();
+    for (const Invariance& invariance : c.invariant) {
+      during = std::format(" while the invariance \"{}\" was tried", invariance.kind);
+      observer.vary(invariance);
+    }
+  } catch (const UsageError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    seen.crash = std::format("the call threw an exception{}: {:.2000}", during, message_of(error));
+  }
+  return seen;
+}
+
+}  // namespace guardbit::harness

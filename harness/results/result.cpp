@@ -1,0 +1,133 @@
+#include "harness/results/result.h"
+
+#include <reproc++/run.hpp>
+
+#include <algorithm>
+#include <format>
+
+#include "harness/base/hash.h"
+#include "harness/results/run_heading.h"
+
+namespace guardbit::harness {
+namespace {
+
+// Adding a key or a status keeps the version. Any other change raises it, and read_run converts
+// older files.
+constexpr int kFormatVersion = 1;
+
+Json read_from_archive(const std::filesystem::path& archive) {
+  std::string text;
+  std::string complaint;
+  const auto [status, error] =
+      reproc::run(Names{"tar", "-xzOf", std::filesystem::absolute(archive), "./results.json"}, {},
+                  reproc::sink::string(text), reproc::sink::string(complaint));
+  if (status != 0 || error) {
+    throw UsageError(std::format("{}: cannot read results.json from this archive {}",
+                                 archive.string(), complaint));
+  }
+  return Json::parse(text);
+}
+
+bool has_verdict(const Result& result) {
+  return result.judged != 0 || (result.behaviour.fails && result.behaviour.fails != "vacuous");
+}
+
+// What none of one kernel's results judged, in words.
+std::optional<std::string> never_judged(const std::vector<Result*>& results) {
+  if (std::ranges::none_of(results, [](const Result* result) { return has_verdict(*result); }))
+    return "no case judged any output element; use inputs that have some";
+  std::optional<Names> outputs;
+  for (const Result* result : results) {
+    // One with no score looked at no values, or only for a lost NaN.
+    if (!has_verdict(*result) || !result->measured.score) continue;
+    if (!outputs) outputs = result->unjudged_outputs;
+    std::erase_if(*outputs, [&](const std::string& name) {
+      return std::ranges::count(result->unjudged_outputs, name) == 0;
+    });
+  }
+  if (!outputs || outputs->empty()) return std::nullopt;
+  return std::format(
+      "no case could judge {}: all zeros would pass, or it hangs on decisions that rounding could "
+      "turn. Use other inputs or a tighter contract, or pass the decisions as an argument",
+      join(*outputs));
+}
+
+}  // namespace
+
+std::string DeviceInfo::machine() const {
+  return Hash().add(to_text(fingerprint)).hex().substr(0, 8);
+}
+
+Json heading_of(const Run& run) {
+  return {{"format_version", kFormatVersion},
+          {"seed", run.seed},
+          {"baselines", run.baselines},
+          {"require_baseline", run.require_baseline},
+          {"commit", run.commit},
+          {"devices", run.devices},
+          {"coverage", run.coverage},
+          {"gaps", run.gaps},
+          {"benchmarks", run.benchmarks},
+          {"not_judged", run.not_judged}};
+}
+
+Run run_from_heading(const Json& heading, const std::string& source) {
+  require_format_version(heading, kFormatVersion, source);
+  Run run;
+  heading.at("seed").get_to(run.seed);
+  heading.at("devices").get_to(run.devices);
+  run.baselines = heading.value("baselines", "baselines");
+  run.require_baseline = heading.value("require_baseline", false);
+  run.commit = heading.value("commit", run.commit);
+  run.coverage = heading.value("coverage", run.coverage);
+  run.gaps = heading.value("gaps", run.gaps);
+  run.benchmarks = heading.value("benchmarks", run.benchmarks);
+  run.not_judged = heading.value("not_judged", run.not_judged);
+  return run;
+}
+
+void write_run(const Run& run, const std::filesystem::path& file) {
+  std::string text = "{\n";
+  const Json heading = heading_of(run);
+  for (const auto& [key, value] : heading.items())
+    text += std::format(" \"{}\": {},\n", key, to_text(value));
+  // One result a line: as a tree, all of them at once would take ten times their text.
+  text += " \"results\": [";
+  for (const Result& result : run.results)
+    text += (&result == run.results.data() ? "\n  " : ",\n  ") + to_text(result);
+  write_atomically(file, text += "\n ]\n}\n");
+}
+
+Run read_run(const std::filesystem::path& path) {
+  try {
+    const Json document = path.extension() == ".gz"
+                              ? read_from_archive(path)
+                              : read_json(is_directory(path) ? path / "results.json" : path);
+    Run run = run_from_heading(document, path);
+    document.at("results").get_to(run.results);
+    return run;
+  } catch (const Json::exception& error) {
+    throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
+  }
+}
+
+void require_something_judged(std::vector<Result>& results) {
+  std::map<Names, std::vector<Result*>> kernels;
+  for (Result& result : results) {
+    // A merge adds its machine to the name of a shard's device.
+    const std::string device = result.device.substr(0, result.device.find('@'));
+    if (result.status != Status::kSkipped)
+      kernels[{result.kernel, result.op, device}].push_back(&result);
+  }
+  for (const auto& [kernel, own] : kernels) {
+    if (std::ranges::any_of(own, is_unacceptable, &Result::status)) continue;
+    const std::optional<std::string> problem = never_judged(own);
+    if (!problem) continue;
+    for (Result* result : own) {
+      result->status = Status::kInconclusive;
+      result->findings = {{"vacuous", *problem}};
+    }
+  }
+}
+
+}  // namespace guardbit::harness

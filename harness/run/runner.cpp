@@ -1,0 +1,134 @@
+#include "harness/run/runner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <format>
+
+#include "harness/base/hash.h"
+#include "harness/cases/inputs.h"
+#include "harness/cases/node.h"
+#include "harness/probes/torch/kernel.h"
+#include "harness/run/repro/bundle.h"
+#include "harness/run/repro/shrink.h"
+#include "harness/verdict/looser.h"
+
+namespace guardbit::harness {
+namespace {
+
+// An id is anyone's text, so only its plain characters reach the name of a file.
+std::string bundle_name(const Case& c, const RunSettings& settings) {
+  std::string name =
+      std::format("{}-{:.40}-{}-{}", c.op, c.name, c.dtype, c.is_generated() ? c.family : "");
+  std::erase_if(name, [](unsigned char x) {
+    return x > 127 || (std::isalnum(x) == 0 && x != '-' && x != '_');
+  });
+  while (name.ends_with('-')) name.pop_back();
+  Hash hash;
+  hash.add(c.id).add(c.kernel).add(settings.device);
+  if (settings.seed != kDefaultSeed) hash.add(std::to_string(settings.seed));
+  return std::format("{}-{:.8}.safetensors", name, hash.hex());
+}
+
+}  // namespace
+
+Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& cases)
+    : invoke_(std::move(invoke)), settings_(std::move(settings)) {
+  for (const Case& c : cases) {
+    if (settings_.baselines && !baselines_.contains(c.op))
+      baselines_[c.op] =
+          read_baselines(baseline_path(*settings_.baselines, settings_.info.type, c.op));
+  }
+  has_baselines_ =
+      settings_.baselines && !baseline_files(*settings_.baselines, settings_.info.type).empty();
+}
+
+Result Runner::run(const Case& c) {
+  Case asked = c;
+  asked.extras.explain = true;
+  asked.extras.cause_seconds = settings_.time->for_causes();
+  if (settings_.out) asked.extras.outputs_file = scratch_ / "outputs.safetensors";
+  Result result = invoke_(asked);
+  result.device = settings_.device;
+  result.source = source_of(c);
+  settings_.time->spend_on_causes(result.cause_seconds);
+  if (result.status == Status::kInconclusive && result.findings[0].check == "vacuous" &&
+      may_be_skipped(c)) {
+    result.status = Status::kSkipped;
+    result.findings.clear();
+    result.notes = {"the contract allows so much error here that all zeros would pass"};
+  }
+  if (result.status == Status::kWrong) {
+    failed_[c.id] = c;
+    if (settings_.out) follow_up(asked, result);
+  }
+  std::filesystem::remove(scratch_ / "outputs.safetensors");
+  if (settings_.baselines) compare(c, result);
+  return result;
+}
+
+void Runner::compare(const Case& c, Result& result) const {
+  const BaselineFile& file = baselines_.at(c.op);
+  const auto stored = file.cases.find(c.id);
+  const bool anothers = c.guest && stored != file.cases.end() && stored->second.kernel != c.kernel;
+  static const BaselineFile none;
+  compare_with_baseline(result, anothers && !settings_.guests_inherit_baselines ? none : file,
+                        settings_.info, settings_.seed);
+  // As when a loaded kernel has gone, and the case falls back on the op's own.
+  if (!c.guest && !c.substituted && stored != file.cases.end() &&
+      stored->second.kernel != c.kernel && !is_unacceptable(result.status) &&
+      result.status != Status::kSkipped) {
+    result.status = std::min(result.status, Status::kBehaviourChanged);
+    result.findings.push_back(
+        {"baseline", std::format("kernel: {} → {}", stored->second.kernel, c.kernel)});
+  }
+  if (result.status != Status::kNew || !has_baselines_) return;
+  // Where a NaN lands is for the checks to say, and the other cases already hold the kernel's bits.
+  if (c.has_nan() && !result.behaviour.fails) {
+    result.status = Status::kPass;
+    result.not_compared = {"score", "bits", "peak_bytes"};
+  } else if (!settings_.allow_new && !c.may_be_new) {
+    result.findings.push_back(
+        {"baseline", "no baseline speaks for this case, so a change to the kernel would not show"});
+  }
+}
+
+CaseSource Runner::source_of(const Case& c) const {
+  const auto library = settings_.library_of.find(c.kernel);
+  return {c.file.empty()  ? ""
+          : is_bundled(c) ? kBundledSource
+                          : std::filesystem::proximate(c.file).generic_string(),
+          library == settings_.library_of.end() ? "" : library->second, c.tier};
+}
+
+// One fault usually fails many cases, so only the first of each kind is shrunk.
+void Runner::follow_up(const Case& c, Result& result) {
+  try {
+    Failure failure = failure_of(c, settings_.seed, result);
+    const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
+    if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second) {
+      const auto start = std::chrono::steady_clock::now();
+      const Supports supports(Node(settings_.supports, "supports"), op_of(c));
+      failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
+                       settings_.time->for_shrinking());
+      settings_.time->spend(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    result.shrunk = failure.result.shrunk;
+    const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_);
+    write_bundle({std::move(failure), settings_}, file);
+    result.bundle = file;
+  } catch (const std::exception& error) {
+    result.notes.push_back("no bundle was written: " + message_of(error));
+  }
+}
+
+Json Runner::name_looser_contracts(std::span<Result> results) const {
+  std::vector<Failed> failures;
+  for (Result& result : results) {
+    if (result.status == Status::kWrong && result.device == settings_.device)
+      failures.push_back({&failed_.at(result.id), &result});
+  }
+  return harness::name_looser_contracts(failures, settings_.info, invoke_, *settings_.time);
+}
+
+}  // namespace guardbit::harness

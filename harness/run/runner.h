@@ -1,0 +1,80 @@
+// Runs cases on one device, compares them with baselines, and follows up each failure.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/base/paths.h"
+#include "harness/cases/case.h"
+#include "harness/results/baseline.h"
+#include "harness/results/result.h"
+#include "harness/verdict/follow_up_time.h"
+
+namespace guardbit::harness {
+
+/// Takes a case to its verdict: in a worker, in this process, or on outputs that are at hand.
+using Invoker = std::function<Result(const Case&)>;
+
+/// Whether a case that says nothing is skipped: a user's kernel did not choose generated inputs.
+inline bool may_be_skipped(const Case& c) { return c.guest && c.is_generated(); }
+
+/// How a bundle's kernel can be found again.
+enum class Origin {
+  kNamed,     ///< By its name, once its library is loaded.
+  kCallable,  ///< Only by whoever holds the function.
+  kNone       ///< There was no kernel, only its outputs.
+};
+NLOHMANN_JSON_SERIALIZE_ENUM(Origin, {{Origin::kNone, "none"},
+                                      {Origin::kNamed, "named"},
+                                      {Origin::kCallable, "callable"}})
+
+struct RunSettings {
+  std::string device = {};
+  DeviceInfo info = {};
+  uint64_t seed = kDefaultSeed;
+  std::optional<std::filesystem::path> baselines = std::nullopt;
+  /// Whether a guest is held to a baseline that another kernel made.
+  bool guests_inherit_baselines = true;
+  /// Whether a case may lack a baseline though others on this type of device have one.
+  bool allow_new = false;
+  /// Each failure leaves a bundle in its folder repro/.
+  std::optional<std::filesystem::path> out = std::nullopt;
+  std::shared_ptr<FollowUpTime> time = std::make_shared<FollowUpTime>(kDefaultShrinkSeconds);
+  Json supports = Json::object();  ///< The kernel's limits, within which shrinking stays.
+  Origin origin = Origin::kNamed;
+  Names libraries = {};
+  std::map<std::string, std::string> library_of = {};  ///< For each loaded kernel that runs.
+};
+
+class Runner {
+ public:
+  /// Reads the baselines of `cases`; a malformed file is a UsageError.
+  Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& cases);
+
+  Result run(const Case& c);
+
+  /// Sets `fits` in the results of this runner that a looser contract would pass. Returns one that
+  /// passes them all, or null.
+  Json name_looser_contracts(std::span<Result> results) const;
+
+ private:
+  void compare(const Case& c, Result& result) const;
+  CaseSource source_of(const Case& c) const;
+  void follow_up(const Case& c, Result& result);
+
+  Invoker invoke_;
+  RunSettings settings_;
+  std::map<std::string, BaselineFile> baselines_;  // By op.
+  std::map<std::string, Case> failed_;             // By id.
+  bool has_baselines_ = false;                     // For this type of device, of any op.
+  std::set<std::string> shrunk_kinds_;
+  ScratchFolder scratch_;
+};
+
+}  // namespace guardbit::harness

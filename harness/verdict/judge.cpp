@@ -1,0 +1,376 @@
+#include "harness/verdict/judge.h"
+
+#include <algorithm>
+#include <chrono>
+#include <format>
+#include <memory>
+
+#include "harness/base/hash.h"
+#include "harness/cases/inputs.h"
+#include "harness/causes/explain.h"
+#include "harness/checks/scores.h"
+#include "harness/ops/traced/op.h"
+#include "harness/probes/torch/observe.h"
+#include "harness/tensors/output_hash.h"
+#include "harness/verdict/common_rules.h"
+#include "harness/verdict/error_profile.h"
+#include "harness/verdict/measure.h"
+#include "harness/verdict/sample.h"
+#include "reference/execution/stop.h"
+
+namespace guardbit::harness {
+namespace {
+
+constexpr size_t kMostSaid = 4;
+
+Names first_said(const Observation& seen) {
+  Names said;
+  for (const auto kind : {&CallRecord::warnings, &CallRecord::notices}) {
+    for (const std::string& text : collect(seen.calls, kind, std::ssize(seen.calls))) {
+      const std::string start = std::format("{:.300}", text);
+      if (said.size() < kMostSaid && std::ranges::count(said, start) == 0) said.push_back(start);
+    }
+  }
+  return said;
+}
+
+void record_behaviour(const Observation& seen, const Case& c, Result& result) {
+  result.said = first_said(seen);
+  if (seen.crash) return;
+  Behaviour& behaviour = result.behaviour;
+  for (size_t i = 0; i < seen.outputs.size(); ++i) {
+    const std::string& device = seen.output_devices[i];
+    behaviour.outputs.push_back(std::format("{}{} on {}", name_of(seen.outputs[i].dtype),
+                                            to_string(seen.outputs[i].shape),
+                                            device.substr(0, device.find(':'))));
+  }
+  behaviour.warnings = std::ssize(collect(seen.calls, &CallRecord::warnings, c.calls));
+  behaviour.notices = std::ssize(collect(seen.calls, &CallRecord::notices, c.calls));
+  const CallRecord& last = seen.calls.back();
+  behaviour.paths = last.paths;
+  behaviour.transfers = last.transfers;
+  behaviour.syncs = last.syncs;
+  result.measured.peak_bytes = last.peak_bytes;
+}
+
+// A guest's warnings are not counted over the process, and a worker for Python is slow to start.
+bool is_tainted(const Observation& seen, const Case& c, const Device& device) {
+  if (seen.memory.overrun_allocations > 0 || (seen.crash && device.has_streams())) return true;
+  if (c.guest) return false;
+  const auto spoke = [](const CallRecord& call) {
+    return !call.warnings.empty() || !call.notices.empty();
+  };
+  return seen.crash || std::ranges::any_of(seen.calls, spoke) ||
+         std::ranges::any_of(seen.other_calls, spoke);
+}
+
+// Spells options as the kernel does. Those that a substitute lacks move to `lacking`.
+Json match_options(const Json& options, const Case& c, const Kernel& kernel, Json& lacking) {
+  Names known;
+  for (const auto& [name, value] : kernel.defaults.items()) known.push_back(name);
+  Json matched = Json::object();
+  for (const auto& [name, value] : options.items()) {
+    if (c.substituted && std::ranges::count(known, lowercase(name), lowercase) == 0) {
+      lacking[lowercase(name)] = value;
+    } else {
+      matched[pick("option of " + c.kernel, name, known)] = value;
+    }
+  }
+  return matched;
+}
+
+// Whether the case still holds without an option, as it does without a mere chunk size.
+bool can_do_without(const Case& c, const Op& op, const std::string& option, const Json& value) {
+  if (c.expect.fail || option == op.device_option) return false;
+  return op.meaningful_options.value(option, value) == value;
+}
+
+Result skipped(const Case& c, std::string reason) {
+  Result result = conclude(c, {});
+  result.status = Status::kSkipped;
+  result.findings.clear();
+  result.notes = {std::move(reason)};
+  return result;
+}
+
+// Fits a case's options to its kernel, with a note for each that is left out. Returns whether the
+// case can still be run; if not, the last note says why.
+bool fit_options(Case& c, const Kernel& kernel, Names& notes) {
+  Json lacking = Json::object();
+  c.options = match_options(c.options, c, kernel, lacking);
+  for (Invariance& invariance : c.invariant) {
+    if (invariance.kind == "options")
+      invariance.value = match_options(invariance.value, c, kernel, lacking);
+  }
+  for (const auto& [name, value] : lacking.items()) {
+    notes.push_back(std::format("{} has no option \"{}\"", c.kernel, name));
+    if (!can_do_without(c, op_of(c), name, value)) return false;
+  }
+  return true;
+}
+
+// A dump may hold options among its scalars.
+void adopt_options(Case& c, const Inputs& inputs) {
+  for (const auto& [name, value] : op_of(c).meaningful_options.items()) {
+    if (inputs.scalars.contains(name) && !c.options.contains(name))
+      c.options[name] = inputs.scalars[name];
+  }
+}
+
+// Inputs in memory are used where they are, unless the case adds to them.
+std::shared_ptr<const Inputs> inputs_of(const Case& c, uint64_t seed) {
+  const auto is_object = [](const Argument& argument) { return argument.kind == Kind::kObject; };
+  const Op& op = op_of(c);
+  if (!c.given || !c.arguments.empty() || std::ranges::any_of(op.arguments, is_object))
+    return std::make_shared<Inputs>(make_inputs(c, seed));
+  op.validate(*c.given);
+  return c.given;
+}
+
+// A call that was seen, and what is expected of it besides its values.
+struct Hearing {
+  const Case& c;
+  Call call;
+  const Observation& seen;
+  int64_t counted_calls = 0;
+  std::string output_device = {};
+  decltype(Evidence::call_again) call_again = nullptr;
+
+  // The verdict on the outputs in `part`, with all that is measured on them.
+  Result hear(const Observation& part, const Oracle& oracle, Findings& findings) const {
+    std::vector<Standing> standings;
+    findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &standings});
+    Result result = conclude(c, findings);
+    if (comparable(part, oracle) && c.expect.only_nan) {
+      for (const reference::Indices& nans : oracle.required_nans())
+        *result.judged += std::ssize(nans);
+    } else if (comparable(part, oracle)) {
+      count_elements(oracle, result);
+      if (result.status == Status::kKnownFailure) {
+        measure_failure(part.outputs, oracle, result);
+      } else {
+        measure_errors(standings, oracle, result);
+      }
+      result.errors = profile_errors(part.outputs, oracle, standings, findings);
+    }
+    if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
+    return result;
+  }
+
+  void finish(Result& result) const {
+    result.input_hash = hash_of(call.inputs);
+    // Another graph is another case, and so are other weights inside it.
+    if (const auto& tracer = call.op.tracer)
+      result.input_hash =
+          Hash().add(result.input_hash).add(tracer->trace(call.inputs)->hash()).hex();
+    const bool has_steady_bits = c.contract.deterministic && result.behaviour.fails != "bits" &&
+                                 result.behaviour.fails != "memory";
+    if (result.measured.score && has_steady_bits)
+      result.measured.bits = hash_of(seen.outputs, /*merge_zeros=*/false);
+    if (result.status == Status::kWrong && !c.extras.outputs_file.empty())
+      write_dump(dump_of(call.op, {}, seen.outputs), c.extras.outputs_file);
+  }
+
+  Result judge_whole() const {
+    const Oracle oracle(call.op, call.inputs, call.options, call.contract);
+    Findings findings;
+    Result result = hear(seen, oracle, findings);
+    if (result.measured.score && !result.behaviour.fails && oracle.is_exact())
+      result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
+    finish(result);
+    if (result.status == Status::kWrong && c.extras.explain) {
+      const auto start = std::chrono::steady_clock::now();
+      explain({c, call.inputs, call.options, seen, oracle, findings, call_again}, result);
+      result.cause_seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    return result;
+  }
+
+  Result judge_in_part(int64_t stride) const {
+    Result measured;
+    int64_t judged = 0;
+    const SampledVerdict verdict = judge_sample(
+        call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
+          Findings findings;
+          const Result heard = hear(part, oracle, findings);
+          if (main) measured = heard;
+          judged += *heard.judged;
+          if (heard.errors && heard.errors->budget > 1) measured.errors = heard.errors;
+          return findings;
+        });
+    Result result = conclude(c, verdict.findings);
+    result.notes.push_back(verdict.note);
+    result.measured = measured.measured;
+    result.score_is_portable = measured.score_is_portable;
+    result.bound_is_vacuous = measured.bound_is_vacuous;
+    result.common_rules = measured.common_rules;
+    result.errors = measured.errors;
+    result.undecided = measured.undecided;
+    result.judged = judged;
+    result.unjudged_outputs = measured.unjudged_outputs;
+    result.overflowed = measured.overflowed;
+    finish(result);
+    return result;
+  }
+
+  Result judge() const {
+    const int64_t stride = affordable_stride(call, seen);
+    return stride == 1 ? judge_whole() : judge_in_part(stride);
+  }
+};
+
+Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
+                       const ProgressHook& progress) {
+  const Op& op = op_of(c);
+  Names notes;
+  if (!fit_options(c, kernel, notes)) return skipped(c, notes.back());
+  const std::shared_ptr<const Inputs> held = inputs_of(c, seed);
+  const Inputs& inputs = *held;
+  adopt_options(c, inputs);
+  Json options = kernel.defaults;
+  options.update(c.options);
+
+  const DeviceInfo info = device.info();
+  const DType working = op.working_dtype(inputs, options);
+  const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
+  if (!info.has_bfloat16 &&
+      (working == DType::kBFloat16 || std::ranges::any_of(inputs.tensors, is_bfloat16))) {
+    return skipped(c, "this device has no bfloat16");
+  }
+
+  const auto call = [&](const Inputs& these, const std::string& layout) {
+    Case variant = c;
+    variant.layout = layout;
+    progress(Progress::kCalling);
+    Observation seen = observe(variant, these, kernel, device);
+    progress(Progress::kReturned);
+    if (is_tainted(seen, c, device)) progress(Progress::kTainted);
+    return seen;
+  };
+  // The kernel runs first, so that it cannot find the reference's answer in freed memory.
+  const Observation seen = call(inputs, c.layout);
+
+  const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
+  const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
+  const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
+  const std::string output_device = on_host ? "cpu" : device.torch_device().str();
+  Result result =
+      Hearing{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
+  result.notes.insert(result.notes.end(), notes.begin(), notes.end());
+  result.behaviour.options = options;
+  record_behaviour(seen, c, result);
+  return result;
+}
+
+// The kernel is not to blame when the reference lacks memory or time.
+Result within_limits(const Case& c, const std::function<Result()>& verdict) {
+  try {
+    const reference::TimeLimit limit(c.extras.verdict_seconds);
+    return verdict();
+  } catch (const reference::OutOfMemory& error) {
+    return inconclusive(c, error.what());
+  } catch (const std::bad_alloc&) {
+    return inconclusive(c, "guardbit ran out of memory; use smaller inputs");
+  } catch (const reference::OutOfTime&) {
+    return inconclusive(c, "guardbit ran out of time");
+  }
+}
+
+}  // namespace
+
+Result inconclusive(const Case& c, const std::string& reason) {
+  Result result = conclude(c, {});
+  result.status = Status::kInconclusive;
+  result.findings = {{"resources", reason}};
+  return result;
+}
+
+Result conclude(const Case& c, Findings findings) {
+  Result result;
+  result.id = c.id;
+  result.op = c.op;
+  result.kernel = c.kernel;
+  result.shared_process = c.guest;
+  result.contract = brief(c.contract);
+  result.judged = 0;
+  const bool is_vacuous = findings.size() == 1 && findings[0].check == "vacuous";
+  result.status = findings.empty() ? Status::kPass
+                  : is_vacuous     ? Status::kInconclusive
+                                   : Status::kWrong;
+  if (const std::optional<KnownFailure>& known = c.expect.fail) {
+    const auto related = [&](const Finding& f) { return related_checks(f.check, known->check); };
+    if (findings.empty()) {
+      result.status = Status::kUnexpectedPass;
+      findings.push_back(
+          {known->check,
+           std::format("this check passes, but the case expects it to fail ({})", known->reason)});
+    } else if (std::ranges::count(findings, known->check, &Finding::check) > 0 &&
+               std::ranges::all_of(findings, related)) {
+      result.status = Status::kKnownFailure;
+      result.behaviour.fails = known->check;
+      result.notes.push_back(known->reason);
+    }
+  }
+  result.findings = std::move(findings);
+  return result;
+}
+
+Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel,
+              const ProgressHook& progress) {
+  try {
+    return within_limits(c, [&] {
+      const Case whole = with_its_graph(c);
+      return verify_or_throw(whole, device, seed,
+                             kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(whole)),
+                             progress);
+    });
+  } catch (const std::exception& error) {
+    Result result = conclude(c, {});
+    result.status = Status::kError;
+    const std::string place = c.place.empty() || c.guest ? "" : c.file + ": " + c.place + ": ";
+    result.findings = {{"usage", place + message_of(error)}};
+    return result;
+  }
+}
+
+Result judge_outputs(const Case& c, Tensors outputs,
+                     const std::optional<std::string>& tensor_core) {
+  const Op& op = op_of(c);
+  const std::shared_ptr<const Inputs> held = inputs_of(c, kDefaultSeed);
+  const Inputs& inputs = *held;
+  Case full = c;
+  adopt_options(full, inputs);
+  const reference::Contract contract =
+      contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core);
+  Observation seen;
+  seen.outputs = std::move(outputs);
+  return within_limits(
+      c, [&] { return Hearing{full, {op, inputs, full.options, contract}, seen}.judge(); });
+}
+
+Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
+                     const ContractChanges& changes, Tensors outputs) {
+  Case c;
+  c.id = c.op = op.name;
+  c.given = std::make_shared<Inputs>(inputs);
+  c.options = options;
+  c.contract = changes;
+  return judge_outputs(c, std::move(outputs), std::nullopt);
+}
+
+reference::Contract contract_for(DType working, const ContractChanges& changes,
+                                 const std::optional<std::string>& device_core) {
+  reference::Contract contract{
+      .working = format_of(working), .tf32 = changes.tf32, .rounding_points = changes.may_round};
+  std::string name = changes.accumulator.value_or(device_core.value_or("float32"));
+  if (name == "bfloat16" || name == "float16") {
+    contract.narrow_accumulator = format_of(parse_dtype(name));
+    name = device_core.value_or("float32");
+  }
+  const auto core = std::ranges::find(reference::kTensorCores, name, &reference::TensorCore::name);
+  if (core != reference::kTensorCores.end()) contract.tensor_core = *core;
+  return contract;
+}
+
+}  // namespace guardbit::harness
