@@ -54,7 +54,7 @@ Names checks_of(const Result& result) {
 void score_cause(const Result& result, Outcome& outcome) {
   if (outcome.cause == CauseScore::kWrong || !result.cause || result.cause->kind == "unknown")
     return;
-  if (std::ranges::count(outcome.specimen.causes, result.cause->kind) == 0) {
+  if (std::ranges::count(outcome.tested.causes, result.cause->kind) == 0) {
     outcome.cause = CauseScore::kWrong;
     outcome.named_cause = result.cause->kind;
     outcome.wrong_cause = result.id + ": " + result.cause->message;
@@ -69,12 +69,12 @@ void score_cause(const Result& result, Outcome& outcome) {
 Auditor::Auditor(Settings settings)
     : settings_(std::move(settings)), bundled_(load_cases({bundled("cases")})) {}
 
-std::vector<Case> Auditor::cases_for(const zoo::Specimen& specimen) const {
+std::vector<Case> Auditor::cases_for(const AuditedKernel& tested) const {
   std::vector<Case> cases;
   std::ranges::copy_if(bundled_, std::back_inserter(cases), [&](const Case& c) {
-    return c.op == specimen.op && c.tier == "quick" && c.runs_on(specimen.device);
+    return c.op == tested.op && c.tier == "quick" && c.runs_on(tested.device);
   });
-  return for_guest(std::move(cases), specimen.kernel);
+  return for_user_kernel(std::move(cases), tested.kernel);
 }
 
 Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
@@ -95,7 +95,7 @@ const Result& Auditor::run_once(Case c, const std::string& kernel, const std::st
   return results_[key] = run(c, device, seed);
 }
 
-Result Auditor::run_fault(const Case& c, const zoo::Specimen& fault, uint64_t seed) {
+Result Auditor::run_fault(const Case& c, const AuditedKernel& fault, uint64_t seed) {
   Result result = run(c, fault.device, seed);
   if (!fault.needs_baseline) return result;
   const DeviceInfo& device = workers_.at(fault.device)->device();
@@ -112,7 +112,7 @@ Result Auditor::run_fault(const Case& c, const zoo::Specimen& fault, uint64_t se
 
 void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome& outcome) {
   for (const Case& c : cases) {
-    const Result& result = run_once(c, c.kernel, outcome.specimen.device, seed);
+    const Result& result = run_once(c, c.kernel, outcome.tested.device, seed);
     if (failed(result)) {
       if (outcome.checks.empty()) outcome.checks = checks_of(result);
       outcome.problems.push_back(std::format("rejected by {} with --seed {}: {}: {}", c.id, seed,
@@ -127,7 +127,7 @@ void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome
 // An objection, ours or a rule's, counts only where the control draws none. The case that catches
 // the fault moves to the front, for the next seed to start with.
 void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outcome) {
-  const zoo::Specimen& fault = outcome.specimen;
+  const AuditedKernel& fault = outcome.tested;
   const bool first = seed == settings_.first_seed;
   const bool explain = first && explains(fault);
   if (explain) outcome.cause = CauseScore::kUnknown;
@@ -163,11 +163,11 @@ void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outc
   }
 }
 
-Outcome Auditor::audit(const zoo::Specimen& specimen) {
-  Outcome outcome{specimen};
-  std::vector<Case> cases = cases_for(specimen);
+Outcome Auditor::audit(const AuditedKernel& tested) {
+  Outcome outcome{tested};
+  std::vector<Case> cases = cases_for(tested);
   for (uint64_t i = 0; i < settings_.seeds; ++i) {
-    if (specimen.is_sound()) {
+    if (tested.is_sound()) {
       audit_sound(settings_.first_seed + i, cases, outcome);
     } else {
       audit_fault(settings_.first_seed + i, cases, outcome);

@@ -1,4 +1,4 @@
-// Runs the zoo's kernels as strangers', on the bundled cases.
+// Runs the audit's kernels as it would a user's, on the bundled cases.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,7 @@ struct Objections {
 };
 
 struct Outcome {
-  zoo::Specimen specimen;
+  AuditedKernel tested;
   /// The checks that failed first: they caught a fault, or rejected a sound kernel.
   harness::Names checks = {};
   /// Each seed on which a fault survived, or each case that rejected a sound kernel.
@@ -46,17 +46,17 @@ class Auditor {
  public:
   explicit Auditor(Settings settings);
 
-  Outcome audit(const zoo::Specimen& specimen);
+  Outcome audit(const AuditedKernel& tested);
 
  private:
-  bool explains(const zoo::Specimen& fault) const {
+  bool explains(const AuditedKernel& fault) const {
     return settings_.causes && !fault.causes.empty();
   }
-  std::vector<harness::Case> cases_for(const zoo::Specimen& specimen) const;
+  std::vector<harness::Case> cases_for(const AuditedKernel& tested) const;
   harness::Result run(const harness::Case& c, const std::string& device, uint64_t seed);
   const harness::Result& run_once(harness::Case c, const std::string& kernel,
                                   const std::string& device, uint64_t seed);
-  harness::Result run_fault(const harness::Case& c, const zoo::Specimen& fault, uint64_t seed);
+  harness::Result run_fault(const harness::Case& c, const AuditedKernel& fault, uint64_t seed);
   void audit_sound(uint64_t seed, const std::vector<harness::Case>& cases, Outcome& outcome);
   void audit_fault(uint64_t seed, std::vector<harness::Case>& cases, Outcome& outcome);
 

@@ -29,51 +29,51 @@ struct Choice {
   Names causes;
 };
 
-std::vector<zoo::Specimen> own_specimens(const Choice& choice) {
+std::vector<AuditedKernel> own_audited(const Choice& choice) {
   if (choice.op.empty()) throw UsageError("say with --op what the kernels compute");
   const std::string op = find_op(choice.op).name;
-  std::vector<zoo::Specimen> specimens;
-  for (const std::string& kernel : choice.sound) specimens.push_back({op, kernel, kernel});
+  std::vector<AuditedKernel> audited;
+  for (const std::string& kernel : choice.sound) audited.push_back({op, kernel, kernel});
   for (const std::string& kernel : choice.faults)
-    specimens.push_back({op, kernel, kernel, "zoo::plain", choice.causes});
-  return specimens;
+    audited.push_back({op, kernel, kernel, "zoo::plain", choice.causes});
+  return audited;
 }
 
-std::vector<zoo::Specimen> select(const Choice& choice) {
+std::vector<AuditedKernel> select(const Choice& choice) {
   const bool own = !choice.faults.empty() || !choice.sound.empty();
-  std::vector<zoo::Specimen> specimens = own ? own_specimens(choice) : zoo::catalogue();
+  std::vector<AuditedKernel> audited = own ? own_audited(choice) : catalogue();
   const std::string op = choice.op.empty() ? "" : find_op(choice.op).name;
   const bool is_pattern = choice.filter.find_first_of("*?[") != std::string::npos;
   const std::string pattern = lowercase(is_pattern ? choice.filter : "*" + choice.filter + "*");
-  std::erase_if(specimens, [&](const zoo::Specimen& s) {
+  std::erase_if(audited, [&](const AuditedKernel& s) {
     return (!op.empty() && s.op != op) || !matches_glob(pattern, lowercase(s.op + "/" + s.name)) ||
            choice.only == (s.is_sound() ? "faults" : "sound");
   });
-  if (specimens.empty()) throw UsageError("no kernel of the zoo is selected");
-  std::ranges::stable_sort(specimens, {}, &zoo::Specimen::op);
-  return specimens;
+  if (audited.empty()) throw UsageError("none of the audit's kernels is selected");
+  std::ranges::stable_sort(audited, {}, &AuditedKernel::op);
+  return audited;
 }
 
 // Each job takes an op at a time, since an op's faults share the results of their control.
-std::vector<Outcome> audit_all(const std::vector<zoo::Specimen>& specimens,
-                               const Settings& settings, int jobs, const Table& table) {
-  std::vector<std::promise<Outcome>> promises(specimens.size());
+std::vector<Outcome> audit_all(const std::vector<AuditedKernel>& audited, const Settings& settings,
+                               int jobs, const Table& table) {
+  std::vector<std::promise<Outcome>> promises(audited.size());
   std::vector<std::future<Outcome>> futures;
   futures.reserve(promises.size());
   for (std::promise<Outcome>& promise : promises) futures.push_back(promise.get_future());
   std::map<std::string, std::atomic_flag> taken;
-  for (const zoo::Specimen& specimen : specimens) taken[specimen.op].clear();
+  for (const AuditedKernel& tested : audited) taken[tested.op].clear();
 
   const auto work = [&](const std::stop_token& stop) {
     std::optional<Auditor> auditor;
     bool mine = false;
-    for (size_t i = 0; i < specimens.size() && !stop.stop_requested(); ++i) {
-      if (i == 0 || specimens[i].op != specimens[i - 1].op)
-        mine = !taken.at(specimens[i].op).test_and_set();
+    for (size_t i = 0; i < audited.size() && !stop.stop_requested(); ++i) {
+      if (i == 0 || audited[i].op != audited[i - 1].op)
+        mine = !taken.at(audited[i].op).test_and_set();
       if (!mine) continue;
       try {
         if (!auditor) auditor.emplace(settings);
-        promises[i].set_value(auditor->audit(specimens[i]));
+        promises[i].set_value(auditor->audit(audited[i]));
       } catch (...) {
         promises[i].set_exception(std::current_exception());
       }
@@ -88,13 +88,13 @@ std::vector<Outcome> audit_all(const std::vector<zoo::Specimen>& specimens,
 }
 
 int run_audit(const Choice& choice, Settings settings, int jobs, bool markdown) {
-  const std::vector<zoo::Specimen> specimens = select(choice);
-  settings.libraries.push_back(library_folder() / GUARDBIT_ZOO);
+  const std::vector<AuditedKernel> audited = select(choice);
+  settings.libraries.push_back(library_folder() / GUARDBIT_AUDIT_KERNELS);
   // The cases are too small for a worker to gain from threads.
   setenv("OMP_NUM_THREADS", "1", /*overwrite=*/0);
   const Table table(settings, markdown);
   std::cout << table.heading();
-  const std::vector<Outcome> outcomes = audit_all(specimens, settings, jobs, table);
+  const std::vector<Outcome> outcomes = audit_all(audited, settings, jobs, table);
   std::cout << '\n' << table.totals(outcomes) << std::flush;
 
   const Names failures = complaints(outcomes);
@@ -124,9 +124,9 @@ int parse_and_run(int argc, char** argv) {
   app.add_flag("!--no-causes", settings.causes, "Leave out the causes");
   app.add_flag("--markdown", markdown, "Print Markdown");
   app.add_option("--load", settings.libraries, "A shared library of kernels");
-  app.add_option("--sound", choice.sound, "In place of the zoo, a kernel that must pass");
-  auto* fault =
-      app.add_option("--fault", choice.faults, "In place of the zoo, a kernel that must fail");
+  app.add_option("--sound", choice.sound, "In place of the audit's own, a kernel that must pass");
+  auto* fault = app.add_option("--fault", choice.faults,
+                               "In place of the audit's own, a kernel that must fail");
   app.add_option("--cause", choice.causes, "A kind of cause that is true of it")->needs(fault);
   try {
     app.parse(argc, argv);

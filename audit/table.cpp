@@ -17,11 +17,11 @@ const std::vector<size_t> kKernelColumns{56, 22, 24, 24, 0};
 const std::vector<size_t> kTotalColumns{30, 14, 0};
 
 std::string title_of(const Outcome& outcome) {
-  return outcome.specimen.op + "/" + outcome.specimen.name;
+  return outcome.tested.op + "/" + outcome.tested.name;
 }
 
 std::string verdict_of(const Outcome& outcome) {
-  if (outcome.specimen.is_sound())
+  if (outcome.tested.is_sound())
     return outcome.problems.empty() ? "sound: passes" : "REJECTED: " + join(outcome.checks);
   return outcome.problems.empty() ? join(outcome.checks) : "SURVIVES";
 }
@@ -86,7 +86,7 @@ std::string Table::totals(const std::vector<Outcome>& outcomes) const {
   std::string text = head({"Judge", "Faults caught", "Sound kernels rejected"}, kTotalColumns);
   const auto add = [&](const std::string& judge, const auto& objects) {
     const auto share = [&](bool sound) {
-      const auto is_kind = [&](const Outcome& o) { return o.specimen.is_sound() == sound; };
+      const auto is_kind = [&](const Outcome& o) { return o.tested.is_sound() == sound; };
       const auto counts = [&](const Outcome& o) { return is_kind(o) && objects(o); };
       return std::format("{} of {}", std::ranges::count_if(outcomes, counts),
                          std::ranges::count_if(outcomes, is_kind));
@@ -94,7 +94,7 @@ std::string Table::totals(const std::vector<Outcome>& outcomes) const {
     text += row({judge, share(false), share(true)}, kTotalColumns);
   };
   add("guardbit, " + counted(settings_.seeds, "seed"),
-      [](const Outcome& o) { return o.problems.empty() != o.specimen.is_sound(); });
+      [](const Outcome& o) { return o.problems.empty() != o.tested.is_sound(); });
   for (const std::string& rule : settings_.rules ? kCommonRules : Names()) {
     add(rule + ", normal inputs",
         [&](const Outcome& o) { return o.rules.on_normal_inputs.contains(rule); });
@@ -119,7 +119,7 @@ Names complaints(const std::vector<Outcome>& outcomes) {
           std::format("{}: {} more", title_of(outcome), problems.size() - kProblemsShown));
     if (outcome.cause == CauseScore::kWrong) {
       all.push_back(std::format("{} is put down to \"{}\", not \"{}\", by {}", title_of(outcome),
-                                outcome.named_cause, outcome.specimen.causes[0],
+                                outcome.named_cause, outcome.tested.causes[0],
                                 outcome.wrong_cause));
     }
   }

@@ -101,9 +101,10 @@ class DeviceRun {
 
   void time(const Case& c, Outcome& outcome) {
     const Record* const stored = gate_->record(c.id);
-    // As in `guardbit run`, a guest is held to another kernel's baseline only when that is asked.
-    const bool anothers =
-        c.guest && !options_.run.baselines && stored != nullptr && stored->kernel != c.kernel;
+    // As in `guardbit run`, a user's kernel is held to another kernel's baseline only when that is
+    // asked.
+    const bool anothers = c.is_user_kernel && !options_.run.baselines && stored != nullptr &&
+                          stored->kernel != c.kernel;
     const RaceRules rules{.least_seconds = options_.accept ? kLeastSecondsToAccept : kLeastSeconds,
                           .most_seconds = options_.seconds,
                           .baseline = options_.accept || anothers ? nullptr : stored,

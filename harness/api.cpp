@@ -79,7 +79,7 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
   c.op = op.name;
   c.traced = options.traced;
   c.kernel = kernel;
-  c.guest = true;
+  c.is_user_kernel = true;
   c.given = std::make_shared<Inputs>(inputs_from(op, options.inputs));
   c.dtype = name_of(op.working_dtype(*c.given, Json::object()));
   const auto is_theirs = [&](const std::string& dtype) {
@@ -98,7 +98,7 @@ std::vector<Case> default_cases(const Op& op, const std::string& kernel, const D
     return c.op == op.name && (nightly || c.tier == "quick") && c.runs_on(device.kind);
   });
   const Supports supports(Node(options.supports, "supports"), op);
-  cases = supports.fit(for_guest(keep_dtypes(std::move(cases), options.dtypes), kernel));
+  cases = supports.fit(for_user_kernel(keep_dtypes(std::move(cases), options.dtypes), kernel));
   if (cases.empty()) throw UsageError(std::format("no case of {} is within these limits", op.name));
   return cases;
 }

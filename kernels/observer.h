@@ -5,7 +5,7 @@
 
 namespace guardbit {
 
-/// Hears from kernels on every thread, one call at a time.
+/// Is told by kernels on every thread, one call at a time.
 class Observer {
  public:
   virtual ~Observer() = default;

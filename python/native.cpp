@@ -223,17 +223,16 @@ std::string accept(const std::string& report) {
   if (run.at("seed") != kDefaultSeed || plain(run.at("baselines")).empty())
     throw UsageError("only a report of seed 0 that was compared with baselines can be accepted");
   std::ostringstream text;
-  Draft draft(run.at("baselines").get<std::string>(), text);
+  BaselineEdit edit(run.at("baselines").get<std::string>(), text);
   for (const Result& result : run.at("results").get<std::vector<Result>>()) {
     if (is_unacceptable(result.status))
       throw UsageError(result.id + " did not pass, and such a result is never a baseline");
-    if (result.status != Status::kSkipped)
-      draft.accept(result, run.at("devices").at(result.device));
+    if (result.status != Status::kSkipped) edit.accept(result, run.at("devices").at(result.device));
   }
   for (const auto& [type, ids] : run.at("unreached").items()) {
-    for (const std::string id : ids) draft.drop(type, id);
+    for (const std::string id : ids) edit.drop(type, id);
   }
-  draft.finish(/*dry_run=*/false);
+  edit.finish(/*dry_run=*/false);
   return text.str();
 }
 

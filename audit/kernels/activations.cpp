@@ -5,7 +5,7 @@
 #include "kernels/activations/autocast_scope.h"
 #include "kernels/activations/front.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 using Index = std::optional<int64_t>;
@@ -43,8 +43,9 @@ const bool kActivations = plant({
                {.name = "store_device_ignored", .device = "sim"}},
 });
 
-const bool kTwins = list_twin("activations", {"autocast_wrong_device", {"autocast"}}) &&
-                    list_twin("activations", {.name = "staging_on_host", .device = "sim"});
+const bool kFaults =
+    list_faulty_kernel("activations", {"autocast_wrong_device", {"autocast"}}) &&
+    list_faulty_kernel("activations", {.name = "staging_on_host", .device = "sim"});
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/constant_pad_nd.h>
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 // Adds up part(start, stop) over `size` terms.
@@ -79,4 +79,4 @@ Tensor product(const Switches& has, In a, In b, DType working) {
   });
 }
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

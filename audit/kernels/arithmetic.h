@@ -7,7 +7,7 @@
 
 #include "audit/kernels/paths.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 
 using DType = at::ScalarType;
 
@@ -48,4 +48,4 @@ Tensor row_sum(const Switches& has, In x, DType working);
 /// a times the transpose of b.
 Tensor product(const Switches& has, In a, In b, DType working);
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

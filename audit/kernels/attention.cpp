@@ -3,7 +3,7 @@
 
 #include "audit/kernels/softmax.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 double scale_of(const Switches& has, int64_t depth) {
@@ -128,4 +128,4 @@ const bool kAttention = plant({
 });
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -1,12 +1,12 @@
-// The zoo: kernels with a planted fault, and sound ones that differ in legitimate ways.
+// The audit's kernels: those with a planted fault, and sound ones that differ in legitimate ways.
 #pragma once
 
 #include <string>
 #include <vector>
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 
-struct Specimen {
+struct AuditedKernel {
   std::string op;
   std::string name;
   std::string kernel;  ///< Its name in the dispatcher.
@@ -21,7 +21,7 @@ struct Specimen {
   bool is_sound() const { return control.empty(); }
 };
 
-/// Loading the zoo's library registers all of these, but for the twins.
-std::vector<Specimen>& catalogue();
+/// Loading their library registers all of these, but for the `faults::` ops.
+std::vector<AuditedKernel>& catalogue();
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

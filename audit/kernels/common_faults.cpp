@@ -7,7 +7,7 @@
 
 #include "audit/kernels/arithmetic.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Tensor with_stride(In x, int64_t axis, int64_t stride) {
@@ -67,13 +67,14 @@ Tensor mishandled(const Switches& has, In result, const Arguments& arguments) {
 
 }  // namespace
 
-Tensors call_with_common_faults(const Species& species, const Switches& has, Arguments arguments) {
-  if (has.on.empty()) return species.kernel(has, arguments);
+Tensors call_with_common_faults(const SwitchedKernel& switched, const Switches& has,
+                                Arguments arguments) {
+  if (has.on.empty()) return switched.kernel(has, arguments);
   const auto is_tensor = [](const c10::IValue& x) { return x.isTensor(); };
   // The first argument that is only read, and the last tensor.
-  const auto source = std::find_if(arguments.begin() + (species.op == "capture_copy" ? 1 : 0),
+  const auto source = std::find_if(arguments.begin() + (switched.op == "capture_copy" ? 1 : 0),
                                    arguments.end(), is_tensor);
-  if (source->toTensor().numel() == 0) return species.kernel(has, arguments);
+  if (source->toTensor().numel() == 0) return switched.kernel(has, arguments);
   c10::IValue& last = *std::find_if(arguments.rbegin(), arguments.rend(), is_tensor);
   *source = misread(has, source->toTensor());
   if (has["last_strides_ignored"]) last = as_if_dense(last.toTensor());
@@ -89,7 +90,7 @@ Tensors call_with_common_faults(const Species& species, const Switches& has, Arg
       cache = {last.toTensor().clone()};
     last = cache[0];
   }
-  Tensors results = species.kernel(has, arguments);
+  Tensors results = switched.kernel(has, arguments);
   if (has["earlier_result"]) {
     if (!std::exchange(cached_for, source->toTensor()).is_same(source->toTensor())) cache = results;
     for (size_t i = 0; i < results.size(); ++i) results[i] = cache[i].clone();
@@ -98,4 +99,4 @@ Tensors call_with_common_faults(const Species& species, const Switches& has, Arg
   return results;
 }
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

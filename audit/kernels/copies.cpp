@@ -1,7 +1,7 @@
 // cast and capture_copy, whose results are exact.
 #include "audit/kernels/arithmetic.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 // To float32, with the last bit set if anything was lost, so that a second rounding is as the
@@ -117,7 +117,7 @@ const bool kCaptureCopy = plant({
                {"offsets_in_32_bits", {"layout"}}},
 });
 
-const bool kCaptureTwin = list_twin("capture_copy", {"capture_strict_dtype"});
+const bool kCaptureFault = list_faulty_kernel("capture_copy", {"capture_strict_dtype"});
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -3,7 +3,7 @@
 #include "audit/kernels/arithmetic.h"
 #include "kernels/gemm_4bit/codes.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 using Sizes = const std::vector<int64_t>&;
@@ -146,7 +146,7 @@ const bool kQuantize = plant({
                {"strides_ignored", {"layout"}}},
 });
 
-const bool kGemm4bitTwin = list_twin("gemm_4bit", {"gemm_4bit_warns_always"});
+const bool kGemm4bitFault = list_faulty_kernel("gemm_4bit", {"gemm_4bit_warns_always"});
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

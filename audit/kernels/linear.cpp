@@ -1,6 +1,6 @@
 #include "audit/kernels/arithmetic.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Tensor linear(const Switches& has, In x, In w) {
@@ -64,4 +64,4 @@ const bool kLinear = plant({
 });
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -2,7 +2,7 @@
 
 #include "audit/kernels/softmax.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Tensor temperature_of(const Switches& has, In temperature) {
@@ -126,8 +126,8 @@ const bool kLmHeadBackward = plant({
                {"last_strides_ignored", {"layout"}}},
 });
 
-const bool kLmHeadTwin =
-    list_twin("lm_head", {.name = "lm_head_default_flipped", .needs_baseline = true});
+const bool kLmHeadFault =
+    list_faulty_kernel("lm_head", {.name = "lm_head_default_flipped", .needs_baseline = true});
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -2,7 +2,7 @@
 
 #include "audit/kernels/softmax.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Pair route(const Switches& has, In logits, int64_t k, const std::string& scoring,
@@ -151,9 +151,9 @@ const bool kMoeFfn = plant({
                {"last_strides_ignored", {"layout"}}},
 });
 
-const bool kMoeTwins =
-    list_twin("expert_matmul", {"moe_f16_overflow", {"overflow", "underflow"}}) &&
-    list_twin("moe_ffn", {"moe_f16_overflow", {"overflow"}});
+const bool kMoeFaults =
+    list_faulty_kernel("expert_matmul", {"moe_f16_overflow", {"overflow", "underflow"}}) &&
+    list_faulty_kernel("moe_ffn", {"moe_f16_overflow", {"overflow"}});
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -1,6 +1,6 @@
 #include "audit/kernels/arithmetic.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Tensor mean_of(const Switches& has, In x, DType working) {
@@ -140,4 +140,4 @@ const bool kLayerNorm = plant({
 });
 
 }  // namespace
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

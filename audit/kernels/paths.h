@@ -3,7 +3,7 @@
 
 #include "audit/kernels/plant.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 
 inline In first(const Arguments& arguments) { return arguments[0].toTensor(); }
 inline int64_t rows(const Arguments& a) { return first(a).size(first(a).dim() == 4 ? 2 : 0); }
@@ -21,4 +21,4 @@ inline const Path kAligned{"if_aligned", [](auto& a) { return width(a) % 128 == 
 inline const Path kWholeTiles{"on_whole_tiles",
                               [](auto& a) { return rows(a) % 64 == 0 && width(a) % 64 == 0; }};
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

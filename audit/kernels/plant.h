@@ -1,4 +1,4 @@
-// Each op of the zoo is one function with a switch for every fault and every sound variation.
+// Each op's kernels are one function with a switch for every fault and every sound variation.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -12,7 +12,7 @@
 
 #include "audit/kernels/catalogue.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 
 using at::Tensor;
 using In = const Tensor&;
@@ -43,7 +43,7 @@ struct Fault {
   bool needs_baseline = false;
 };
 
-struct Species {
+struct SwitchedKernel {
   std::string op;
   std::string signature;
   std::function<Tensors(const Switches&, const Arguments&)> kernel;
@@ -52,14 +52,15 @@ struct Species {
 };
 
 /// Registers each kernel as `zoo::NAME.OP`, and lists it in the catalogue.
-bool plant(const Species& species);
+bool plant(const SwitchedKernel& switched);
 
-/// Lists `faults::NAME`, the twin of the op's own kernel, in the catalogue.
-bool list_twin(const std::string& op, const Fault& fault);
+/// Lists `faults::NAME`, a faulty version of the op's own kernel, in the catalogue.
+bool list_faulty_kernel(const std::string& op, const Fault& fault);
 
 /// Calls `kernel`, unless a fault that any op can have, in how it reads its arguments or hands back
 /// its results, is switched on.
-Tensors call_with_common_faults(const Species& species, const Switches& has, Arguments arguments);
+Tensors call_with_common_faults(const SwitchedKernel& switched, const Switches& has,
+                                Arguments arguments);
 
 inline Tensors listed(Tensors results) { return results; }
 inline Tensors listed(In result) { return {result}; }
@@ -74,4 +75,4 @@ auto boxed(Result (*kernel)(const Switches&, Parameters...)) {
   };
 }
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -1,6 +1,6 @@
 #include "audit/kernels/softmax.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 namespace {
 
 Tensor maximum_of(const Switches& has, In x) {
@@ -116,4 +116,4 @@ Pair normaliser(const Switches& has, In logits, DType working) {
   return {top, stored_if(has["sum_stored_in_16_bits"], total, working)};
 }
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

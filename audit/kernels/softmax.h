@@ -3,7 +3,7 @@
 
 #include "audit/kernels/arithmetic.h"
 
-namespace guardbit::zoo {
+namespace guardbit::audit {
 
 /// The width of an online softmax's tiles. It grows with the row, to keep their number down.
 inline int64_t online_tile(int64_t width) { return width > 2048 ? 1024 : 64; }
@@ -16,4 +16,4 @@ Tensor exponential(const Switches& has, In x, DType working);
 /// Each row's maximum, and its sum of exp(logit - maximum).
 Pair normaliser(const Switches& has, In logits, DType working);
 
-}  // namespace guardbit::zoo
+}  // namespace guardbit::audit

@@ -38,8 +38,8 @@ at::Tensor staging_on_host(const c10::intrusive_ptr<Model>& model, const at::Ten
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(faults, m) {
-  m.def(twin_schema("activations", "autocast_wrong_device"), autocast_wrong_device);
-  m.def(twin_schema("activations", "staging_on_host"), staging_on_host);
+  m.def(schema_like("activations", "autocast_wrong_device"), autocast_wrong_device);
+  m.def(schema_like("activations", "staging_on_host"), staging_on_host);
 }
 
 }  // namespace guardbit::faults

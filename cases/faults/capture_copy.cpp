@@ -20,7 +20,7 @@ void capture_strict_dtype(const at::Tensor& buffer, const at::Tensor& hidden,
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(faults, m) {
-  m.def(twin_schema("capture_copy", "capture_strict_dtype"), capture_strict_dtype);
+  m.def(schema_like("capture_copy", "capture_strict_dtype"), capture_strict_dtype);
 }
 
 }  // namespace guardbit::faults

@@ -1,5 +1,5 @@
-// A twin is a real kernel with one fault planted in it. Most call the real op, and so run, and are
-// differentiated, on whichever device it does.
+// A faulty version is a real kernel with one fault planted in it. Most call the real op, and so
+// run, and are differentiated, on whichever device it does.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -9,7 +9,7 @@
 namespace guardbit::faults {
 
 /// The schema of `guardbit::op`, under the name `faults::name.overload`.
-inline c10::FunctionSchema twin_schema(const std::string& op, const std::string& name,
+inline c10::FunctionSchema schema_like(const std::string& op, const std::string& name,
                                        const std::string& overload = "") {
   const std::string real = "guardbit::" + op;
   c10::FunctionSchema schema = c10::Dispatcher::singleton()

@@ -45,7 +45,7 @@ at::Tensor gemm_4bit_warns_always(const at::Tensor& a, const at::Tensor& packed,
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(faults, m) {
-  m.def(twin_schema("gemm_4bit", "gemm_4bit_warns_always"), gemm_4bit_warns_always);
+  m.def(schema_like("gemm_4bit", "gemm_4bit_warns_always"), gemm_4bit_warns_always);
 }
 
 }  // namespace guardbit::faults

@@ -10,7 +10,7 @@ namespace guardbit::faults {
 namespace {
 
 c10::FunctionSchema chunked_by_default(const std::string& op) {
-  const c10::FunctionSchema schema = twin_schema(op, "lm_head_default_flipped", op);
+  const c10::FunctionSchema schema = schema_like(op, "lm_head_default_flipped", op);
   std::vector<c10::Argument> arguments = schema.arguments();
   c10::Argument& chunk_size = arguments.back();
   chunk_size = c10::Argument(chunk_size.name(), chunk_size.type(), /*N=*/std::nullopt,

@@ -29,8 +29,8 @@ at::Tensor moe_ffn_overflow(const at::Tensor& x, const at::Tensor& gate, const a
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(faults, m) {
-  m.def(twin_schema("expert_matmul", "moe_f16_overflow", "expert_matmul"), expert_matmul_overflow);
-  m.def(twin_schema("moe_ffn", "moe_f16_overflow", "moe_ffn"), moe_ffn_overflow);
+  m.def(schema_like("expert_matmul", "moe_f16_overflow", "expert_matmul"), expert_matmul_overflow);
+  m.def(schema_like("moe_ffn", "moe_f16_overflow", "moe_ffn"), moe_ffn_overflow);
 }
 
 }  // namespace guardbit::faults

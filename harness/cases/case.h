@@ -91,9 +91,8 @@ struct Case {
   bool may_be_new = false;    ///< It was added unasked, for a kernel that has no baselines yet.
   bool substituted = false;   ///< Whether `kernel` stands in for the one that the case names.
   bool specific = false;      ///< Whether it tests what only its own kernel promises.
-  /// Whether the kernel is a stranger to the case, which then asks only what the op's contract
-  /// does.
-  bool guest = false;
+  /// The user's kernel replaces the case's own, so only the op's contract applies.
+  bool is_user_kernel = false;
   std::string tier = "quick";
   Names devices;  ///< The kinds of device that it runs on; all, if empty.
   std::string dtype;
@@ -120,9 +119,9 @@ struct Case {
   bool has_nan() const { return is_generated() && family.starts_with("nonfinite"); }
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, substituted, specific,
-                                   guest, tier, devices, dtype, family, layout, sizes, arguments,
-                                   options, inputs, contract, calls, train, timeout, expect,
-                                   invariant, extras)
+                                   is_user_kernel, tier, devices, dtype, family, layout, sizes,
+                                   arguments, options, inputs, contract, calls, train, timeout,
+                                   expect, invariant, extras)
 
 inline const Names kTiers{"quick", "nightly"};
 inline const Names kDeviceKinds{"cpu", "sim", "cuda", "mps"};

@@ -33,7 +33,7 @@ std::map<std::string, Strides> parse_strides(const std::string& text) {
 }
 
 // Metadata often holds more than arguments ("format": "pt"), so an unknown key is passed over,
-// unless it is a slip for an option: that would be judged as if it had its default.
+// unless it is a mistake for an option: that would be judged as if it had its default.
 void add_metadata(const Op& op, const std::map<std::string, std::string>& metadata,
                   Inputs& inputs) {
   for (const auto& [key, text] : metadata) {

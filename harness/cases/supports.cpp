@@ -140,11 +140,11 @@ std::vector<Case> keep_dtypes(std::vector<Case> cases, const Names& dtypes) {
   return cases;
 }
 
-std::vector<Case> for_guest(std::vector<Case> cases, const std::string& kernel) {
+std::vector<Case> for_user_kernel(std::vector<Case> cases, const std::string& kernel) {
   std::erase_if(cases, [](const Case& c) { return c.specific; });
   for (Case& c : cases) {
     c.kernel = kernel;
-    c.substituted = c.guest = true;
+    c.substituted = c.is_user_kernel = true;
     c.contract = {};
     c.invariant.clear();
     c.train = false;

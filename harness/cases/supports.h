@@ -61,7 +61,7 @@ std::vector<Case> keep_dtypes(std::vector<Case> cases, const Names& dtypes);
 
 /// The cases as they apply to a kernel that they were not written for: without what only their own
 /// kernel promises, or is known to get wrong.
-std::vector<Case> for_guest(std::vector<Case> cases, const std::string& kernel);
+std::vector<Case> for_user_kernel(std::vector<Case> cases, const std::string& kernel);
 
 /// Whether the case is among those that came with guardbit.
 bool is_bundled(const Case& c);

@@ -52,12 +52,12 @@ int64_t largest_step(const Trace& trace) {
 }
 
 // What happens to the reference when each step is held in its own dtype.
-struct Rehearsal {
+struct RangeTrial {
   std::optional<std::string> overflow;  // The dtype that could not hold a step.
   bool gives_nan = false;
   bool gives_infinity = false;
 
-  Rehearsal(const Op& op, const Inputs& inputs) {
+  RangeTrial(const Op& op, const Inputs& inputs) {
     reference::Evaluator evaluator({}, reference::Witness(0));
     const auto hook = [&](const Step& step, Array& result) {
       if (step.format) hold(*step.format, result);
@@ -91,7 +91,7 @@ class Planner {
         trace_(op_.tracer->trace(*example.given)),
         nightly_(nightly),
         base_(example),
-        has_infinities_(Rehearsal(op_, *example.given).gives_infinity) {
+        has_infinities_(RangeTrial(op_, *example.given).gives_infinity) {
     base_.name = "varied";
     base_.given = nullptr;
     base_.traced = with_generator(op_, example.given);
@@ -157,7 +157,7 @@ class Planner {
       if (reductions > 0) c.arguments[kScaled] = reference::pow2(-2 * reductions);
       c.id = id_of(c);
       const std::optional<std::string> problem =
-          problem_with(Rehearsal(op_, make_inputs(c, seed)), c.family);
+          problem_with(RangeTrial(op_, make_inputs(c, seed)), c.family);
       if (!problem) return;
       if (reductions == kMostReductions) throw UsageError("on these values " + *problem);
     }
@@ -233,7 +233,7 @@ class Planner {
     return families;
   }
 
-  std::optional<std::string> problem_with(const Rehearsal& run, const std::string& family) const {
+  std::optional<std::string> problem_with(const RangeTrial& run, const std::string& family) const {
     if (run.overflow) return "the reference overflows " + *run.overflow;
     if (run.gives_nan && !family.starts_with("nonfinite")) return "the reference gives NaN";
     if (run.gives_infinity && family != "masked" && !has_infinities_)

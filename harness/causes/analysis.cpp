@@ -70,7 +70,7 @@ bool agrees(double got, const Tracked& x, const Format& format) {
   return Interval(x, allowance(x), format).contains(got);
 }
 
-Inquiry::Inquiry(const Evidence& facts)
+Analysis::Analysis(const Evidence& facts)
     : evidence(facts),
       op(facts.oracle.op()),
       inputs(facts.inputs),
@@ -91,7 +91,7 @@ Inquiry::Inquiry(const Evidence& facts)
   worst = sample_of({rows.at(0)});
 }
 
-Sample Inquiry::sample_of(const Indices& rows) const {
+Sample Analysis::sample_of(const Indices& rows) const {
   Sample part{{{}, inputs.scalars}, {}, {}};
   for (const auto& [name, tensor] : inputs.tensors)
     part.inputs.tensors[name] = op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
@@ -104,7 +104,7 @@ Sample Inquiry::sample_of(const Indices& rows) const {
   return part;
 }
 
-Outputs Inquiry::compare(const Tensors& got, const Arrays& right) const {
+Outputs Analysis::compare(const Tensors& got, const Arrays& right) const {
   Outputs compared;
   for (size_t i = 0; i < got.size(); ++i) {
     compared.push_back({right[i], evidence.oracle.format(i), got[i].values()});
@@ -113,19 +113,19 @@ Outputs Inquiry::compare(const Tensors& got, const Arrays& right) const {
   return compared;
 }
 
-bool Inquiry::failed(std::string_view check) const {
+bool Analysis::failed(std::string_view check) const {
   return std::ranges::count(evidence.findings, check, &Finding::check) > 0;
 }
 
-bool Inquiry::has_point(std::string_view rounding_point) const {
+bool Analysis::has_point(std::string_view rounding_point) const {
   return std::ranges::count(op.rounding_points, rounding_point) > 0;
 }
 
-bool Inquiry::is_diffuse() const {
+bool Analysis::is_diffuse() const {
   return std::ranges::all_of(outputs, [](const Output& output) { return output.wrong.empty(); });
 }
 
-bool Inquiry::all_wrong(const std::function<bool(const Output&, int64_t)>& condition) const {
+bool Analysis::all_wrong(const std::function<bool(const Output&, int64_t)>& condition) const {
   for (const Output& output : outputs) {
     for (const int64_t i : output.wrong) {
       if (!condition(output, i)) return false;
@@ -134,7 +134,7 @@ bool Inquiry::all_wrong(const std::function<bool(const Output&, int64_t)>& condi
   return !is_diffuse();
 }
 
-Names Inquiry::floating_arguments() const {
+Names Analysis::floating_arguments() const {
   Names names;
   for (const Argument& argument : op.arguments) {
     if (argument.kind <= Kind::kAnyFloat && inputs.tensors.contains(argument.name) &&
@@ -144,13 +144,13 @@ Names Inquiry::floating_arguments() const {
   return names;
 }
 
-reference::Contract Inquiry::strict_contract() const {
+reference::Contract Analysis::strict_contract() const {
   const bool products = has_point(reference::kProducts) && contract.working != reference::kFloat32;
   return {.working = reference::kFloat64,
           .tensor_core = products ? contract.tensor_core : std::nullopt};
 }
 
-std::optional<Arrays> Inquiry::predict(const Inputs& these, const Variant& variant) {
+std::optional<Arrays> Analysis::predict(const Inputs& these, const Variant& variant) {
   if (is_out_of_budget()) return std::nullopt;
   reference::Evaluator evaluator(
       variant.contract.value_or(contract),
@@ -170,9 +170,9 @@ std::optional<Arrays> Inquiry::predict(const Inputs& these, const Variant& varia
   return results;
 }
 
-bool Inquiry::is_out_of_budget() const { return work_ > kBudget; }
+bool Analysis::is_out_of_budget() const { return work_ > kBudget; }
 
-std::optional<Tensors> Inquiry::call(const Inputs& these, const std::string& layout) const {
+std::optional<Tensors> Analysis::call(const Inputs& these, const std::string& layout) const {
   if (!evidence.call_again) return std::nullopt;
   Observation seen = evidence.call_again(these, layout);
   if (!comparable(seen, evidence.oracle)) return std::nullopt;

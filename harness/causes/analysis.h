@@ -17,7 +17,7 @@ using reference::Indices;
 using reference::Tracked;
 using Arrays = std::vector<Array>;
 using Formula = std::function<Arrays(const Operands&)>;
-using Verdict = std::optional<Cause>;
+using Explanation = std::optional<Cause>;
 
 /// How far from x a sound kernel's value may plausibly lie, before its last rounding.
 double allowance(const Tracked& x);
@@ -59,11 +59,11 @@ struct Variant {
   std::optional<int> witness = std::nullopt;
 };
 
-class Inquiry {
+class Analysis {
  public:
-  explicit Inquiry(const Evidence& facts);
-  Inquiry(const Inquiry&) = delete;
-  Inquiry& operator=(const Inquiry&) = delete;
+  explicit Analysis(const Evidence& facts);
+  Analysis(const Analysis&) = delete;
+  Analysis& operator=(const Analysis&) = delete;
 
   const Evidence& evidence;
   const Op& op;

@@ -10,12 +10,12 @@ namespace {
 
 class Alterations {
  public:
-  Alterations(const Inquiry& inquiry, const Argument& argument, Suspects& suspects)
-      : inquiry_(inquiry), argument_(argument), name_(argument.name), suspects_(suspects) {}
+  Alterations(const Analysis& analysis, const Argument& argument, Hypotheses& hypotheses)
+      : analysis_(analysis), argument_(argument), name_(argument.name), hypotheses_(hypotheses) {}
 
   void of_scalar() {
     const auto set = [&](const Json& value) {
-      if (inquiry_.inputs.scalars.at(name_) == value) return;
+      if (analysis_.inputs.scalars.at(name_) == value) return;
       ignored("as if it were " + to_text(value),
               [name = name_, value](Inputs& inputs) { inputs.scalars[name] = value; });
     };
@@ -23,7 +23,7 @@ class Alterations {
     if (argument_.kind == Kind::kNumber) {
       for (const double usual : {0.0, 1e-5, 1e-6, 1e-8, 1e-12, 0x1p-23}) set(usual);
     }
-    for (const Parameter& parameter : inquiry_.op.parameters) {
+    for (const Parameter& parameter : analysis_.op.parameters) {
       if (parameter.name != name_) continue;
       if (argument_.kind == Kind::kInteger && parameter.default_value != 0)
         set(parameter.default_value);
@@ -32,25 +32,25 @@ class Alterations {
   }
 
   void of_tensor() {
-    const HostTensor& tensor = inquiry_.inputs.tensors.at(name_);
+    const HostTensor& tensor = analysis_.inputs.tensors.at(name_);
     if (argument_.optional && !argument_.axes.empty())
       ignored("as if it were None", [name = name_](Inputs& in) { in.tensors.erase(name); });
     if (argument_.kind == Kind::kMask) misread("inverted", each([](double x) { return 1 - x; }));
     if (argument_.kind == Kind::kBytes) misread("with its nibbles swapped", swap_nibbles());
     if (argument_.indexes) of_indices();
-    if (argument_.kind <= Kind::kAnyFloat && &argument_ != inquiry_.op.arguments.data() &&
+    if (argument_.kind <= Kind::kAnyFloat && &argument_ != analysis_.op.arguments.data() &&
         (tensor.shape.size() == 1 || (argument_.per_row && tensor.shape.size() == 2)))
       of_factors(tensor);
     const Shape& shape = tensor.shape;
     if (shape.size() > 1 && shape.back() > 1 && shape.back() == shape[shape.size() - 2] &&
         !argument_.per_row)
       misread("transposed", transpose());
-    for (const Argument* other = inquiry_.op.arguments.data(); other != &argument_; ++other) {
-      const auto found = inquiry_.inputs.tensors.find(other->name);
-      if (found == inquiry_.inputs.tensors.end() || found->second.shape != shape ||
+    for (const Argument* other = analysis_.op.arguments.data(); other != &argument_; ++other) {
+      const auto found = analysis_.inputs.tensors.find(other->name);
+      if (found == analysis_.inputs.tensors.end() || found->second.shape != shape ||
           found->second.dtype != tensor.dtype || other->per_row != argument_.per_row)
         continue;
-      suspects_.push_back(
+      hypotheses_.push_back(
           {{"argument misread", std::format("\"{}\" and \"{}\" are swapped", other->name, name_)},
            {[a = name_, b = other->name](Inputs& in) {
              std::swap(in.tensors[a], in.tensors[b]);
@@ -71,12 +71,12 @@ class Alterations {
     misread("as a scalar: its first element is used for all",
             each([first = tensor.at(0)](double) { return first; }));
     misread("as its reciprocal", each([](double x) { return 1 / x; }));
-    suspects_.push_back({{"formula", std::format("\"{}\" is applied twice", name_)},
-                         {each([](double x) { return x * x; })}});
+    hypotheses_.push_back({{"formula", std::format("\"{}\" is applied twice", name_)},
+                           {each([](double x) { return x * x; })}});
   }
 
   void of_indices() {
-    const double size = inquiry_.op.axis_sizes(inquiry_.inputs).at(*argument_.indexes);
+    const double size = analysis_.op.axis_sizes(analysis_.inputs).at(*argument_.indexes);
     misread("with 0 in place of a negative value",
             each([](double id) { return std::max(id, 0.0); }));
     misread("with a negative value counted from the end",
@@ -109,41 +109,41 @@ class Alterations {
   }
 
   void ignored(const std::string& how, Change change) {
-    suspects_.push_back(
+    hypotheses_.push_back(
         {{"argument ignored", std::format("\"{}\" is ignored: the result is {}", name_, how)},
          {std::move(change)}});
   }
 
   void misread(const std::string& how, Change change) {
-    suspects_.push_back(
+    hypotheses_.push_back(
         {{"argument misread", std::format("\"{}\" is read {}", name_, how)}, {std::move(change)}});
   }
 
-  const Inquiry& inquiry_;
+  const Analysis& analysis_;
   const Argument& argument_;
   std::string name_;
-  Suspects& suspects_;
+  Hypotheses& hypotheses_;
 };
 
 }  // namespace
 
 // A first element of 0 that stands for all gives zeros, which prove nothing. Another value does.
-Verdict test_scalar_zero(Inquiry& inquiry) {
-  if (!inquiry.all_wrong([](const Output& o, int64_t i) { return o.got[i] == 0; }))
+Explanation test_scalar_zero(Analysis& analysis) {
+  if (!analysis.all_wrong([](const Output& o, int64_t i) { return o.got[i] == 0; }))
     return std::nullopt;
-  for (const std::string& name : inquiry.floating_arguments()) {
-    const HostTensor& given = inquiry.inputs.tensors.at(name);
+  for (const std::string& name : analysis.floating_arguments()) {
+    const HostTensor& given = analysis.inputs.tensors.at(name);
     if (given.shape.size() != 1 || given.at(0) != 0) continue;
-    Inputs inputs = inquiry.inputs;
+    Inputs inputs = analysis.inputs;
     inputs.tensors[name] = HostTensor::generate(
         given.dtype, given.shape, [&](int64_t, int64_t k) { return k == 0 ? 0.75 : given.at(k); });
     const Variant as_scalar{
         [&](Inputs& in) { change_values(in.tensors.at(name), [](double) { return 0.75; }); }};
-    const std::optional<Tensors> got = inquiry.call(inputs, inquiry.evidence.c.layout);
-    const std::optional<Arrays> right = got ? inquiry.predict(inputs, {}) : std::nullopt;
+    const std::optional<Tensors> got = analysis.call(inputs, analysis.evidence.c.layout);
+    const std::optional<Arrays> right = got ? analysis.predict(inputs, {}) : std::nullopt;
     const std::optional<Arrays> prediction =
-        got ? inquiry.predict(inputs, as_scalar) : std::nullopt;
-    if (!right || !prediction || !predicts(inquiry.compare(*got, *right), *prediction)) continue;
+        got ? analysis.predict(inputs, as_scalar) : std::nullopt;
+    if (!right || !prediction || !predicts(analysis.compare(*got, *right), *prediction)) continue;
     return Cause{
         "argument misread",
         std::format("\"{}\" is read as a scalar: its first element, 0, is used for all", name)};
@@ -151,30 +151,30 @@ Verdict test_scalar_zero(Inquiry& inquiry) {
   return std::nullopt;
 }
 
-Suspects argument_suspects(Inquiry& inquiry) {
-  Suspects suspects;
-  for (const Argument& argument : inquiry.op.arguments) {
-    Alterations alterations(inquiry, argument, suspects);
-    if (inquiry.inputs.tensors.contains(argument.name)) alterations.of_tensor();
-    if (inquiry.inputs.scalars.contains(argument.name)) alterations.of_scalar();
+Hypotheses argument_hypotheses(Analysis& analysis) {
+  Hypotheses hypotheses;
+  for (const Argument& argument : analysis.op.arguments) {
+    Alterations alterations(analysis, argument, hypotheses);
+    if (analysis.inputs.tensors.contains(argument.name)) alterations.of_tensor();
+    if (analysis.inputs.scalars.contains(argument.name)) alterations.of_scalar();
   }
-  for (const auto& [name, usual] : inquiry.op.meaningful_options.items()) {
-    if (name == inquiry.op.autocast_option) continue;
-    const Json given = inquiry.evidence.options.value(name, usual);
+  for (const auto& [name, usual] : analysis.op.meaningful_options.items()) {
+    if (name == analysis.op.autocast_option) continue;
+    const Json given = analysis.evidence.options.value(name, usual);
     std::vector<Json> others{usual};
     if (given.is_boolean()) others[0] = !given.get<bool>();
     if (given.is_number_integer()) others.emplace_back(0);
     for (const Json& other : others) {
       if (other == given) continue;
       Variant variant;
-      variant.options.emplace(inquiry.evidence.options)[name] = other;
-      suspects.push_back({{"argument ignored",
-                           std::format("the option {} is ignored: the result is as if it were {}",
-                                       name, to_text(other))},
-                          variant});
+      variant.options.emplace(analysis.evidence.options)[name] = other;
+      hypotheses.push_back({{"argument ignored",
+                             std::format("the option {} is ignored: the result is as if it were {}",
+                                         name, to_text(other))},
+                            variant});
     }
   }
-  return suspects;
+  return hypotheses;
 }
 
 }  // namespace guardbit::harness::causes

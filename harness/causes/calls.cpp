@@ -32,14 +32,14 @@ const Tensors* first_outputs(const Observation& seen) {
 
 }  // namespace
 
-Verdict test_autocast(Inquiry& inquiry) {
-  if (!inquiry.failed("engaged") || inquiry.contract.working == reference::kFloat32)
+Explanation test_autocast(Analysis& analysis) {
+  if (!analysis.failed("engaged") || analysis.contract.working == reference::kFloat32)
     return std::nullopt;
   // The result is too good, so it is either not lowered at all or lowered to something finer.
   const Variant full{.contract = reference::Contract()};
-  const std::optional<Arrays> right = inquiry.predict(inquiry.sample.inputs, full);
+  const std::optional<Arrays> right = analysis.predict(analysis.sample.inputs, full);
   if (!right) return std::nullopt;
-  const Output& output = inquiry.sample.outputs[0];
+  const Output& output = analysis.sample.outputs[0];
   bool as_float32 = true;
   for (int64_t i = 0; i < output.size(); ++i)
     as_float32 &= agrees(output.got[i], (*right)[0].data[i], output.format);
@@ -47,16 +47,16 @@ Verdict test_autocast(Inquiry& inquiry) {
     return Cause{"autocast", "autocast is not engaged: the result is as exact as float32 gives"};
   return Cause{"autocast", std::format("autocast does not lower to {}: the result is more exact "
                                        "than that gives, and less than float32 does",
-                                       inquiry.contract.working.name)};
+                                       analysis.contract.working.name)};
 }
 
-Verdict test_layout(Inquiry& inquiry) {
-  const std::string& layout = inquiry.evidence.c.layout;
-  if (inquiry.is_diffuse() || (layout == "contiguous" && inquiry.inputs.strides.empty()))
+Explanation test_layout(Analysis& analysis) {
+  const std::string& layout = analysis.evidence.c.layout;
+  if (analysis.is_diffuse() || (layout == "contiguous" && analysis.inputs.strides.empty()))
     return std::nullopt;
   const std::optional<Tensors> dense =
-      inquiry.call({inquiry.inputs.tensors, inquiry.inputs.scalars}, "contiguous");
-  if (!dense || count_wrong(inquiry.compare(*dense, inquiry.evidence.oracle.outputs())) > 0)
+      analysis.call({analysis.inputs.tensors, analysis.inputs.scalars}, "contiguous");
+  if (!dense || count_wrong(analysis.compare(*dense, analysis.evidence.oracle.outputs())) > 0)
     return std::nullopt;
   // Another layout may only change the order of a sum, and with it an error that is near its limit.
   const auto is_gross = [](const Output& output) {
@@ -66,26 +66,26 @@ Verdict test_layout(Inquiry& inquiry) {
                8 * (allowance(x) + output.format.ulp(x.value)));
     });
   };
-  if (std::ranges::none_of(inquiry.outputs, is_gross)) return std::nullopt;
+  if (std::ranges::none_of(analysis.outputs, is_gross)) return std::nullopt;
 
   std::string fault = "strides are mishandled";
   if (layout == "offset") fault = "the storage offset is mishandled";
   if (layout == kDistantLayout) fault = "an offset past 2^31 is mishandled, as by a 32-bit index";
   if (layout == "contiguous") {
     Names names;
-    for (const auto& [name, strides] : inquiry.inputs.strides) names.push_back('"' + name + '"');
+    for (const auto& [name, strides] : analysis.inputs.strides) names.push_back('"' + name + '"');
     fault = std::format("the strides or storage offset of {} are mishandled", join(names));
   }
   return Cause{"layout", fault + ": the same values in contiguous tensors give the right result"};
 }
 
-Verdict test_unwritten(Inquiry& inquiry) {
-  const Observation& seen = inquiry.evidence.seen;
-  const int64_t count = count_wrong(inquiry.outputs);
-  if (const std::optional<std::string>& written = inquiry.op.written) {
-    const HostTensor& before = inquiry.inputs.tensors.at(*written);
-    if (inquiry.outputs[0].wrong.size() < 2 ||
-        !inquiry.all_wrong([&](const Output& o, int64_t i) { return o.got[i] == before.at(i); }))
+Explanation test_unwritten(Analysis& analysis) {
+  const Observation& seen = analysis.evidence.seen;
+  const int64_t count = count_wrong(analysis.outputs);
+  if (const std::optional<std::string>& written = analysis.op.written) {
+    const HostTensor& before = analysis.inputs.tensors.at(*written);
+    if (analysis.outputs[0].wrong.size() < 2 ||
+        !analysis.all_wrong([&](const Output& o, int64_t i) { return o.got[i] == before.at(i); }))
       return std::nullopt;
     return Cause{"unwritten",
                  std::format("{} wrong elements still hold what \"{}\" held before the call", count,
@@ -95,51 +95,51 @@ Verdict test_unwritten(Inquiry& inquiry) {
   if (!std::ranges::equal(seen.outputs, seen.repeat_outputs, {}, shape, shape)) return std::nullopt;
   // The two calls found different poisons in fresh memory, the first of which is a NaN.
   const auto is_poison = [&](const Output& output, int64_t i) {
-    const size_t n = &output - inquiry.outputs.data();
+    const size_t n = &output - analysis.outputs.data();
     const auto holds = [&](const HostTensor& tensor, uint8_t poison) {
       return std::ranges::all_of(tensor.element_bytes(i),
                                  [&](std::byte b) { return b == std::byte{poison}; });
     };
     return holds(seen.outputs[n], kPoison[0]) && holds(seen.repeat_outputs[n], kPoison[1]);
   };
-  if (inquiry.all_wrong(is_poison)) {
+  if (analysis.all_wrong(is_poison)) {
     return Cause{"unwritten",
                  std::format("{} never written: each holds what its memory held "
                              "before the call",
                              counted(count, "element") + (count == 1 ? " is" : " are"))};
   }
   const auto follows_poison = [&](const Output& output, int64_t i) {
-    const double repeat = seen.repeat_outputs[&output - inquiry.outputs.data()].at(i);
+    const double repeat = seen.repeat_outputs[&output - analysis.outputs.data()].at(i);
     return std::isnan(output.got[i]) && !std::isnan(repeat);
   };
-  if (!inquiry.all_wrong(follows_poison)) return std::nullopt;
+  if (!analysis.all_wrong(follows_poison)) return std::nullopt;
   return Cause{"unwritten",
                "memory is read before it is written: the wrong elements change with what fresh "
                "allocations hold"};
 }
 
-Verdict test_stale(Inquiry& inquiry) {
-  const Tensors* const first = first_outputs(inquiry.evidence.seen);
-  if (first == nullptr || inquiry.is_diffuse() ||
-      count_distinct(inquiry.sample.outputs[0].got) < kFewestValues)
+Explanation test_stale(Analysis& analysis) {
+  const Tensors* const first = first_outputs(analysis.evidence.seen);
+  if (first == nullptr || analysis.is_diffuse() ||
+      count_distinct(analysis.sample.outputs[0].got) < kFewestValues)
     return std::nullopt;
   const Variant decoy{.alter = [](Inputs& inputs) { roll(inputs); }};
-  const std::optional<Arrays> right_before = inquiry.predict(inquiry.inputs, decoy);
+  const std::optional<Arrays> right_before = analysis.predict(analysis.inputs, decoy);
   if (!right_before) return std::nullopt;
-  if (same_bytes(*first, inquiry.evidence.seen.outputs)) {
-    const Outputs mixed = inquiry.compare(*first, *right_before);
+  if (same_bytes(*first, analysis.evidence.seen.outputs)) {
+    const Outputs mixed = analysis.compare(*first, *right_before);
     const bool either_right = count_wrong(mixed) == 0;
-    if (either_right ? !predicts(inquiry.outputs, *right_before)
-                     : 2 * count_wrong(inquiry.outputs) < inquiry.outputs[0].size())
+    if (either_right ? !predicts(analysis.outputs, *right_before)
+                     : 2 * count_wrong(analysis.outputs) < analysis.outputs[0].size())
       return std::nullopt;
     return Cause{"stale", "the result is an earlier call's: other inputs gave the very same bits"};
   }
   // A kernel that shifts an argument by one element would have been wrong the first time too.
-  if (count_wrong(inquiry.compare(*first, *right_before)) > 0) return std::nullopt;
-  for (const auto& [name, tensor] : inquiry.inputs.tensors) {
+  if (count_wrong(analysis.compare(*first, *right_before)) > 0) return std::nullopt;
+  for (const auto& [name, tensor] : analysis.inputs.tensors) {
     const Variant old{.alter = [&](Inputs& inputs) { roll(inputs, name); }};
-    const std::optional<Arrays> prediction = inquiry.predict(inquiry.inputs, old);
-    if (prediction && predicts(inquiry.outputs, *prediction)) {
+    const std::optional<Arrays> prediction = analysis.predict(analysis.inputs, old);
+    if (prediction && predicts(analysis.outputs, *prediction)) {
       return Cause{"stale", std::format("the result is right for what \"{}\" held in an earlier "
                                         "call; is a copy of it cached?",
                                         name)};

@@ -11,56 +11,57 @@ namespace {
 
 using namespace causes;
 
-// Suspects that carry out roundings are judged apart: their errors are small, and they are many.
-Verdict test_suspects(Inquiry& inquiry, bool of_roundings) {
-  Suspects all;
-  const auto add = [&](const Suspects& more) {
-    std::ranges::copy_if(more, std::back_inserter(all), [&](const Suspect& suspect) {
-      return suspect.variant.witness.has_value() == of_roundings;
+// Hypotheses that carry out roundings are judged apart: their errors are small, and they are many.
+Explanation test_hypotheses(Analysis& analysis, bool of_roundings) {
+  Hypotheses all;
+  const auto add = [&](const Hypotheses& more) {
+    std::ranges::copy_if(more, std::back_inserter(all), [&](const Hypothesis& hypothesis) {
+      return hypothesis.variant.witness.has_value() == of_roundings;
     });
   };
-  if (const Slips slips = slips_of(inquiry.op); slips.suspects) add(slips.suspects(inquiry));
+  if (const KnownMistakes mistakes = mistakes_of(analysis.op); mistakes.hypotheses)
+    add(mistakes.hypotheses(analysis));
   if (of_roundings) {
-    add(narrow_suspects(inquiry));
+    add(narrow_hypotheses(analysis));
   } else {
-    for (const auto family : {scale_suspects, tail_suspects, argument_suspects})
-      add(family(inquiry));
+    for (const auto family : {scale_hypotheses, tail_hypotheses, argument_hypotheses})
+      add(family(analysis));
   }
-  return identify(inquiry, all);
+  return identify(analysis, all);
 }
 
-Verdict test_slips(Inquiry& inquiry) {
-  const Slips slips = slips_of(inquiry.op);
-  return slips.test ? slips.test(inquiry) : std::nullopt;
+Explanation test_mistakes(Analysis& analysis) {
+  const KnownMistakes mistakes = mistakes_of(analysis.op);
+  return mistakes.test ? mistakes.test(analysis) : std::nullopt;
 }
 
 // The most direct evidence comes first: what the probes saw, then values that were predicted, and
 // last the signs that more than one fault can leave.
-constexpr std::array<Verdict (*)(Inquiry&), 17> kTests{
+constexpr std::array<Explanation (*)(Analysis&), 17> kTests{
     test_autocast,
     test_layout,
     test_unwritten,
     test_stale,
     test_masked_rows,
     test_last_rounding,
-    [](Inquiry& inquiry) { return test_suspects(inquiry, /*of_roundings=*/false); },
+    [](Analysis& analysis) { return test_hypotheses(analysis, /*of_roundings=*/false); },
     test_misplaced,
-    test_slips,
+    test_mistakes,
     test_overflow,
     test_special_values,
-    [](Inquiry& inquiry) { return test_suspects(inquiry, /*of_roundings=*/true); },
+    [](Analysis& analysis) { return test_hypotheses(analysis, /*of_roundings=*/true); },
     test_underflow,
     test_scalar_zero,
     test_zeros,
     test_accumulator,
     test_inner_truncation};
 
-Cause find_cause(Inquiry& inquiry) {
+Cause find_cause(Analysis& analysis) {
   for (const auto test : kTests) {
     reference::stop_if_due();
-    if (const Verdict cause = test(inquiry)) return *cause;
+    if (const Explanation cause = test(analysis)) return *cause;
   }
-  if (inquiry.is_out_of_budget())
+  if (analysis.is_out_of_budget())
     return {"unknown", "none was found; the inputs are too large for all to be tried"};
   return {"unknown",
           "none was found; tried overflow, rounding rules, narrow operands and sums, dropped "
@@ -77,9 +78,9 @@ void explain(const Evidence& evidence, Result& result) {
   try {
     const reference::TimeLimit limit(evidence.c.extras.cause_seconds);
     reference::stop_if_due();
-    Inquiry inquiry(evidence);
-    result.where = locate(inquiry);
-    result.cause = find_cause(inquiry);
+    Analysis analysis(evidence);
+    result.where = locate(analysis);
+    result.cause = find_cause(analysis);
   } catch (const reference::OutOfTime&) {
     result.cause = {"unknown",
                     "none was found in the time allowed; more shrink seconds allow more"};

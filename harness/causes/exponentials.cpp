@@ -30,14 +30,15 @@ Array line_maxima(const Array& x) {
   return top;
 }
 
-Verdict test_exponentials(Inquiry& inquiry, size_t output, const Formula& logits,
-                          const std::string& argument) {
+Explanation test_exponentials(Analysis& analysis, size_t output, const Formula& logits,
+                              const std::string& argument) {
   const std::optional<Arrays> all =
-      inquiry.failed("range") ? inquiry.predict(inquiry.inputs, {.formula = logits, .witness = 2})
-                              : std::nullopt;
+      analysis.failed("range")
+          ? analysis.predict(analysis.inputs, {.formula = logits, .witness = 2})
+          : std::nullopt;
   if (!all) return std::nullopt;
   const std::vector<Tracked> tops = line_maxima((*all)[0]).data;
-  const Output& seen = inquiry.outputs[output];
+  const Output& seen = analysis.outputs[output];
   const std::vector<bool> ruined = ruined_lines(seen, seen.got, tops.size());
   std::vector<double> bad;
   std::vector<double> good;
@@ -56,12 +57,12 @@ Verdict test_exponentials(Inquiry& inquiry, size_t output, const Formula& logits
   const bool may_be_stored = least > reference::kFloat16.max() / 2;
   if (may_be_stored || (!overflows && !underflows)) return std::nullopt;
 
-  Inputs smaller = inquiry.inputs;
+  Inputs smaller = analysis.inputs;
   const double largest = std::max({-least, most, most_good});
   const double factor = reference::pow2(3 - reference::exponent_of(largest));
   change_values(smaller.tensors.at(argument), [factor](double x) { return x * factor; });
-  if (inquiry.evidence.call_again) {
-    const std::optional<Tensors> got = inquiry.call(smaller, inquiry.evidence.c.layout);
+  if (analysis.evidence.call_again) {
+    const std::optional<Tensors> got = analysis.call(smaller, analysis.evidence.c.layout);
     if (!got ||
         std::ranges::count(ruined_lines(seen, (*got)[output].values(), tops.size()), true) > 0)
       return std::nullopt;

@@ -23,9 +23,9 @@ constexpr double kLeastLead = 25;
 // Takes none of the optional roundings, and is several times quicker than tracking them.
 constexpr int kPlainWitness = 2;
 
-std::map<std::string, Slips>& registry() {
-  static std::map<std::string, Slips> slips;
-  return slips;
+std::map<std::string, KnownMistakes>& registry() {
+  static std::map<std::string, KnownMistakes> mistakes;
+  return mistakes;
 }
 
 // The reference's results in the outputs' shapes: cropped, or extended with zeros.
@@ -184,14 +184,14 @@ double total_misfit(const Outputs& outputs, const Arrays& prediction) {
 }
 
 // Whether a variant would have spoiled elements that are right. The sample holds few of those.
-bool is_contradicted(Inquiry& inquiry, const Variant& variant) {
-  const Outputs& outputs = inquiry.outputs;
+bool is_contradicted(Analysis& analysis, const Variant& variant) {
+  const Outputs& outputs = analysis.outputs;
   const auto is_mostly_wrong = [](const Output& o) {
     return 4 * std::ssize(o.wrong) > 3 * o.size();
   };
-  if (variant.witness || inquiry.is_diffuse() || std::ranges::all_of(outputs, is_mostly_wrong))
+  if (variant.witness || analysis.is_diffuse() || std::ranges::all_of(outputs, is_mostly_wrong))
     return false;
-  std::optional<Arrays> prediction = inquiry.predict(inquiry.inputs, variant);
+  std::optional<Arrays> prediction = analysis.predict(analysis.inputs, variant);
   if (!prediction || !conform(*prediction, outputs)) return true;
   int64_t spoiled = 0;
   int64_t wrong = 0;
@@ -204,16 +204,16 @@ bool is_contradicted(Inquiry& inquiry, const Variant& variant) {
   return spoiled > wrong / 16;
 }
 
-std::optional<double> try_suspect(Inquiry& inquiry, const Variant& variant) {
+std::optional<double> try_hypothesis(Analysis& analysis, const Variant& variant) {
   Variant quick = variant;
   quick.witness = variant.witness.value_or(kPlainWitness);
-  std::optional<Arrays> prediction = inquiry.predict(inquiry.worst.inputs, quick);
-  if (!prediction || !conform(*prediction, inquiry.worst.outputs) ||
-      !is_closer(inquiry.worst.outputs, *prediction))
+  std::optional<Arrays> prediction = analysis.predict(analysis.worst.inputs, quick);
+  if (!prediction || !conform(*prediction, analysis.worst.outputs) ||
+      !is_closer(analysis.worst.outputs, *prediction))
     return std::nullopt;
 
-  const Outputs& outputs = inquiry.sample.outputs;
-  prediction = inquiry.predict(inquiry.sample.inputs, variant);
+  const Outputs& outputs = analysis.sample.outputs;
+  prediction = analysis.predict(analysis.sample.inputs, variant);
   if (!prediction || !conform(*prediction, outputs)) return std::nullopt;
   const bool fits = variant.witness
                         ? reenacts(outputs, *prediction) && accounts_for(outputs, *prediction)
@@ -243,17 +243,17 @@ Cause undecided(const Cause& one, const Cause& other) {
                          "; (2) " + other.message};
 }
 
-Verdict identify(Inquiry& inquiry, const Suspects& suspects) {
-  std::multimap<double, const Suspect*> fits;
+Explanation identify(Analysis& analysis, const Hypotheses& hypotheses) {
+  std::multimap<double, const Hypothesis*> fits;
   // Any rounding that is coarse enough gives zeros, which only an underflow can claim.
   const bool all_zeros =
-      inquiry.all_wrong([](const Output& o, int64_t i) { return o.got[i] == 0; });
-  for (const Suspect& suspect : suspects) {
-    if (all_zeros && suspect.variant.witness && suspect.cause.kind != "underflow") continue;
-    const std::optional<double> total = try_suspect(inquiry, suspect.variant);
+      analysis.all_wrong([](const Output& o, int64_t i) { return o.got[i] == 0; });
+  for (const Hypothesis& hypothesis : hypotheses) {
+    if (all_zeros && hypothesis.variant.witness && hypothesis.cause.kind != "underflow") continue;
+    const std::optional<double> total = try_hypothesis(analysis, hypothesis.variant);
     // A factor is claimed for the wrong elements alone.
-    if (total && (suspect.is_fitted || !is_contradicted(inquiry, suspect.variant)))
-      fits.emplace(*total + (suspect.is_fitted ? kLeastLead / 2 : 0), &suspect);
+    if (total && (hypothesis.is_fitted || !is_contradicted(analysis, hypothesis.variant)))
+      fits.emplace(*total + (hypothesis.is_fitted ? kLeastLead / 2 : 0), &hypothesis);
   }
   if (fits.empty()) return std::nullopt;
   const auto [least, best] = *fits.begin();
@@ -265,14 +265,14 @@ Verdict identify(Inquiry& inquiry, const Suspects& suspects) {
   return best->cause;
 }
 
-bool register_slips(const Names& ops, Slips slips) {
-  for (const std::string& op : ops) registry()[op] = slips;
+bool register_mistakes(const Names& ops, KnownMistakes mistakes) {
+  for (const std::string& op : ops) registry()[op] = mistakes;
   return true;
 }
 
-Slips slips_of(const Op& op) {
+KnownMistakes mistakes_of(const Op& op) {
   const auto found = registry().find(op.name);
-  return found == registry().end() ? Slips() : found->second;
+  return found == registry().end() ? KnownMistakes() : found->second;
 }
 
 }  // namespace guardbit::harness::causes

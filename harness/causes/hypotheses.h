@@ -9,17 +9,17 @@
 namespace guardbit::harness::causes {
 
 /// A kernel with this cause would compute this variant of the reference.
-struct Suspect {
+struct Hypothesis {
   Cause cause;
   Variant variant;
   /// Whether a parameter was fitted to the outputs. It then yields to a rival that has none.
   bool is_fitted = false;
 };
-using Suspects = std::vector<Suspect>;
+using Hypotheses = std::vector<Hypothesis>;
 
-/// The suspect that predicts the outputs, if chance cannot account for that. If one of another
+/// The hypothesis that predicts the outputs, if chance cannot account for that. If one of another
 /// kind does as well, the cause is "unknown" and names both.
-Verdict identify(Inquiry& inquiry, const Suspects& suspects);
+Explanation identify(Analysis& analysis, const Hypotheses& hypotheses);
 
 /// The cause for two explanations that both fit.
 Cause undecided(const Cause& one, const Cause& other);
@@ -28,14 +28,14 @@ Cause undecided(const Cause& one, const Cause& other);
 bool predicts(const Outputs& outputs, const Arrays& prediction);
 
 /// What is known of the ways in which kernels for one op go wrong.
-struct Slips {
-  Suspects (*suspects)(const Inquiry&) = nullptr;
-  /// For a slip that shows by a sign, and not by values that can be predicted.
-  Verdict (*test)(Inquiry&) = nullptr;
+struct KnownMistakes {
+  Hypotheses (*hypotheses)(const Analysis&) = nullptr;
+  /// For a mistake that shows by a sign, and not by values that can be predicted.
+  Explanation (*test)(Analysis&) = nullptr;
 };
 
-/// Each file of slips calls this for its ops, to initialise a constant.
-bool register_slips(const Names& ops, Slips slips);
-Slips slips_of(const Op& op);
+/// Each file of mistakes calls this for its ops, to initialise a constant.
+bool register_mistakes(const Names& ops, KnownMistakes mistakes);
+KnownMistakes mistakes_of(const Op& op);
 
 }  // namespace guardbit::harness::causes

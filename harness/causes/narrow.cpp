@@ -42,15 +42,15 @@ struct Cut {
   }
 };
 
-Cause operand_cause(const Inquiry& inquiry, const Names& names, const Cut& cut) {
+Cause operand_cause(const Analysis& analysis, const Names& names, const Cut& cut) {
   Names quoted;
   for (const std::string& name : names) quoted.push_back('"' + name + '"');
   const std::string subject = join(quoted, " and ") + (names.size() == 1 ? " is" : " are");
-  const Format& given = format_of(inquiry.inputs.tensors.at(names[0]).dtype);
+  const Format& given = format_of(analysis.inputs.tensors.at(names[0]).dtype);
   // Where that many bits are all that the operand has, or may keep, only its range can be at fault.
   const bool enough =
-      cut.format.precision >= std::min(given.precision, inquiry.contract.working.precision);
-  if (enough && !cut.truncates && cut.format == kFloat16 && !inquiry.evidence.oracle.is_exact())
+      cut.format.precision >= std::min(given.precision, analysis.contract.working.precision);
+  if (enough && !cut.truncates && cut.format == kFloat16 && !analysis.evidence.oracle.is_exact())
     return {"underflow", subject + " held in float16, which loses values below 6.1e-05"};
   return {
       enough && cut.truncates ? "truncation" : "narrow operand",
@@ -59,18 +59,18 @@ Cause operand_cause(const Inquiry& inquiry, const Names& names, const Cut& cut) 
       cut.format == reference::kTensorFloat32 ? Names{kTf32} : Names()};
 }
 
-void add_operands(const Inquiry& inquiry, Suspects& suspects) {
-  const Names floating = inquiry.floating_arguments();
-  const double error = relative_error(inquiry.sample.outputs);
+void add_operands(const Analysis& analysis, Hypotheses& hypotheses) {
+  const Names floating = analysis.floating_arguments();
+  const double error = relative_error(analysis.sample.outputs);
   const auto add = [&](const Cause& cause, const Names& names,
                        const std::function<double(double)>& change) {
     const auto alter = [=](Inputs& inputs) {
       for (const std::string& name : names) change_values(inputs.tensors.at(name), change);
     };
     for (const int witness : kAllOrNone) {
-      if (witness == 2 || (inquiry.contract.working != kFloat32 &&
-                           !inquiry.evidence.oracle.intermediates().empty()))
-        suspects.push_back({cause, {.alter = alter, .witness = witness}});
+      if (witness == 2 || (analysis.contract.working != kFloat32 &&
+                           !analysis.evidence.oracle.intermediates().empty()))
+        hypotheses.push_back({cause, {.alter = alter, .witness = witness}});
     }
   };
   for (const Cut& cut : std::vector<Cut>{{reference::kTensorFloat32},
@@ -83,43 +83,43 @@ void add_operands(const Inquiry& inquiry, Suspects& suspects) {
     if (cut.format.precision < 8 && error < 0x1p-8) continue;
     Names matrices;
     for (const std::string& name : floating) {
-      const HostTensor& tensor = inquiry.sample.inputs.tensors.at(name);
+      const HostTensor& tensor = analysis.sample.inputs.tensors.at(name);
       const Format& given = format_of(tensor.dtype);
       if (given == cut.format ||
           (given.precision <= cut.format.precision && cut.format != kFloat16))
         continue;
-      add(operand_cause(inquiry, {name}, cut), {name}, cut);
+      add(operand_cause(analysis, {name}, cut), {name}, cut);
       if (tensor.shape.size() > 1) matrices.push_back(name);
     }
-    if (matrices.size() > 1) add(operand_cause(inquiry, matrices, cut), matrices, cut);
+    if (matrices.size() > 1) add(operand_cause(analysis, matrices, cut), matrices, cut);
     if (matrices.size() > 2) {
       matrices.resize(2);
-      add(operand_cause(inquiry, matrices, cut), matrices, cut);
+      add(operand_cause(analysis, matrices, cut), matrices, cut);
     }
   }
-  if (!floating.empty() && inquiry.inputs.tensors.at(floating[0]).dtype == DType::kFloat16) {
+  if (!floating.empty() && analysis.inputs.tensors.at(floating[0]).dtype == DType::kFloat16) {
     add({"underflow", "inputs below 6.1e-05, which are subnormal in float16, are read as 0"},
         floating, [](double x) { return std::abs(x) < kFloat16.min_normal() ? 0 : x; });
   }
-  if (inquiry.contract.working != kFloat32 || inquiry.contract.tf32 ||
-      !inquiry.has_point(reference::kProducts))
+  if (analysis.contract.working != kFloat32 || analysis.contract.tf32 ||
+      !analysis.has_point(reference::kProducts))
     return;
   // Witnesses cut the operands of every product to tf32, intermediates too; the even ones truncate.
   reference::Contract tf32{.tf32 = true};
   for (const int witness : {0, 1}) {
-    suspects.push_back({{"narrow operand",
-                         std::format("the operands of products are {} to tf32, so "
-                                     "only 11 bits survive",
-                                     witness == 0 ? "truncated" : "rounded"),
-                         {kTf32}},
-                        {.contract = tf32, .witness = witness}});
+    hypotheses.push_back({{"narrow operand",
+                           std::format("the operands of products are {} to tf32, so "
+                                       "only 11 bits survive",
+                                       witness == 0 ? "truncated" : "rounded"),
+                           {kTf32}},
+                          {.contract = tf32, .witness = witness}});
   }
 }
 
 // For a point, a witness that takes every other rounding too, and those that take fewer.
-void add_point(const Inquiry& inquiry, const Names& points, const Format& format,
-               Suspects& suspects) {
-  reference::Contract looser = inquiry.contract;
+void add_point(const Analysis& analysis, const Names& points, const Format& format,
+               Hypotheses& hypotheses) {
+  reference::Contract looser = analysis.contract;
   looser.working = format;
   looser.rounding_points.insert(looser.rounding_points.end(), points.begin(), points.end());
   const Cause cause{
@@ -131,12 +131,12 @@ void add_point(const Inquiry& inquiry, const Names& points, const Format& format
   for (const int number : {0, 3, 4, 5}) {
     const Witness witness(number);
     std::vector<bool> takes;
-    for (const reference::Intermediate& step : inquiry.evidence.oracle.intermediates()) {
-      if (!inquiry.has_point(step.name)) takes.push_back(witness.takes(step.name));
+    for (const reference::Intermediate& step : analysis.evidence.oracle.intermediates()) {
+      if (!analysis.has_point(step.name)) takes.push_back(witness.takes(step.name));
     }
     if (std::ranges::all_of(points, [&](const auto& point) { return witness.takes(point); }) &&
         choices.insert(takes).second)
-      suspects.push_back({cause, {.contract = looser, .witness = number}});
+      hypotheses.push_back({cause, {.contract = looser, .witness = number}});
   }
 }
 
@@ -186,35 +186,35 @@ double rms_deviations(const Output& output, const Array& tracked) {
 
 }  // namespace
 
-Suspects narrow_suspects(Inquiry& inquiry) {
-  Suspects suspects;
-  add_operands(inquiry, suspects);
-  const Format& working = inquiry.contract.working;
+Hypotheses narrow_hypotheses(Analysis& analysis) {
+  Hypotheses hypotheses;
+  add_operands(analysis, hypotheses);
+  const Format& working = analysis.contract.working;
   Names points;
-  for (const std::string& point : inquiry.op.rounding_points) {
-    if (point != reference::kPartialSums && !inquiry.contract.allows(point))
+  for (const std::string& point : analysis.op.rounding_points) {
+    if (point != reference::kPartialSums && !analysis.contract.allows(point))
       points.push_back(point);
   }
-  if (working.precision >= kFloat32.precision) return suspects;
-  for (const std::string& point : points) add_point(inquiry, {point}, working, suspects);
+  if (working.precision >= kFloat32.precision) return hypotheses;
+  for (const std::string& point : points) add_point(analysis, {point}, working, hypotheses);
   // A kernel that is written in the working dtype throughout rounds at several.
   std::erase(points, reference::kProducts);
-  if (points.size() > 1) add_point(inquiry, points, working, suspects);
-  return suspects;
+  if (points.size() > 1) add_point(analysis, points, working, hypotheses);
+  return hypotheses;
 }
 
-Verdict test_accumulator(Inquiry& inquiry) {
-  if (!inquiry.has_point(reference::kProducts) || inquiry.failed("range")) return std::nullopt;
-  const Inputs& inputs = inquiry.sample.inputs;
+Explanation test_accumulator(Analysis& analysis) {
+  if (!analysis.has_point(reference::kProducts) || analysis.failed("range")) return std::nullopt;
+  const Inputs& inputs = analysis.sample.inputs;
   // Other roundings can leave the same sign, as one before a bias does.
-  reference::Contract elsewhere = inquiry.contract;
-  elsewhere.rounding_points = inquiry.op.rounding_points;
+  reference::Contract elsewhere = analysis.contract;
+  elsewhere.rounding_points = analysis.op.rounding_points;
   std::erase(elsewhere.rounding_points, reference::kPartialSums);
   std::erase(elsewhere.rounding_points, reference::kProducts);
   const std::optional<Arrays> sound =
-      inquiry.predict(inputs, {.contract = elsewhere, .witness = 0});
+      analysis.predict(inputs, {.contract = elsewhere, .witness = 0});
   for (size_t n = 0; sound && n < sound->size(); ++n) {
-    const Output& output = inquiry.sample.outputs[n];
+    const Output& output = analysis.sample.outputs[n];
     std::vector<double> sound_values;
     for (const Tracked& x : (*sound)[n].data) sound_values.push_back(output.format.round(x.value));
     const TrailingZeros zeros(output, output.got);
@@ -222,16 +222,16 @@ Verdict test_accumulator(Inquiry& inquiry) {
     if (!zeros.exceeds({output, sound_values}) || (output.format == kFloat32 && zeros.mean < 2.75))
       continue;
     for (const Format& narrow : {kFloat16, kBFloat16}) {
-      reference::Contract looser = inquiry.contract;
+      reference::Contract looser = analysis.contract;
       looser.narrow_accumulator = narrow;
-      const std::optional<Arrays> allowed = inquiry.predict(inputs, {.contract = looser});
+      const std::optional<Arrays> allowed = analysis.predict(inputs, {.contract = looser});
       if (!allowed || !(rms_deviations(output, (*allowed)[n]) <= 2)) continue;
       return Cause{
           "narrow accumulator",
           std::format("sums or partial sums are held in 16 bits: results that nearly "
                       "cancel lie on the coarse grid of larger ones, and about {:.0f} bits "
                       "survive",
-                      -std::log2(std::max(relative_error(inquiry.sample.outputs), 0x1p-12)))};
+                      -std::log2(std::max(relative_error(analysis.sample.outputs), 0x1p-12)))};
     }
   }
   return std::nullopt;

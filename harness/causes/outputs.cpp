@@ -52,10 +52,10 @@ struct Factor {
 };
 
 // If the terms of each sum are equal, any that are dropped or repeated look like a factor too.
-bool has_constant_lines(const Inquiry& inquiry) {
-  const Names floating = inquiry.floating_arguments();
+bool has_constant_lines(const Analysis& analysis) {
+  const Names floating = analysis.floating_arguments();
   if (floating.empty()) return false;
-  const HostTensor& first = inquiry.worst.inputs.tensors.at(floating[0]);
+  const HostTensor& first = analysis.worst.inputs.tensors.at(floating[0]);
   return count_distinct(first.values()) == 1;
 }
 
@@ -135,27 +135,27 @@ std::optional<std::string> misplacement(const Output& output) {
 
 }  // namespace
 
-Suspects scale_suspects(Inquiry& inquiry) {
+Hypotheses scale_hypotheses(Analysis& analysis) {
   std::vector<Factor> factors;
   Names words;
   size_t most_lines = 0;
   // Roundings that lean one way make factors this near 1, so those must hold to the last bit.
   bool is_slight = true;
-  for (size_t n = 0; n < inquiry.outputs.size(); ++n) {
-    const Output& output = inquiry.sample.outputs[n];
-    const bool is_suspect = is_floating(inquiry.evidence.oracle.dtype(n)) &&
-                            (inquiry.is_diffuse() || !output.wrong.empty());
-    const Factor& factor = factors.emplace_back(is_suspect ? Factor(output) : Factor());
+  for (size_t n = 0; n < analysis.outputs.size(); ++n) {
+    const Output& output = analysis.sample.outputs[n];
+    const bool is_likely = is_floating(analysis.evidence.oracle.dtype(n)) &&
+                           (analysis.is_diffuse() || !output.wrong.empty());
+    const Factor& factor = factors.emplace_back(is_likely ? Factor(output) : Factor());
     if (factor.value == 1) continue;
     most_lines = std::max(most_lines, factor.lines.size());
-    is_slight &= std::abs(factor.value - 1) < 1.5 * inquiry.contract.working.ulp(1);
+    is_slight &= std::abs(factor.value - 1) < 1.5 * analysis.contract.working.ulp(1);
     const std::string values =
-        inquiry.outputs.size() == 1 ? "wrong values" : "values of " + inquiry.op.outputs[n].name;
+        analysis.outputs.size() == 1 ? "wrong values" : "values of " + analysis.op.outputs[n].name;
     words.push_back(std::format("the {} are {:.{}g} times the right ones", values, factor.value,
                                 std::abs(factor.value - 1) < 0.001 ? 7 : 4));
   }
   if (words.empty()) return {};
-  Variant scaled{.formula = [=, &oracle = inquiry.evidence.oracle](const Operands& in) {
+  Variant scaled{.formula = [=, &oracle = analysis.evidence.oracle](const Operands& in) {
     Arrays results = oracle.op().reference(in);
     for (size_t n = 0; n < results.size(); ++n) {
       const bool may_round_first = !is_slight && !results[n].evaluator->witness();
@@ -164,8 +164,8 @@ Suspects scale_suspects(Inquiry& inquiry) {
     }
     return results;
   }};
-  if (is_slight) scaled.contract = inquiry.strict_contract();
-  if (most_lines >= kFewestLines && !has_constant_lines(inquiry))
+  if (is_slight) scaled.contract = analysis.strict_contract();
+  if (most_lines >= kFewestLines && !has_constant_lines(analysis))
     return {{{"scale", join(words, "; ")}, scaled, true}};
   return {
       {{"unknown", "none was found; " + join(words, "; ") + ", but these inputs cannot show why"},
@@ -173,30 +173,30 @@ Suspects scale_suspects(Inquiry& inquiry) {
 }
 
 // Zeros come from many faults, so they are blamed on the kernel only if plain inputs give them too.
-Verdict test_zeros(Inquiry& inquiry) {
+Explanation test_zeros(Analysis& analysis) {
   // A kernel that drops its last partial tile computes nothing for smaller inputs.
   constexpr int64_t kUsualTile = 64;
-  const Names floating = inquiry.floating_arguments();
-  const Tensors& seen = inquiry.evidence.seen.outputs;
+  const Names floating = analysis.floating_arguments();
+  const Tensors& seen = analysis.evidence.seen.outputs;
   if (floating.empty() || !all_zero(seen) || seen[0].size() < 8 * kUsualTile) return std::nullopt;
-  const Shape& shape = inquiry.inputs.tensors.at(floating[0]).shape;
+  const Shape& shape = analysis.inputs.tensors.at(floating[0]).shape;
   if (shape.empty() || shape.back() < kUsualTile) return std::nullopt;
 
-  Inputs plain = inquiry.inputs;
+  Inputs plain = analysis.inputs;
   for (const std::string& name : floating) {
     HostTensor& tensor = plain.tensors.at(name);
     tensor = HostTensor::generate(tensor.dtype, tensor.shape, [](int64_t i, int64_t k) {
       return 0.125 + (i * 5 + k * 3 + i * k) % 7 / 16.0;
     });
   }
-  const std::optional<Tensors> got = inquiry.call(plain, "contiguous");
+  const std::optional<Tensors> got = analysis.call(plain, "contiguous");
   if (!got || !all_zero(*got)) return std::nullopt;
   return Cause{"scale", "the result is all zeros, for other inputs too"};
 }
 
-Verdict test_misplaced(Inquiry& inquiry) {
+Explanation test_misplaced(Analysis& analysis) {
   std::optional<std::string> words;
-  for (const Output& output : inquiry.outputs) {
+  for (const Output& output : analysis.outputs) {
     if (output.wrong.empty()) continue;
     words = misplacement(output);
     if (!words) return std::nullopt;

@@ -53,36 +53,36 @@ std::vector<double> row_maxima(const HostTensor& tensor) {
 }
 
 // The matrices whose rows are the output's.
-Names row_arguments(const Inquiry& inquiry) {
-  Names names = inquiry.floating_arguments();
+Names row_arguments(const Analysis& analysis) {
+  Names names = analysis.floating_arguments();
   const std::string first = names.empty() ? "" : names[0];
   std::erase_if(names, [&](const std::string& name) {
-    const Shape& shape = inquiry.inputs.tensors.at(name).shape;
-    return shape.size() < 2 || shape[0] != inquiry.outputs[0].right.dim(0) ||
-           (name != first && !inquiry.op.argument(name).per_row);
+    const Shape& shape = analysis.inputs.tensors.at(name).shape;
+    return shape.size() < 2 || shape[0] != analysis.outputs[0].right.dim(0) ||
+           (name != first && !analysis.op.argument(name).per_row);
   });
   return names;
 }
 
-std::vector<Quantity> quantities(const Inquiry& inquiry, const Names& arguments) {
+std::vector<Quantity> quantities(const Analysis& analysis, const Names& arguments) {
   std::vector<Quantity> all;
   for (const std::string& name : arguments)
-    all.push_back({name, row_maxima(inquiry.inputs.tensors.at(name)), name});
-  for (const reference::Intermediate& step : inquiry.evidence.oracle.intermediates()) {
-    if (std::ssize(step.largest) != inquiry.outputs[0].right.dim(0)) continue;
+    all.push_back({name, row_maxima(analysis.inputs.tensors.at(name)), name});
+  for (const reference::Intermediate& step : analysis.evidence.oracle.intermediates()) {
+    if (std::ssize(step.largest) != analysis.outputs[0].right.dim(0)) continue;
     all.push_back({step.name, step.largest, arguments[0]});
   }
   return all;
 }
 
 // Whether the ruined rows recover if an argument is multiplied by a factor.
-bool recovers(Inquiry& inquiry, const Ruin& ruin, const std::string& argument, double factor) {
-  Inputs scaled = inquiry.inputs;
+bool recovers(Analysis& analysis, const Ruin& ruin, const std::string& argument, double factor) {
+  Inputs scaled = analysis.inputs;
   change_values(scaled.tensors.at(argument), [factor](double x) { return x * factor; });
-  const std::optional<Tensors> got = inquiry.call(scaled, inquiry.evidence.c.layout);
-  const std::optional<Arrays> right = got ? inquiry.predict(scaled, {}) : std::nullopt;
+  const std::optional<Tensors> got = analysis.call(scaled, analysis.evidence.c.layout);
+  const std::optional<Arrays> right = got ? analysis.predict(scaled, {}) : std::nullopt;
   if (!right) return false;
-  const Outputs outputs = inquiry.compare(*got, *right);
+  const Outputs outputs = analysis.compare(*got, *right);
   const Ruin after(outputs[0]);
   if (!ruin.is_finite) return after.is_finite;
   return std::ranges::none_of(ruin.rows, [&](int64_t row) { return after.rows.contains(row); });
@@ -107,13 +107,13 @@ struct Overlap {
   }
 };
 
-bool is_confirmed(Inquiry& inquiry, const Quantity& quantity, const Ruin& ruin,
+bool is_confirmed(Analysis& analysis, const Quantity& quantity, const Ruin& ruin,
                   const Overlap& overlap) {
   const int64_t sound_rows = std::ssize(quantity.largest) - std::ssize(ruin.rows);
   const bool selective = overlap.spared == 0 && sound_rows > 0;
-  const bool in_float16 = inquiry.contract.working == kFloat16;
+  const bool in_float16 = analysis.contract.working == kFloat16;
   if (ruin.is_finite && overlap.spared > 0) return false;
-  if (!inquiry.evidence.call_again) {
+  if (!analysis.evidence.call_again) {
     if (ruin.is_finite) return selective && ruin.rows.size() > 1 && sound_rows > 1;
     return selective || ruin.has_infinity || (in_float16 && overlap.spared == 0);
   }
@@ -121,8 +121,8 @@ bool is_confirmed(Inquiry& inquiry, const Quantity& quantity, const Ruin& ruin,
   if (quantity.name == "sum of exponentials") return !ruin.is_finite && ruin.has_infinity;
   // Smaller logits cure more than an overflow, so they shrink no more than they must.
   const int excess = reference::exponent_of(quantity.largest[overlap.worst] / kFloat16.max()) + 2;
-  const int margin = inquiry.has_point("log-sum-exp") ? 0 : 4;
-  return recovers(inquiry, ruin, quantity.argument, pow2(-excess - margin));
+  const int margin = analysis.has_point("log-sum-exp") ? 0 : 4;
+  return recovers(analysis, ruin, quantity.argument, pow2(-excess - margin));
 }
 
 double root_mean_square(const Output& output, int64_t row, bool of_got) {
@@ -134,19 +134,19 @@ double root_mean_square(const Output& output, int64_t row, bool of_got) {
 }
 
 // The argument that the result is a sum of multiples of, so that scaling it changes only the range.
-std::optional<std::string> summed_argument(const Inquiry& inquiry, const Names& arguments) {
-  if (!inquiry.has_point(reference::kProducts) || arguments.empty()) return std::nullopt;
-  if (!inquiry.has_point("log-sum-exp")) return arguments[0];
+std::optional<std::string> summed_argument(const Analysis& analysis, const Names& arguments) {
+  if (!analysis.has_point(reference::kProducts) || arguments.empty()) return std::nullopt;
+  if (!analysis.has_point("log-sum-exp")) return arguments[0];
   return arguments.size() > 1 ? std::optional(arguments.back()) : std::nullopt;
 }
 
 }  // namespace
 
-Verdict test_overflow(Inquiry& inquiry) {
-  const Ruin ruin(inquiry.outputs[0]);
-  const Names arguments = row_arguments(inquiry);
+Explanation test_overflow(Analysis& analysis) {
+  const Ruin ruin(analysis.outputs[0]);
+  const Names arguments = row_arguments(analysis);
   if (ruin.rows.empty() || arguments.empty()) return std::nullopt;
-  const std::vector<Quantity> all = quantities(inquiry, arguments);
+  const std::vector<Quantity> all = quantities(analysis, arguments);
   std::multimap<int64_t, const Quantity*> candidates;
   for (const Quantity& quantity : all) {
     if (const Overlap overlap(quantity, ruin); overlap.covers)
@@ -154,28 +154,28 @@ Verdict test_overflow(Inquiry& inquiry) {
   }
   for (int tries = 0; const auto& [spared, quantity] : candidates) {
     const Overlap overlap(*quantity, ruin);
-    if (tries++ < 4 && is_confirmed(inquiry, *quantity, ruin, overlap))
+    if (tries++ < 4 && is_confirmed(analysis, *quantity, ruin, overlap))
       return Cause{"overflow", std::format("\"{}\" reaches {:.2g} in {} {}, past float16's 65504",
                                            quantity->name, quantity->largest[overlap.worst],
-                                           inquiry.op.row_noun, overlap.worst)};
+                                           analysis.op.row_noun, overlap.worst)};
   }
-  const std::optional<std::string> summed = summed_argument(inquiry, arguments);
-  if (ruin.is_finite || !summed || !recovers(inquiry, ruin, *summed, 0x1p-12)) return std::nullopt;
+  const std::optional<std::string> summed = summed_argument(analysis, arguments);
+  if (ruin.is_finite || !summed || !recovers(analysis, ruin, *summed, 0x1p-12)) return std::nullopt;
   return Cause{"overflow", std::format("a product or a partial sum is out of range, though the "
                                        "result is not: with \"{}\" divided by 4096 it is finite",
                                        *summed)};
 }
 
-Verdict test_underflow(Inquiry& inquiry) {
-  const Output& output = inquiry.outputs[0];
-  const Names arguments = row_arguments(inquiry);
-  const std::optional<std::string> summed = summed_argument(inquiry, arguments);
-  if (!summed || output.wrong.empty() || inquiry.failed("range")) return std::nullopt;
+Explanation test_underflow(Analysis& analysis) {
+  const Output& output = analysis.outputs[0];
+  const Names arguments = row_arguments(analysis);
+  const std::optional<std::string> summed = summed_argument(analysis, arguments);
+  if (!summed || output.wrong.empty() || analysis.failed("range")) return std::nullopt;
   Rows rows;
   for (const int64_t i : output.wrong) rows.insert(output.row_of(i));
 
   // The wrong rows must be the smallest, and far below 1 or below the largest.
-  const std::vector<double> largest = row_maxima(inquiry.inputs.tensors.at(*summed));
+  const std::vector<double> largest = row_maxima(analysis.inputs.tensors.at(*summed));
   double largest_wrong = 0;
   for (const int64_t row : rows) {
     largest_wrong = std::max(largest_wrong, largest[row]);
@@ -192,21 +192,21 @@ Verdict test_underflow(Inquiry& inquiry) {
     return std::nullopt;
 
   // With every row brought to one size, none is small.
-  Inputs even = inquiry.inputs;
-  const HostTensor& given = inquiry.inputs.tensors.at(*summed);
+  Inputs even = analysis.inputs;
+  const HostTensor& given = analysis.inputs.tensors.at(*summed);
   const int64_t lines = given.size() / given.shape.back() / given.shape[0];
   even.tensors[*summed] = HostTensor::generate(given.dtype, given.shape, [&](int64_t i, int64_t k) {
     const double size = largest[i / lines];
     return given.at(i * given.shape.back() + k) *
            pow2(size > 0 ? -reference::exponent_of(size) : 0);
   });
-  const std::optional<Tensors> got = inquiry.call(even, inquiry.evidence.c.layout);
-  const std::optional<Arrays> right = got ? inquiry.predict(even, {}) : std::nullopt;
-  if (!right || !inquiry.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
+  const std::optional<Tensors> got = analysis.call(even, analysis.evidence.c.layout);
+  const std::optional<Arrays> right = got ? analysis.predict(even, {}) : std::nullopt;
+  if (!right || !analysis.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
   return Cause{"underflow",
                std::format("small values are lost: only {}s in which \"{}\" stays below {:.2g} are "
                            "wrong, and scaled up to 1 they are right",
-                           inquiry.op.row_noun, *summed, largest_wrong)};
+                           analysis.op.row_noun, *summed, largest_wrong)};
 }
 
 }  // namespace guardbit::harness::causes

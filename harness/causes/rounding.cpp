@@ -107,7 +107,7 @@ Cause with_range(const Rule& rule, const Tally& tally, const Array& exact) {
 }
 
 // Values that are clamped, or made infinite, before the format's range ends or after it.
-Verdict match_range_end(const Output& output, const Array& exact) {
+Explanation match_range_end(const Output& output, const Array& exact) {
   const Format& format = output.format;
   if (std::ssize(output.wrong) < kFewestValues) return std::nullopt;
   const double end = std::abs(output.got[output.wrong[0]]);
@@ -131,17 +131,17 @@ Verdict match_range_end(const Output& output, const Array& exact) {
                    : std::format("results past {} are clamped to it", end)};
 }
 
-Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
-  Verdict found;
+Explanation match_rules(const Analysis& analysis, const Arrays& exact) {
+  Explanation found;
   for (size_t n = 0; n < exact.size(); ++n) {
-    const Output& output = inquiry.sample.outputs[n];
-    if (!is_floating(inquiry.evidence.oracle.dtype(n))) continue;
+    const Output& output = analysis.sample.outputs[n];
+    if (!is_floating(analysis.evidence.oracle.dtype(n))) continue;
     const size_t wrong = output.wrong.size();
     bool explained = wrong == 0;
     for (const Rule& rule : rules_for(output.format)) {
       const Tally tally(rule, output, exact[n]);
       // Logarithms that all move by half an ulp, as those of one row may, look truncated.
-      const bool may_be_shift = inquiry.has_point("logarithm") && output.right.lines() < 6;
+      const bool may_be_shift = analysis.has_point("logarithm") && output.right.lines() < 6;
       if (may_be_shift || !tally.fits() || 2 * tally.telling.size() < wrong) continue;
       explained = true;
       const Cause cause = with_range(rule, tally, exact[n]);
@@ -155,24 +155,24 @@ Verdict match_rules(const Inquiry& inquiry, const Arrays& exact) {
 
 }  // namespace
 
-Verdict test_last_rounding(Inquiry& inquiry) {
-  const Inputs& inputs = inquiry.sample.inputs;
+Explanation test_last_rounding(Analysis& analysis) {
+  const Inputs& inputs = analysis.sample.inputs;
   // A constant row can make the result a copy of another argument, which may be what was rounded.
-  const Names floating = inquiry.floating_arguments();
+  const Names floating = analysis.floating_arguments();
   if (floating.size() > 1 &&
-      count_distinct(inquiry.worst.inputs.tensors.at(floating[0]).values()) == 1)
+      count_distinct(analysis.worst.inputs.tensors.at(floating[0]).values()) == 1)
     return std::nullopt;
   const std::optional<Arrays> strict =
-      inquiry.predict(inputs, {.contract = inquiry.strict_contract()});
-  if (Verdict cause = strict ? match_rules(inquiry, *strict) : std::nullopt) return cause;
-  if (Verdict cause =
-          strict ? match_range_end(inquiry.sample.outputs[0], (*strict)[0]) : std::nullopt)
+      analysis.predict(inputs, {.contract = analysis.strict_contract()});
+  if (Explanation cause = strict ? match_rules(analysis, *strict) : std::nullopt) return cause;
+  if (Explanation cause =
+          strict ? match_range_end(analysis.sample.outputs[0], (*strict)[0]) : std::nullopt)
     return cause;
-  if (inquiry.contract.working.precision >= kFloat32.precision) return std::nullopt;
+  if (analysis.contract.working.precision >= kFloat32.precision) return std::nullopt;
 
   // The kernel may also take the roundings that the contract allows, as witness 0 does.
-  std::optional<Arrays> rounded = inquiry.predict(inputs, {.witness = 0});
-  if (!strict || !rounded || inquiry.evidence.oracle.is_exact()) return std::nullopt;
+  std::optional<Arrays> rounded = analysis.predict(inputs, {.witness = 0});
+  if (!strict || !rounded || analysis.evidence.oracle.is_exact()) return std::nullopt;
   for (size_t n = 0; n < rounded->size(); ++n) {
     for (int64_t i = 0; i < (*rounded)[n].size(); ++i) {
       const Tracked& x = (*strict)[n].data[i];
@@ -180,19 +180,20 @@ Verdict test_last_rounding(Inquiry& inquiry) {
       y = {y.value, x.radius, x.variance};
     }
   }
-  return match_rules(inquiry, *rounded);
+  return match_rules(analysis, *rounded);
 }
 
 // Truncating a step shrinks it by half an ulp on average, and so all that is in proportion to it.
 // Unlike a constant factor, it also adds noise, though no more than the contract allows.
-Verdict test_inner_truncation(Inquiry& inquiry) {
+Explanation test_inner_truncation(Analysis& analysis) {
   constexpr int64_t kManyValues = 200;
-  const Format& working = inquiry.contract.working;
-  if (!inquiry.failed("bias") || inquiry.failed("range") || working.precision >= kFloat32.precision)
+  const Format& working = analysis.contract.working;
+  if (!analysis.failed("bias") || analysis.failed("range") ||
+      working.precision >= kFloat32.precision)
     return std::nullopt;
-  const Output& output = inquiry.sample.outputs[0];
+  const Output& output = analysis.sample.outputs[0];
   const std::optional<Arrays> strict =
-      inquiry.predict(inquiry.sample.inputs, {.contract = inquiry.strict_contract()});
+      analysis.predict(analysis.sample.inputs, {.contract = analysis.strict_contract()});
   if (!strict || count_distinct(output.got) < kManyValues) return std::nullopt;
 
   double along = 0;

@@ -25,8 +25,8 @@ constexpr std::array kHazards{
 bool is_spurious(const Output& output, int64_t i) { return !std::isfinite(output.got[i]); }
 
 // Whether each line with a wrong element has the hazard in its line of this argument.
-bool is_confined(const Inquiry& inquiry, const HostTensor& given, const HostTensor& tamed) {
-  const int64_t rows = inquiry.outputs[0].right.dim(0);
+bool is_confined(const Analysis& analysis, const HostTensor& given, const HostTensor& tamed) {
+  const int64_t rows = analysis.outputs[0].right.dim(0);
   if (given.shape.size() < 2 || given.shape[0] != rows) return false;
   std::vector<bool> hazardous(rows);
   for (int64_t i = 0; i < given.size(); ++i) {
@@ -34,15 +34,15 @@ bool is_confined(const Inquiry& inquiry, const HostTensor& given, const HostTens
       hazardous[i / (given.size() / rows)] = true;
   }
   return std::ranges::count(hazardous, false) > 0 &&
-         inquiry.all_wrong([&](const Output& o, int64_t i) {
+         analysis.all_wrong([&](const Output& o, int64_t i) {
            return o.right.dim(0) == rows && hazardous[o.row_of(i)];
          });
 }
 
-Verdict made_from_hazards(Inquiry& inquiry) {
+Explanation made_from_hazards(Analysis& analysis) {
   for (const Hazard& hazard : kHazards) {
-    for (const auto& [name, given] : inquiry.inputs.tensors) {
-      if (std::max(inquiry.op.argument(name).kind, Kind::kAnyFloat) != hazard.kind) continue;
+    for (const auto& [name, given] : analysis.inputs.tensors) {
+      if (std::max(analysis.op.argument(name).kind, Kind::kAnyFloat) != hazard.kind) continue;
       const HostTensor tamed = given.map(given.dtype, hazard.tame);
       const std::vector<double> values = given.values();
       if (std::ranges::all_of(
@@ -52,14 +52,15 @@ Verdict made_from_hazards(Inquiry& inquiry) {
       const bool of_zeros = hazard.tame(0) != 0 && hazard.kind != Kind::kMask;
       if (of_zeros &&
           (8 * std::ranges::count(values, 0) < given.size() ||
-           !inquiry.all_wrong([](const Output& o, int64_t i) { return std::isnan(o.got[i]); })))
+           !analysis.all_wrong([](const Output& o, int64_t i) { return std::isnan(o.got[i]); })))
         continue;
-      Inputs inputs = inquiry.inputs;
+      Inputs inputs = analysis.inputs;
       inputs.tensors[name] = tamed;
-      bool cured = !inquiry.evidence.call_again && !of_zeros && is_confined(inquiry, given, tamed);
-      if (const std::optional<Tensors> got = inquiry.call(inputs, inquiry.evidence.c.layout)) {
-        const std::optional<Arrays> right = inquiry.predict(inputs, {});
-        cured = right && std::ranges::all_of(inquiry.compare(*got, *right),
+      bool cured =
+          !analysis.evidence.call_again && !of_zeros && is_confined(analysis, given, tamed);
+      if (const std::optional<Tensors> got = analysis.call(inputs, analysis.evidence.c.layout)) {
+        const std::optional<Arrays> right = analysis.predict(inputs, {});
+        cured = right && std::ranges::all_of(analysis.compare(*got, *right),
                                              [](const Output& o) { return o.wrong.empty(); });
       }
       if (cured) {
@@ -75,28 +76,28 @@ Verdict made_from_hazards(Inquiry& inquiry) {
 
 }  // namespace
 
-Verdict test_masked_rows(Inquiry& inquiry) {
-  const auto masked = [&](const Output& o, int64_t i) { return is_masked(inquiry, o, i); };
-  if (!inquiry.all_wrong(masked)) return std::nullopt;
-  const Output& output = inquiry.outputs[0];
+Explanation test_masked_rows(Analysis& analysis) {
+  const auto masked = [&](const Output& o, int64_t i) { return is_masked(analysis, o, i); };
+  if (!analysis.all_wrong(masked)) return std::nullopt;
+  const Output& output = analysis.outputs[0];
   int64_t others = 0;
   for (int64_t i = 0; i < output.size(); i += output.right.dim(-1))
     others += masked(output, i) ? 0 : 1;
   if (others == 0) return std::nullopt;
   return Cause{"special value",
                std::format("a row that is fully masked gives {}, not zeros",
-                           inquiry.all_wrong(is_spurious) ? "NaN" : "other values")};
+                           analysis.all_wrong(is_spurious) ? "NaN" : "other values")};
 }
 
-Verdict test_special_values(Inquiry& inquiry) {
-  if (inquiry.all_wrong(is_spurious)) return made_from_hazards(inquiry);
+Explanation test_special_values(Analysis& analysis) {
+  if (analysis.all_wrong(is_spurious)) return made_from_hazards(analysis);
   // A missing infinity proves less: a clamp at the wrong end of the range loses it too.
   const auto is_swallowed = [](const Output& o, int64_t i) {
     return std::isnan(o.right.data[i].value);
   };
   const auto is_finite = [](const Tracked& x) { return std::isfinite(x.value); };
-  if (!inquiry.all_wrong(is_swallowed) || inquiry.failed("noise") || inquiry.failed("bias") ||
-      std::ranges::none_of(inquiry.outputs[0].right.data, is_finite))
+  if (!analysis.all_wrong(is_swallowed) || analysis.failed("noise") || analysis.failed("bias") ||
+      std::ranges::none_of(analysis.outputs[0].right.data, is_finite))
     return std::nullopt;
   return Cause{"special value", "a NaN does not reach the result; all else is right"};
 }

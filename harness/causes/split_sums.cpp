@@ -50,31 +50,33 @@ struct SplitSum {
   }
 };
 
-Suspects linear_slips(const Inquiry& inquiry) {
-  return split_sum_suspects(inquiry, [](const Operands& in) { return Arrays{in["x"], in["w"]}; });
+Hypotheses linear_mistakes(const Analysis& analysis) {
+  return split_sum_hypotheses(analysis,
+                              [](const Operands& in) { return Arrays{in["x"], in["w"]}; });
 }
 
-const bool kRegistered = register_slips({"linear"}, {linear_slips});
+const bool kRegistered = register_mistakes({"linear"}, {linear_mistakes});
 
 }  // namespace
 
-Suspects split_sum_suspects(const Inquiry& inquiry, const Formula& operands) {
-  const Format& working = inquiry.contract.working;
+Hypotheses split_sum_hypotheses(const Analysis& analysis, const Formula& operands) {
+  const Format& working = analysis.contract.working;
   if (working == reference::kFloat32) return {};
-  const int64_t terms = inquiry.op.axis_sizes(inquiry.inputs).at("K");
+  const int64_t terms = analysis.op.axis_sizes(analysis.inputs).at("K");
   std::set<int64_t> chunks{1, 16, 32, 64, 128, 256};
   for (const int64_t parts : {2, 4, 8, 16, 32}) chunks.insert((terms + parts - 1) / parts);
-  Suspects suspects;
+  Hypotheses hypotheses;
   for (const int64_t chunk : chunks) {
     for (const auto& [parts, total] : {std::pair(false, true), {true, false}, {true, true}}) {
       // Rounding each product alone is one of the op's rounding points.
       if (chunk >= terms || (chunk == 1 && !total)) continue;
       const SplitSum sum{working, chunk, parts, total};
       const Formula formula = [=](const Operands& in) { return Arrays{sum.product(operands(in))}; };
-      suspects.push_back({{"narrow accumulator", sum.words()}, {.formula = formula, .witness = 2}});
+      hypotheses.push_back(
+          {{"narrow accumulator", sum.words()}, {.formula = formula, .witness = 2}});
     }
   }
-  return suspects;
+  return hypotheses;
 }
 
 }  // namespace guardbit::harness::causes

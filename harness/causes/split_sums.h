@@ -6,6 +6,6 @@
 namespace guardbit::harness::causes {
 
 /// The usual ways to do that to x · wᵀ + bias, where `operands` gives x, w and any bias.
-Suspects split_sum_suspects(const Inquiry& inquiry, const Formula& operands);
+Hypotheses split_sum_hypotheses(const Analysis& analysis, const Formula& operands);
 
 }  // namespace guardbit::harness::causes

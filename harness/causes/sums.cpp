@@ -29,28 +29,30 @@ Sum narrow_sum(const Format& format, int64_t chunk, bool rounds_chunks) {
 
 }  // namespace
 
-Suspects sum_suspects(const Inquiry& inquiry, const std::string& axis, const std::string& sum_name,
-                      const std::function<Formula(Sum)>& with_sum) {
-  Suspects suspects;
-  const int64_t size = inquiry.op.axis_sizes(inquiry.inputs).at(axis);
+Hypotheses sum_hypotheses(const Analysis& analysis, const std::string& axis,
+                          const std::string& sum_name,
+                          const std::function<Formula(Sum)>& with_sum) {
+  Hypotheses hypotheses;
+  const int64_t size = analysis.op.axis_sizes(analysis.inputs).at(axis);
   for (const auto& [length, words] : dropped_tails(axis, size)) {
     const Sum head = [length](const Array& terms) { return sum(slice(terms, -1, 0, length)); };
-    suspects.push_back({{"dropped tail", std::format("{} {} left out of the {}", words,
-                                                     size - length == 1 ? "is" : "are", sum_name)},
-                        {.formula = with_sum(head)}});
+    hypotheses.push_back(
+        {{"dropped tail", std::format("{} {} left out of the {}", words,
+                                      size - length == 1 ? "is" : "are", sum_name)},
+         {.formula = with_sum(head)}});
   }
-  const Format& working = inquiry.contract.working;
+  const Format& working = analysis.contract.working;
   const Format& narrow = working == reference::kFloat32 ? reference::kBFloat16 : working;
   for (int64_t chunk = 1; chunk < size && chunk <= 1024; chunk *= chunk == 1 ? 8 : 2) {
     const Cause cause{"narrow accumulator",
                       std::format("the {} is kept in {}, and rounded after every {}", sum_name,
                                   narrow.name, chunk == 1 ? "term" : counted(chunk, "term"))};
     for (const bool rounds_chunks : {false, true}) {
-      suspects.push_back(
+      hypotheses.push_back(
           {cause, {.formula = with_sum(narrow_sum(narrow, chunk, rounds_chunks)), .witness = 2}});
     }
   }
-  return suspects;
+  return hypotheses;
 }
 
 }  // namespace guardbit::harness::causes

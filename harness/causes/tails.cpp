@@ -47,23 +47,23 @@ Variant with_zeros_from(const std::string& name, int64_t length) {
   }};
 }
 
-std::optional<std::string> factor_along(const Inquiry& inquiry, const std::string& axis) {
-  if (!inquiry.has_point(reference::kProducts)) return std::nullopt;
-  for (const std::string& name : inquiry.floating_arguments()) {
-    const Names& axes = inquiry.op.argument(name).axes;
+std::optional<std::string> factor_along(const Analysis& analysis, const std::string& axis) {
+  if (!analysis.has_point(reference::kProducts)) return std::nullopt;
+  for (const std::string& name : analysis.floating_arguments()) {
+    const Names& axes = analysis.op.argument(name).axes;
     if (axes.size() > 1 && axes.back() == axis) return name;
   }
   return std::nullopt;
 }
 
 // Whether each position along an axis only has outputs of its own, which then grow with it.
-bool is_independent(Inquiry& inquiry, const std::string& axis, int64_t size) {
-  if (inquiry.op.row_count(inquiry.inputs) > 0 && axis == inquiry.op.dimensions[0]) return true;
-  if (!inquiry.has_point(reference::kProducts) || inquiry.outputs.size() > 1) return false;
-  Variant longer = with_length(inquiry.op, axis, size + 1);
+bool is_independent(Analysis& analysis, const std::string& axis, int64_t size) {
+  if (analysis.op.row_count(analysis.inputs) > 0 && axis == analysis.op.dimensions[0]) return true;
+  if (!analysis.has_point(reference::kProducts) || analysis.outputs.size() > 1) return false;
+  Variant longer = with_length(analysis.op, axis, size + 1);
   longer.witness = 0;
-  const std::optional<Arrays> results = inquiry.predict(inquiry.worst.inputs, longer);
-  return !results || (*results)[0].shape != inquiry.worst.outputs[0].right.shape;
+  const std::optional<Arrays> results = analysis.predict(analysis.worst.inputs, longer);
+  return !results || (*results)[0].shape != analysis.worst.outputs[0].right.shape;
 }
 
 }  // namespace
@@ -95,32 +95,33 @@ Indices padded_lengths(int64_t size) {
   return lengths;
 }
 
-Suspects tail_suspects(Inquiry& inquiry) {
-  Suspects suspects;
-  if (!inquiry.has_point(reference::kPartialSums)) return suspects;
-  for (const auto& [axis, size] : inquiry.op.axis_sizes(inquiry.inputs)) {
-    const std::optional<std::string> factor = factor_along(inquiry, axis);
-    if (!factor && is_independent(inquiry, axis, size)) continue;
-    const bool indexed = std::ranges::count(inquiry.op.arguments, axis, &Argument::indexes) > 0;
+Hypotheses tail_hypotheses(Analysis& analysis) {
+  Hypotheses hypotheses;
+  if (!analysis.has_point(reference::kPartialSums)) return hypotheses;
+  for (const auto& [axis, size] : analysis.op.axis_sizes(analysis.inputs)) {
+    const std::optional<std::string> factor = factor_along(analysis, axis);
+    if (!factor && is_independent(analysis, axis, size)) continue;
+    const bool indexed = std::ranges::count(analysis.op.arguments, axis, &Argument::indexes) > 0;
     if (!indexed) {
       for (const auto& [length, words] : dropped_tails(axis, size)) {
-        suspects.push_back(
+        hypotheses.push_back(
             {{"dropped tail", words + (size - length == 1 ? " is dropped" : " are dropped")},
-             factor ? with_zeros_from(*factor, length) : with_length(inquiry.op, axis, length)});
+             factor ? with_zeros_from(*factor, length) : with_length(analysis.op, axis, length)});
       }
     }
     // Zeros change a softmax or a mean, but no sum of products.
-    if (factor || (inquiry.has_point(reference::kProducts) && !inquiry.has_point("log-sum-exp")) ||
-        axis == inquiry.op.dimensions[0])
+    if (factor ||
+        (analysis.has_point(reference::kProducts) && !analysis.has_point("log-sum-exp")) ||
+        axis == analysis.op.dimensions[0])
       continue;
     for (const int64_t length : padded_lengths(size)) {
-      suspects.push_back(
+      hypotheses.push_back(
           {{"padding counted",
             std::format("the zeros that pad {} from {} to {} are counted", axis, size, length)},
-           with_length(inquiry.op, axis, length)});
+           with_length(analysis.op, axis, length)});
     }
   }
-  return suspects;
+  return hypotheses;
 }
 
 }  // namespace guardbit::harness::causes

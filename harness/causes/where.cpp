@@ -22,15 +22,15 @@ std::set<int64_t> positions(const Output& output, size_t axis) {
 }
 
 // Outputs do not name their axes, so an axis goes by the one of the inputs that has its size.
-std::string axis_name(const Inquiry& inquiry, const Output& output, size_t axis) {
+std::string axis_name(const Analysis& analysis, const Output& output, size_t axis) {
   Names names;
-  for (const auto& [name, size] : inquiry.op.axis_sizes(inquiry.inputs)) {
+  for (const auto& [name, size] : analysis.op.axis_sizes(analysis.inputs)) {
     if (size == output.right.shape[axis]) names.push_back(name);
   }
   return names.size() == 1 ? names[0] : std::format("axis {}", axis);
 }
 
-std::optional<std::string> last_tile(const Inquiry& inquiry, const Output& output, size_t axis) {
+std::optional<std::string> last_tile(const Analysis& analysis, const Output& output, size_t axis) {
   const int64_t size = output.right.shape[axis];
   const int64_t start = *positions(output, axis).begin();
   const int64_t tile = start & -start;
@@ -39,15 +39,15 @@ std::optional<std::string> last_tile(const Inquiry& inquiry, const Output& outpu
     return std::nullopt;
   const int64_t least = std::max<int64_t>(4, std::bit_ceil<uint64_t>(count + 1));
   return std::format("the last {} of {} along {}: the partial tile, if tiles hold {}", count, size,
-                     axis_name(inquiry, output, axis),
+                     axis_name(analysis, output, axis),
                      least == tile ? std::to_string(tile) : std::format("{} to {}", least, tile));
 }
 
 // The one value of an index argument that all wrong elements share, and few right ones do.
-std::optional<std::string> shared_index(const Inquiry& inquiry, const Output& output) {
-  for (const Argument& argument : inquiry.op.arguments) {
+std::optional<std::string> shared_index(const Analysis& analysis, const Output& output) {
+  for (const Argument& argument : analysis.op.arguments) {
     if (!argument.indexes || !argument.per_row) continue;
-    const HostTensor& ids = inquiry.inputs.tensors.at(argument.name);
+    const HostTensor& ids = analysis.inputs.tensors.at(argument.name);
     // An index governs its own part of the output, or else the whole of its row.
     const Shape& shape = output.right.shape;
     const bool own = shape.size() > ids.shape.size();
@@ -82,17 +82,17 @@ std::string some_rows(const std::set<int64_t>& rows, int64_t all, const std::str
                      rows.size() > kMostListed ? ", ..." : "");
 }
 
-std::string describe(const Inquiry& inquiry, size_t number) {
-  const Output& output = inquiry.outputs[number];
+std::string describe(const Analysis& analysis, size_t number) {
+  const Output& output = analysis.outputs[number];
   const Shape& shape = output.right.shape;
   const auto count = std::ssize(output.wrong);
   if (count == 1)
-    return "one element, " + element_name(inquiry.evidence.oracle, number, output.wrong[0]);
-  if (std::ranges::all_of(output.wrong, [&](int64_t i) { return is_masked(inquiry, output, i); }))
+    return "one element, " + element_name(analysis.evidence.oracle, number, output.wrong[0]);
+  if (std::ranges::all_of(output.wrong, [&](int64_t i) { return is_masked(analysis, output, i); }))
     return "only rows that are fully masked";
-  if (const auto place = shared_index(inquiry, output)) return *place;
+  if (const auto place = shared_index(analysis, output)) return *place;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (const auto place = last_tile(inquiry, output, axis)) return *place;
+    if (const auto place = last_tile(analysis, output, axis)) return *place;
   }
   // Along which axis the wrong elements are most confined.
   size_t tightest = 0;
@@ -105,9 +105,9 @@ std::string describe(const Inquiry& inquiry, size_t number) {
   const std::set<int64_t> used = positions(output, tightest);
   if (share(tightest) < 0.9 &&
       (used.size() == 1 || count >= kDense * share(tightest) * output.size())) {
-    if (tightest == 0) return some_rows(used, shape[0], inquiry.op.row_noun);
+    if (tightest == 0) return some_rows(used, shape[0], analysis.op.row_noun);
     return some_rows(used, shape[tightest], "position") + " along " +
-           axis_name(inquiry, output, tightest);
+           axis_name(analysis, output, tightest);
   }
   if (2 * count >= output.size()) return "everywhere";
   return std::format("scattered: {} of {} elements", count, output.size());
@@ -115,24 +115,24 @@ std::string describe(const Inquiry& inquiry, size_t number) {
 
 }  // namespace
 
-bool is_masked(const Inquiry& inquiry, const Output& output, int64_t index) {
-  const auto argument = std::ranges::find(inquiry.op.arguments, Kind::kMask, &Argument::kind);
-  if (argument == inquiry.op.arguments.end() || !inquiry.inputs.tensors.contains(argument->name))
+bool is_masked(const Analysis& analysis, const Output& output, int64_t index) {
+  const auto argument = std::ranges::find(analysis.op.arguments, Kind::kMask, &Argument::kind);
+  if (argument == analysis.op.arguments.end() || !analysis.inputs.tensors.contains(argument->name))
     return false;
-  const HostTensor& mask = inquiry.inputs.tensors.at(argument->name);
+  const HostTensor& mask = analysis.inputs.tensors.at(argument->name);
   const int64_t width = mask.shape.back();
   const int64_t line = output.line_of(index) % (mask.size() / width);
   return std::ranges::count(std::span(mask.bytes).subspan(line * width, width), std::byte{0}) ==
          width;
 }
 
-std::string locate(const Inquiry& inquiry) {
-  if (inquiry.is_diffuse()) return "everywhere a little: no element is wrong by itself";
+std::string locate(const Analysis& analysis) {
+  if (analysis.is_diffuse()) return "everywhere a little: no element is wrong by itself";
   Names places;
-  for (size_t i = 0; i < inquiry.outputs.size(); ++i) {
-    if (inquiry.outputs[i].wrong.empty()) continue;
-    const std::string owner = inquiry.outputs.size() > 1 ? inquiry.op.outputs[i].name + ": " : "";
-    places.push_back(owner + describe(inquiry, i));
+  for (size_t i = 0; i < analysis.outputs.size(); ++i) {
+    if (analysis.outputs[i].wrong.empty()) continue;
+    const std::string owner = analysis.outputs.size() > 1 ? analysis.op.outputs[i].name + ": " : "";
+    places.push_back(owner + describe(analysis, i));
   }
   return join(places, "; ");
 }

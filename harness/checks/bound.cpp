@@ -22,8 +22,8 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
       if (x.value - x.radius <= y && y <= x.value + x.radius) return false;
       return y != format.round(x.value) && !Interval(x, x.radius, format).contains(y);
     };
-    Offenders outside(oracle, output);
-    Offenders inexact(oracle, output);
+    WrongElements outside(oracle, output);
+    WrongElements inexact(oracle, output);
     for (const int64_t i : positions_where(got, is_outside)) {
       const reference::Tracked& x = right[i];
       const double severity = std::abs(got.at(i) - x.value) / (x.radius + format.ulp(x.value));

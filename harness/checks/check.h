@@ -12,7 +12,7 @@
 
 namespace guardbit::harness {
 
-struct Standing;
+struct ScoresAndLimits;
 
 struct Expectation {
   const Oracle& oracle;
@@ -20,7 +20,7 @@ struct Expectation {
   int64_t counted_calls = 0;  ///< How many of the first calls the expected counts cover.
   std::string output_device = {};
   /// If given, receives each output's scores with the limits that they were held to.
-  std::vector<Standing>* standings = nullptr;
+  std::vector<ScoresAndLimits>* scored = nullptr;
 };
 
 /// Findings are listed in this order.

@@ -14,19 +14,19 @@ void check_choices(const Observation& seen, const Expectation& expectation, Find
   for (size_t output = 0; output < seen.outputs.size(); ++output) {
     const reference::Array& right = oracle.outputs()[output];
     const HostTensor& got = seen.outputs[output];
-    const auto report = [&](const Offenders& offenders, std::string_view state) {
-      if (offenders.empty()) return;
-      findings.push_back({"exact", std::format("{}; {} is {}", offenders.summary(state),
-                                               element_name(oracle, output, offenders.worst()),
-                                               got.at(offenders.worst()))});
+    const auto report = [&](const WrongElements& wrong, std::string_view state) {
+      if (wrong.empty()) return;
+      findings.push_back({"exact", std::format("{}; {} is {}", wrong.summary(state),
+                                               element_name(oracle, output, wrong.worst()),
+                                               got.at(wrong.worst()))});
     };
-    Offenders strangers(oracle, output);
+    WrongElements untied(oracle, output);
     for (const auto& [index, choices] : right.open_choices) {
-      if (std::ranges::count(choices, std::llround(got.at(index))) == 0) strangers.add(index);
+      if (std::ranges::count(choices, std::llround(got.at(index))) == 0) untied.add(index);
     }
-    report(strangers, "not among those that nearly tie");
+    report(untied, "not among those that nearly tie");
 
-    Offenders repeats(oracle, output);
+    WrongElements repeats(oracle, output);
     std::set<double> in_line;
     for (int64_t i = 0; right.distinct && i < right.size(); ++i) {
       if (i % right.dim(-1) == 0) in_line.clear();

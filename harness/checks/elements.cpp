@@ -25,7 +25,7 @@ int64_t row_of(const reference::Array& array, int64_t index) {
   return index / (array.size() / array.dim(0));
 }
 
-void Offenders::add(int64_t index, double severity) {
+void WrongElements::add(int64_t index, double severity) {
   if (count_++ == 0 || severity > severity_) {
     worst_ = index;
     severity_ = severity;
@@ -33,7 +33,7 @@ void Offenders::add(int64_t index, double severity) {
   rows_.insert(rows_.end(), row_of(oracle_.outputs()[output_], index));
 }
 
-std::string Offenders::summary(std::string_view state) const {
+std::string WrongElements::summary(std::string_view state) const {
   const Op& op = oracle_.op();
   const reference::Array& array = oracle_.outputs()[output_];
   std::string text = std::format(

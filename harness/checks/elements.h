@@ -25,9 +25,9 @@ struct Interval {
 };
 
 /// The elements of one output that fail a check.
-class Offenders {
+class WrongElements {
  public:
-  Offenders(const Oracle& oracle, size_t output) : oracle_(oracle), output_(output) {}
+  WrongElements(const Oracle& oracle, size_t output) : oracle_(oracle), output_(output) {}
 
   void add(int64_t index, double severity = 0);
 

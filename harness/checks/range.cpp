@@ -24,13 +24,13 @@ bool in_range(double got, const reference::Tracked& x, const reference::Format& 
 }
 
 // Names the first intermediate that float16 cannot hold in a row that went wrong.
-std::string overflow_cause(const Oracle& oracle, const Offenders& offenders, int64_t rows) {
+std::string overflow_cause(const Oracle& oracle, const WrongElements& wrong, int64_t rows) {
   if (oracle.contract().working != reference::kFloat16) return "";
   const double limit = reference::kFloat16.max();
   for (const reference::Intermediate& step : oracle.intermediates()) {
     if (std::ssize(step.largest) != rows) continue;
     const int64_t row =
-        std::ranges::max(offenders.rows(), {}, [&](int64_t i) { return step.largest[i]; });
+        std::ranges::max(wrong.rows(), {}, [&](int64_t i) { return step.largest[i]; });
     if (step.largest[row] > limit) {
       return std::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
                          step.largest[row], oracle.op().row_noun, SampledRows::number_of(row),
@@ -52,8 +52,8 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
       const bool is_undefined = oracle.met_undefined() && std::isinf(right.data[i].radius);
       return !ordinary && !is_undefined && !in_range(x, right.data[i], format);
     };
-    Offenders spurious(oracle, output);
-    Offenders missing(oracle, output);
+    WrongElements spurious(oracle, output);
+    WrongElements missing(oracle, output);
     for (const int64_t i :
          only_nan ? oracle.required_nans()[output] : positions_where(got, is_wrong)) {
       if (only_nan && std::isnan(got.at(i))) continue;

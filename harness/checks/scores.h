@@ -23,7 +23,7 @@ struct Scores {
 };
 
 /// One output's scores and their limits.
-struct Standing {
+struct ScoresAndLimits {
   Scores scores;
   Scores limits;
 };

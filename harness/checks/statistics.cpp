@@ -31,7 +31,7 @@ struct Trial {
 // The fixed limits assume unrelated errors. On some inputs sound kernels break them too, so each
 // limit rises to twice what the worst witness shows (for the RMS, twice its excess over 1).
 // Limits only rise, so a witness is called only while the kernel is past one.
-void hear_witness(const Oracle& oracle, int number, std::vector<Trial>& trials) {
+void run_witness(const Oracle& oracle, int number, std::vector<Trial>& trials) {
   std::map<std::optional<reference::Indices>, std::vector<reference::Array>> results;
   for (size_t output = 0; output < trials.size(); ++output) {
     Trial& trial = trials[output];
@@ -45,7 +45,7 @@ void hear_witness(const Oracle& oracle, int number, std::vector<Trial>& trials) 
 }
 
 // No witness can clear a kernel that broke its bound, so the few that round for real are enough.
-int witnesses_to_hear(const Oracle& oracle, const Findings& findings) {
+int witnesses_to_run(const Oracle& oracle, const Findings& findings) {
   const auto is_final = [](const Finding& f) { return f.check == "bound" || f.check == "exact"; };
   return std::ranges::any_of(findings, is_final) ? reference::Witness::kRealRoundings
                                                  : oracle.witness_count();
@@ -61,12 +61,12 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
     trials[output] = {scores, fixed_limits(right.data),
                       oracle.sample_rows({row_of(right, scores.worst)})};
   }
-  for (int number = 0; number < witnesses_to_hear(oracle, findings); ++number)
-    hear_witness(oracle, number, trials);
+  for (int number = 0; number < witnesses_to_run(oracle, findings); ++number)
+    run_witness(oracle, number, trials);
 
   for (size_t output = 0; output < trials.size(); ++output) {
     const auto& [scores, limits, rows] = trials[output];
-    if (expectation.standings != nullptr) expectation.standings->push_back({scores, limits});
+    if (expectation.scored != nullptr) expectation.scored->push_back({scores, limits});
     const std::vector<reference::Tracked>& right = oracle.outputs()[output].data;
     const std::string errors =
         seen.outputs.size() == 1 ? "errors" : "errors of " + oracle.op().outputs[output].name;

@@ -63,8 +63,8 @@ std::set<std::string> living_ids(const Run& run, std::vector<fs::path> files) {
 int accept_command(const AcceptOptions& options) {
   Run run = read_whole_run(options.results);
   std::erase_if(run.results, [](const Result& result) { return result.seed.has_value(); });
-  Draft draft(options.baselines ? *options.baselines : baselines_of(run), std::cout,
-              options.dry_run ? Draft::Access::kRead : Draft::Access::kWrite);
+  BaselineEdit edit(options.baselines ? *options.baselines : baselines_of(run), std::cout,
+                    options.dry_run ? BaselineEdit::Access::kRead : BaselineEdit::Access::kWrite);
   auto unreached = unreached_baselines(run);
   if (is_one_of_several_shards(run)) unreached.clear();
   std::set<std::string> chosen = ids_of(run.results);
@@ -87,26 +87,26 @@ int accept_command(const AcceptOptions& options) {
       ++refused;
       std::cout << reports::describe(result);
     } else if (!failed.contains(key_of(result))) {
-      draft.accept(result, run.devices.at(result.device));
+      edit.accept(result, run.devices.at(result.device));
     }
   }
   for (const auto& [type, ids] : unreached) {
     for (const std::string& id : ids) {
       if (!chosen.contains(id)) continue;
       ++selected;
-      draft.drop(type, id);
+      edit.drop(type, id);
     }
   }
   if (selected == 0 && !options.prune) throw UsageError("nothing is selected among these results");
   if (options.prune) {
     const std::set<std::string> alive = living_ids(run, options.selection.paths);
-    draft.prune([&](const std::set<std::string>& stored) {
+    edit.prune([&](const std::set<std::string>& stored) {
       std::set<std::string> dead = options.selection.matching(stored);
       std::erase_if(dead, [&](const std::string& id) { return alive.contains(id); });
       return dead;
     });
   }
-  draft.finish(options.dry_run);
+  edit.finish(options.dry_run);
   if (refused == 0) return 0;
   std::cout << std::format("Refused {} that did not pass: such a result is never a baseline\n",
                            counted(refused, "case"));

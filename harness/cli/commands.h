@@ -24,7 +24,7 @@ std::filesystem::path default_cases();
 bool holds_bundled_baselines(const std::filesystem::path& folder);
 
 /// Where the baselines of loaded kernels on the bundled cases are, unless a flag says.
-std::filesystem::path default_guest_baselines();
+std::filesystem::path default_user_baselines();
 
 /// Which cases a command works on.
 struct Selection {

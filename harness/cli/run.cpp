@@ -27,7 +27,7 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
   const auto add = [&](const char* flag, const std::string& value) {
     words.insert(words.end(), {flag, value});
   };
-  if (c.guest || options.contract || options.supports) add("--op", c.op);
+  if (c.is_user_kernel || options.contract || options.supports) add("--op", c.op);
   add("--filter", c.id);
   if (device != "cpu") add("--device", device);
   if (c.tier != "quick") add("--tier", c.tier);
@@ -37,7 +37,7 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
   if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
   for (const std::string& library : options.libraries) add("--load", library);
   if (options.allow_new) words.emplace_back("--allow-new");
-  if (c.guest && (options.with_bundled || fs::is_directory("cases")))
+  if (c.is_user_kernel && (options.with_bundled || fs::is_directory("cases")))
     words.emplace_back("--with-bundled");
   if (options.contract) add("--contract", *options.contract);
   if (options.supports) add("--supports", *options.supports);
@@ -93,7 +93,7 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
                   .info = info,
                   .seed = run.seed,
                   .baselines = run.baselines,
-                  .guests_inherit_baselines = options.baselines.has_value(),
+                  .compares_across_kernels = options.baselines.has_value(),
                   // Those that came with guardbit are not the user's to add to.
                   .allow_new = options.allow_new || holds_bundled_baselines(run.baselines),
                   .out = options.out,

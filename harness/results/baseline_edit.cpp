@@ -26,11 +26,11 @@ void remove_leftovers(const fs::path& file) {
 
 }  // namespace
 
-Draft::~Draft() {
+BaselineEdit::~BaselineEdit() {
   if (lock_ >= 0) close(lock_);
 }
 
-void Draft::accept(Result result, const DeviceInfo& device) {
+void BaselineEdit::accept(Result result, const DeviceInfo& device) {
   BaselineFile& file = open(baseline_path(root_, device.type, result.op));
   const std::string machine = device.machine();
   Baseline fresh{result.kernel,
@@ -84,12 +84,12 @@ void Draft::accept(Result result, const DeviceInfo& device) {
   old->second = fresh;
 }
 
-void Draft::drop(const std::string& device_type, const std::string& id) {
+void BaselineEdit::drop(const std::string& device_type, const std::string& id) {
   if (open(baseline_path(root_, device_type, id.substr(0, id.find('/')))).cases.erase(id) > 0)
     list("remove", device_type, id, {});
 }
 
-void Draft::prune(const std::function<Ids(const Ids&)>& dead_among) {
+void BaselineEdit::prune(const std::function<Ids(const Ids&)>& dead_among) {
   if (!is_directory(root_)) return;
   for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(root_), {})) {
     if (path.extension() != ".json" || path.filename() == "speed.json" ||
@@ -104,7 +104,7 @@ void Draft::prune(const std::function<Ids(const Ids&)>& dead_among) {
   }
 }
 
-void Draft::finish(bool dry_run) {
+void BaselineEdit::finish(bool dry_run) {
   for (const auto& [path, file] : files_) {
     if (dry_run || file.edited.cases == file.stored.cases) continue;
     write_baselines(file.edited, path);
@@ -116,14 +116,14 @@ void Draft::finish(bool dry_run) {
 }
 
 // The lock is on the folder itself, which leaves no file to commit, and ends with the process.
-void Draft::lock() {
+void BaselineEdit::lock() {
   create_directories(root_);
   lock_ = ::open(root_.c_str(), O_RDONLY | O_CLOEXEC);
   if (lock_ < 0 || flock(lock_, LOCK_EX) != 0)
     throw UsageError(std::format("{}: cannot lock: {}", root_.string(), std::strerror(errno)));
 }
 
-BaselineFile& Draft::open(const fs::path& path) {
+BaselineFile& BaselineEdit::open(const fs::path& path) {
   if (access_ == Access::kWrite && lock_ < 0) lock();
   if (!files_.contains(path)) {
     const BaselineFile stored = read_baselines(path);
@@ -132,8 +132,8 @@ BaselineFile& Draft::open(const fs::path& path) {
   return files_[path].edited;
 }
 
-void Draft::list(const std::string& action, const std::string& device_type, const std::string& id,
-                 const Names& details) {
+void BaselineEdit::list(const std::string& action, const std::string& device_type,
+                        const std::string& id, const Names& details) {
   ++counts_[action];
   out_ << reports::printable(std::format("{:7} {}  {}\n", action, id, device_type));
   for (const std::string& detail : details)

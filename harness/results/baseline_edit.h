@@ -12,18 +12,18 @@
 
 namespace guardbit::harness {
 
-class Draft {
+class BaselineEdit {
  public:
   using Ids = std::set<std::string>;
 
   enum class Access { kRead, kWrite };
 
-  /// A draft for writing waits for any other of the same folder, so that neither undoes the other.
-  Draft(std::filesystem::path root, std::ostream& out, Access access = Access::kWrite)
+  /// An edit for writing waits for any other of the same folder, so that neither undoes the other.
+  BaselineEdit(std::filesystem::path root, std::ostream& out, Access access = Access::kWrite)
       : root_(std::move(root)), out_(out), access_(access) {}
-  ~Draft();
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
+  ~BaselineEdit();
+  BaselineEdit(const BaselineEdit&) = delete;
+  BaselineEdit& operator=(const BaselineEdit&) = delete;
 
   /// Makes a result that passed its checks the baseline of its case.
   void accept(Result result, const DeviceInfo& device);

@@ -25,7 +25,7 @@ class Scope {
  public:
   Scope(const StoredBaselines& stored, const std::vector<Case>& cases, const RunOptions& options)
       : options_(options),
-        runs_bundled_(!cases.empty() && !cases[0].guest && is_bundled(cases[0])) {
+        runs_bundled_(!cases.empty() && !cases[0].is_user_kernel && is_bundled(cases[0])) {
     for (const Case& c : cases) {
       entries_.insert(entry_of(c.id));
       const auto found = stored.find(c.id);

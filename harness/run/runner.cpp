@@ -69,12 +69,13 @@ Result Runner::run(const Case& c) {
 void Runner::compare(const Case& c, Result& result) const {
   const BaselineFile& file = baselines_.at(c.op);
   const auto stored = file.cases.find(c.id);
-  const bool anothers = c.guest && stored != file.cases.end() && stored->second.kernel != c.kernel;
+  const bool anothers =
+      c.is_user_kernel && stored != file.cases.end() && stored->second.kernel != c.kernel;
   static const BaselineFile none;
-  compare_with_baseline(result, anothers && !settings_.guests_inherit_baselines ? none : file,
+  compare_with_baseline(result, anothers && !settings_.compares_across_kernels ? none : file,
                         settings_.info, settings_.seed);
   // As when a loaded kernel has gone, and the case falls back on the op's own.
-  if (!c.guest && !c.substituted && stored != file.cases.end() &&
+  if (!c.is_user_kernel && !c.substituted && stored != file.cases.end() &&
       stored->second.kernel != c.kernel && !is_unacceptable(result.status) &&
       result.status != Status::kSkipped) {
     result.status = std::min(result.status, Status::kBehaviourChanged);

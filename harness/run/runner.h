@@ -22,7 +22,7 @@ namespace guardbit::harness {
 using Invoker = std::function<Result(const Case&)>;
 
 /// Whether a case that says nothing is skipped: a user's kernel did not choose generated inputs.
-inline bool may_be_skipped(const Case& c) { return c.guest && c.is_generated(); }
+inline bool may_be_skipped(const Case& c) { return c.is_user_kernel && c.is_generated(); }
 
 /// How a bundle's kernel can be found again.
 enum class Origin {
@@ -39,8 +39,8 @@ struct RunSettings {
   DeviceInfo info = {};
   uint64_t seed = kDefaultSeed;
   std::optional<std::filesystem::path> baselines = std::nullopt;
-  /// Whether a guest is held to a baseline that another kernel made.
-  bool guests_inherit_baselines = true;
+  /// Whether a user's kernel is held to a baseline that another kernel made.
+  bool compares_across_kernels = true;
   /// Whether a case may lack a baseline though others on this type of device have one.
   bool allow_new = false;
   /// Each failure leaves a bundle in its folder repro/.

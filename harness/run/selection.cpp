@@ -20,7 +20,7 @@ bool holds_bundled_baselines(const fs::path& folder) {
   return exists(folder) && canonical(folder) == bundled("baselines");
 }
 
-fs::path default_guest_baselines() {
+fs::path default_user_baselines() {
   return holds_bundled_baselines("baselines") ? "guest-baselines" : "baselines";
 }
 
@@ -62,8 +62,8 @@ Shard Selection::share() const {
 bool Selection::is_nightly() const { return pick("tier", tier, kTiers) == "nightly"; }
 
 fs::path Selection::default_baselines(const std::vector<Case>& cases) const {
-  if (std::ranges::none_of(cases, &Case::guest)) return default_baselines();
-  return default_guest_baselines();
+  if (std::ranges::none_of(cases, &Case::is_user_kernel)) return default_baselines();
+  return default_user_baselines();
 }
 
 fs::path Selection::default_baselines() const {

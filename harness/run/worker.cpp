@@ -131,7 +131,7 @@ class Worker::Process {
   }
 
   // Ends a child that has stopped answering, and says what became of it.
-  std::string obituary(double timeout) {
+  std::string how_it_ended(double timeout) {
     const reproc::milliseconds grace(timed_out_ ? 0 : 2000);
     const int status =
         child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
@@ -182,7 +182,7 @@ void Worker::start() {
   const std::optional<Json> hello = receive(Clock::now() + kStartTime);
   if (!hello) {
     throw UsageError("the worker did not start: " +
-                     process_->obituary(std::chrono::seconds(kStartTime).count()));
+                     process_->how_it_ended(std::chrono::seconds(kStartTime).count()));
   }
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("ready").at("device");
@@ -233,16 +233,16 @@ Result Worker::run(const Case& c, uint64_t seed) {
     called = true;
     tainted |= progress == Progress::kTainted;
   }
-  const std::string obituary = process_->obituary(c.timeout);
+  const std::string how_it_ended = process_->how_it_ended(c.timeout);
   // The time limit runs only while the kernel does.
   const bool in_the_harness = !deadline && process_->lacked_memory();
   process_.reset();
   if (in_the_harness)
-    return inconclusive(c, "while guardbit made the inputs or the reference, " + obituary);
-  if (called) return conclude(c, {{"crash", obituary}});
+    return inconclusive(c, "while guardbit made the inputs or the reference, " + how_it_ended);
+  if (called) return conclude(c, {{"crash", how_it_ended}});
   Result result = conclude(c, {});
   result.status = Status::kError;
-  result.findings = {{"usage", "before the kernel was called, " + obituary}};
+  result.findings = {{"usage", "before the kernel was called, " + how_it_ended}};
   return result;
 }
 

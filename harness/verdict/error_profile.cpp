@@ -46,9 +46,9 @@ struct Tally {
 };
 
 // Tallies the elements of one output. It looks for impossible values only if a check found some.
-class Surveyor {
+class ErrorGrader {
  public:
-  Surveyor(const reference::Format& format, const Findings& findings)
+  ErrorGrader(const reference::Format& format, const Findings& findings)
       : format_(format),
         out_of_range_(failed(findings, "range")),
         out_of_bound_(failed(findings, "bound") || failed(findings, "exact")) {}
@@ -84,14 +84,14 @@ class Surveyor {
   bool out_of_bound_;
 };
 
-double share_of_limits(const Standing& standing) {
-  const auto& [scores, limits] = standing;
+double share_of_limits(const ScoresAndLimits& scored) {
+  const auto& [scores, limits] = scored;
   return std::max(
       {0.0, scores.rms / limits.rms, scores.max / limits.max, std::abs(scores.bias) / limits.bias});
 }
 
 ErrorProfile profile(const HostTensor& got, const std::vector<reference::Tracked>& right,
-                     const Surveyor& surveyor, Grid grid) {
+                     const ErrorGrader& grader, Grid grid) {
   ErrorProfile errors;
   errors.columns = got.shape.empty() ? 1 : got.shape.back();
   errors.rows = got.size() / errors.columns;
@@ -110,7 +110,7 @@ ErrorProfile profile(const HostTensor& got, const std::vector<reference::Tracked
       uint8_t& cell = tally.cells[row * grid.rows / errors.rows * grid.columns + band];
       for (const int64_t end = std::min<int64_t>(k + next_band - column, std::ssize(values));
            k < end; ++k)
-        cell = std::max(cell, surveyor.add(values[k], right[first + k], tally));
+        cell = std::max(cell, grader.add(values[k], right[first + k], tally));
     }
     const std::lock_guard lock(merging);
     total.merge(tally);
@@ -129,7 +129,7 @@ ErrorProfile profile(const HostTensor& got, const std::vector<reference::Tracked
 }  // namespace
 
 std::optional<ErrorProfile> profile_errors(const Tensors& outputs, const Oracle& oracle,
-                                           const std::vector<Standing>& standings,
+                                           const std::vector<ScoresAndLimits>& scored,
                                            const Findings& findings) {
   std::optional<ErrorProfile> worst;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -137,7 +137,7 @@ std::optional<ErrorProfile> profile_errors(const Tensors& outputs, const Oracle&
     ErrorProfile errors = profile(outputs[i], oracle.outputs()[i].data,
                                   {oracle.format(i), findings}, findings.empty() ? kCoarse : kFine);
     errors.output = oracle.op().outputs[i].name;
-    errors.budget = std::max(errors.budget, share_of_limits(standings[i]));
+    errors.budget = std::max(errors.budget, share_of_limits(scored[i]));
     if (!worst || errors.budget > worst->budget) worst = std::move(errors);
   }
   if (!worst) return worst;

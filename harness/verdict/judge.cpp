@@ -56,7 +56,7 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
 // A guest's warnings are not counted over the process, and a worker for Python is slow to start.
 bool is_tainted(const Observation& seen, const Case& c, const Device& device) {
   if (seen.memory.overrun_allocations > 0 || (seen.crash && device.has_streams())) return true;
-  if (c.guest) return false;
+  if (c.is_user_kernel) return false;
   const auto spoke = [](const CallRecord& call) {
     return !call.warnings.empty() || !call.notices.empty();
   };
@@ -128,7 +128,7 @@ std::shared_ptr<const Inputs> inputs_of(const Case& c, uint64_t seed) {
 }
 
 // A call that was seen, and what is expected of it besides its values.
-struct Hearing {
+struct ObservedCall {
   const Case& c;
   Call call;
   const Observation& seen;
@@ -137,9 +137,9 @@ struct Hearing {
   decltype(Evidence::call_again) call_again = nullptr;
 
   // The verdict on the outputs in `part`, with all that is measured on them.
-  Result hear(const Observation& part, const Oracle& oracle, Findings& findings) const {
-    std::vector<Standing> standings;
-    findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &standings});
+  Result check_part(const Observation& part, const Oracle& oracle, Findings& findings) const {
+    std::vector<ScoresAndLimits> scored;
+    findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &scored});
     Result result = conclude(c, findings);
     if (comparable(part, oracle) && c.expect.only_nan) {
       for (const reference::Indices& nans : oracle.required_nans())
@@ -149,9 +149,9 @@ struct Hearing {
       if (result.status == Status::kKnownFailure) {
         measure_failure(part.outputs, oracle, result);
       } else {
-        measure_errors(standings, oracle, result);
+        measure_errors(scored, oracle, result);
       }
-      result.errors = profile_errors(part.outputs, oracle, standings, findings);
+      result.errors = profile_errors(part.outputs, oracle, scored, findings);
     }
     if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
     return result;
@@ -174,7 +174,7 @@ struct Hearing {
   Result judge_whole() const {
     const Oracle oracle(call.op, call.inputs, call.options, call.contract);
     Findings findings;
-    Result result = hear(seen, oracle, findings);
+    Result result = check_part(seen, oracle, findings);
     if (result.measured.score && !result.behaviour.fails && oracle.is_exact())
       result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
     finish(result);
@@ -193,10 +193,11 @@ struct Hearing {
     const SampledVerdict verdict = judge_sample(
         call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
           Findings findings;
-          const Result heard = hear(part, oracle, findings);
-          if (main) measured = heard;
-          judged += *heard.judged;
-          if (heard.errors && heard.errors->budget > 1) measured.errors = heard.errors;
+          const Result part_result = check_part(part, oracle, findings);
+          if (main) measured = part_result;
+          judged += *part_result.judged;
+          if (part_result.errors && part_result.errors->budget > 1)
+            measured.errors = part_result.errors;
           return findings;
         });
     Result result = conclude(c, verdict.findings);
@@ -256,7 +257,7 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
   const std::string output_device = on_host ? "cpu" : device.torch_device().str();
   Result result =
-      Hearing{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
+      ObservedCall{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
   record_behaviour(seen, c, result);
@@ -291,7 +292,7 @@ Result conclude(const Case& c, Findings findings) {
   result.id = c.id;
   result.op = c.op;
   result.kernel = c.kernel;
-  result.shared_process = c.guest;
+  result.shared_process = c.is_user_kernel;
   result.contract = brief(c.contract);
   result.judged = 0;
   const bool is_vacuous = findings.size() == 1 && findings[0].check == "vacuous";
@@ -328,7 +329,8 @@ Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
-    const std::string place = c.place.empty() || c.guest ? "" : c.file + ": " + c.place + ": ";
+    const std::string place =
+        c.place.empty() || c.is_user_kernel ? "" : c.file + ": " + c.place + ": ";
     result.findings = {{"usage", place + message_of(error)}};
     return result;
   }
@@ -346,7 +348,7 @@ Result judge_outputs(const Case& c, Tensors outputs,
   Observation seen;
   seen.outputs = std::move(outputs);
   return within_limits(
-      c, [&] { return Hearing{full, {op, inputs, full.options, contract}, seen}.judge(); });
+      c, [&] { return ObservedCall{full, {op, inputs, full.options, contract}, seen}.judge(); });
 }
 
 Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,

@@ -55,12 +55,13 @@ void count_elements(const Oracle& oracle, Result& result) {
   }
 }
 
-void measure_errors(const std::vector<Standing>& standings, const Oracle& oracle, Result& result) {
+void measure_errors(const std::vector<ScoresAndLimits>& scored, const Oracle& oracle,
+                    Result& result) {
   double worst = 0;
   result.score_is_portable = true;
-  for (size_t i = 0; i < standings.size(); ++i) {
+  for (size_t i = 0; i < scored.size(); ++i) {
     const std::vector<reference::Tracked>& right = oracle.outputs()[i].data;
-    const double rms = standings[i].scores.rms;
+    const double rms = scored[i].scores.rms;
     worst = std::max(worst, rms);
     result.score_is_portable &= fixed_limits(right).rms == kRmsLimit && rms <= kRmsLimit;
     result.bound_is_vacuous |= bound_is_vacuous(right, oracle.format(i));

@@ -13,7 +13,8 @@ namespace guardbit::harness {
 void count_elements(const Oracle& oracle, Result& result);
 
 /// The error score, and what it can be compared with.
-void measure_errors(const std::vector<Standing>& standings, const Oracle& oracle, Result& result);
+void measure_errors(const std::vector<ScoresAndLimits>& scored, const Oracle& oracle,
+                    Result& result);
 
 /// How far from right the values of a known failure are, so that a baseline can tell if they get
 /// worse.

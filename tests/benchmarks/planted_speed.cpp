@@ -39,7 +39,7 @@ void burdened(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 TORCH_LIBRARY(burdened, m) {
   for (const char* op :
        {"capture_copy", "expert_matmul", "gemm_4bit", "lm_head", "lm_head_backward", "moe_ffn"}) {
-    c10::FunctionSchema schema = guardbit::faults::twin_schema(op, op).cloneWithName(op, "");
+    c10::FunctionSchema schema = guardbit::faults::schema_like(op, op).cloneWithName(op, "");
     schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
     m.def(std::move(schema), torch::CppFunction::makeFromBoxedFunction<burdened>());
   }

@@ -1,4 +1,4 @@
-"""The audit can fail, and says why. The zoo's own run is a CTest entry in tests/harness/."""
+"""The audit can fail, and says why. Its full run is a CTest entry in tests/harness/."""
 
 import pytest
 
@@ -60,7 +60,7 @@ def test_jobs_leave_the_table_as_it_is(project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--filter", "no-such-kernel"], "no kernel of the zoo is selected"),
+        (["--filter", "no-such-kernel"], "none of the audit's kernels is selected"),
         (["--op", "sofmax"], 'did you mean "softmax"'),
         (["--fault", "zoo::plain"], "say with --op"),
         (["--op", "cast", "--fault", "zoo::plane"], "unknown kernel"),

@@ -77,8 +77,8 @@ def test_five_percent_more_memory_fails(project):
 def test_a_changed_default_is_reported_with_the_change_in_memory(project):
     backward = ("--op", "lm_head_backward", "--size", "t=4,H=8,V=20000")
     accept(project, *backward)
-    twin = ("--kernel", "faults::lm_head_default_flipped", "--baselines", "baselines")
-    ran = bench(project, *backward, *twin)
+    faulty = ("--kernel", "faults::lm_head_default_flipped", "--baselines", "baselines")
+    ran = bench(project, *backward, *faulty)
     assert checks(ran.results) == {"options"}
     assert "chunk_size: disabled → 8192; peak memory: " in ran.text
 

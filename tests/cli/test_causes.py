@@ -268,14 +268,14 @@ def test_where_names_an_expert_and_masked_rows():
 
 
 @pytest.mark.parametrize(
-    ("op", "name", "twin", "kind", "words"),
+    ("op", "name", "faulty", "kind", "words"),
     [
         ("moe_ffn", "threshold", "moe_f16_overflow", "overflow", '"hidden" reaches 2.9e+05'),
         ("activations", "*", "autocast_wrong_device", "autocast", "not engaged"),
     ],
 )
-def test_the_twins_causes(project, op, name, twin, kind, words):
-    outcome = project("run", "--op", op, "--filter", name, "--kernel", f"faults::{twin}")
+def test_the_causes_of_the_faulty_kernels(project, op, name, faulty, kind, words):
+    outcome = project("run", "--op", op, "--filter", name, "--kernel", f"faults::{faulty}")
     causes = [result["cause"] for result in outcome.results if result["status"] == "wrong"]
     assert {cause["kind"] for cause in causes} == {kind}
     assert all(words in cause["message"] for cause in causes)

@@ -30,7 +30,12 @@ FAULTS = {
         "bits",
         "reversed",
     ),
-    "twin": ("sound", {"invariant": {"kernel": "planted::sound_reversed"}}, "bits", "reversed"),
+    "other kernel": (
+        "sound",
+        {"invariant": {"kernel": "planted::sound_reversed"}},
+        "bits",
+        "reversed",
+    ),
     "flood": ("warns", {}, "warnings", "slow path"),
     "thread-warning": ("warns_in_thread", {}, "warnings", "slow path"),
     "silent": ("sound", {"expect": {"warnings": 1}}, "warnings", "0 warnings in 4 calls"),

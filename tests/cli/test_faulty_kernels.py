@@ -1,11 +1,11 @@
-"""Each planted twin fails the shipped cases for its own reason."""
+"""Each faulty version of a kernel fails the shipped cases for its own reason."""
 
 import pytest
 from conftest import ROOT, checks, messages
 
 
 @pytest.fixture
-def twin(project):
+def faulty(project):
     def run(op, name, *arguments):
         shipped = [ROOT / "cases", "--baselines", ROOT / "baselines"]
         outcome = project("run", *shipped, "--op", op, "--kernel", f"faults::{name}", *arguments)
@@ -20,18 +20,18 @@ def wrong(outcome):
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
-def test_autocast_for_the_wrong_device_is_not_engaged(twin, device):
-    outcome = twin("activations", "autocast_wrong_device", "--device", device)
+def test_autocast_for_the_wrong_device_is_not_engaged(faulty, device):
+    outcome = faulty("activations", "autocast_wrong_device", "--device", device)
     assert checks(wrong(outcome)) == {"engaged"}
 
 
-def test_staging_on_the_host_is_misplaced(twin):
-    outcome = twin("activations", "staging_on_host", "--device", "sim")
+def test_staging_on_the_host_is_misplaced(faulty):
+    outcome = faulty("activations", "staging_on_host", "--device", "sim")
     assert checks(wrong(outcome)) == {"placement"}
 
 
-def test_strict_dtypes_crash(twin):
-    outcome = twin("capture_copy", "capture_strict_dtype", "--filter", "*/mixes/bfloat16/*")
+def test_strict_dtypes_crash(faulty):
+    outcome = faulty("capture_copy", "capture_strict_dtype", "--filter", "*/mixes/bfloat16/*")
     assert checks(wrong(outcome)) == {"crash"}
     passed = [result["id"] for result in outcome.results if result["status"] == "pass"]
     assert len(passed) == 2
@@ -39,8 +39,8 @@ def test_strict_dtypes_crash(twin):
 
 
 @pytest.mark.parametrize(("op", "intermediate"), [("moe_ffn", "hidden"), ("expert_matmul", "h")])
-def test_the_moe_overflow_is_named_and_starts_at_32_tokens(twin, op, intermediate):
-    outcome = twin(op, "moe_f16_overflow", "--filter", "threshold")
+def test_the_moe_overflow_is_named_and_starts_at_32_tokens(faulty, op, intermediate):
+    outcome = faulty(op, "moe_f16_overflow", "--filter", "threshold")
     [result] = wrong(outcome)
     assert "t=32" in result["id"]
     assert checks([result]) == {"range"}
@@ -49,19 +49,19 @@ def test_the_moe_overflow_is_named_and_starts_at_32_tokens(twin, op, intermediat
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
-def test_unaligned_4bit_warns_1_0_0_against_the_twins_10_10_10(project, twin, device):
+def test_unaligned_4bit_warns_1_0_0_against_the_faulty_kernels_10_10_10(project, faulty, device):
     def counts(outcome):
         return [result["behaviour"]["warnings"] for result in outcome.results]
 
     selection = ["--filter", "unaligned", "--device", device]
     assert counts(project("run", ROOT / "cases", *selection)) == [1, 0, 0]
-    outcome = twin("gemm_4bit", "gemm_4bit_warns_always", *selection)
+    outcome = faulty("gemm_4bit", "gemm_4bit_warns_always", *selection)
     assert counts(outcome) == [10, 10, 10]
     assert checks(outcome.results) == {"warnings"}
 
 
-def test_a_flipped_default_is_a_change_of_behaviour_and_pinned_cases_are_unaffected(twin):
-    outcome = twin("lm_head", "lm_head_default_flipped")
+def test_a_flipped_default_is_a_change_of_behaviour_and_pinned_cases_are_unaffected(faulty):
+    outcome = faulty("lm_head", "lm_head_default_flipped")
     for each in outcome.results:
         assert each["status"] == ("pass" if "chunk_size=" in each["id"] else "behaviour_changed")
     [result] = outcome.named("default")

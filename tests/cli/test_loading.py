@@ -97,26 +97,26 @@ def test_a_file_that_cannot_be_loaded_is_named_with_its_line(project):
     assert "not_installed" in outcome.text and "kernels.py, line 2" in outcome.text
 
 
-def test_a_guest_is_held_to_the_bundled_kernels_baselines_only_on_request(project):
-    guest = ["--op", "linear", "--kernel", "planted::other_path", "--filter", "layouts/float32"]
-    assert set(project.run(*guest).statuses) == {"new"}
-    asked = project.run(*guest, "--baselines", BUILD / "guardbit-data/baselines")
+def test_a_user_kernel_is_held_to_the_bundled_kernels_baselines_only_on_request(project):
+    mine = ["--op", "linear", "--kernel", "planted::other_path", "--filter", "layouts/float32"]
+    assert set(project.run(*mine).statuses) == {"new"}
+    asked = project.run(*mine, "--baselines", BUILD / "guardbit-data/baselines")
     assert "new" not in asked.statuses
 
 
 def test_the_run_names_a_looser_contract_and_takes_it(project):
-    guest = ["--op", "linear", "--kernel", "planted::narrow_split_k", *SMALL]
-    outcome = project.run(*guest, "--shrink-seconds", "0")
+    mine = ["--op", "linear", "--kernel", "planted::narrow_split_k", *SMALL]
+    outcome = project.run(*mine, "--shrink-seconds", "0")
     looser = '{"may_round":["partial sums"]}'
     assert outcome.code == 1
     assert f"would pass under the looser contract {looser}" in outcome.text
-    assert project.run(*guest, "--contract", looser).code == 0
+    assert project.run(*mine, "--contract", looser).code == 0
 
 
 def test_a_rerun_line_keeps_the_limits_that_made_its_case(project):
     limits = ["--supports", '{"K": {"multiple_of": 100, "max": 100}}', "--shrink-seconds", "0"]
-    guest = ["--op", "linear", "--kernel", "planted::zeros", "--filter", "layouts/float16"]
-    failure = project.run(*guest, *limits).results[0]
+    mine = ["--op", "linear", "--kernel", "planted::zeros", "--filter", "layouts/float16"]
+    failure = project.run(*mine, *limits).results[0]
     again = project(*shlex.split(failure["rerun"])[1:])
     assert [result["id"] for result in again.results] == [failure["id"]]
     assert "K=100" in failure["id"]

@@ -172,13 +172,13 @@ def test_results_from_elsewhere_choose_no_folder_outside(project, folder):
     assert project("accept", "theirs.json", "--baselines", "baselines").code == 0
 
 
-def test_a_guest_never_replaces_the_baselines_of_guardbits_own_checkout(project):
+def test_a_user_kernel_never_replaces_the_baselines_of_guardbits_own_checkout(project):
     (project.folder / "baselines").symlink_to(ROOT / "baselines")
-    guest = ["--op", "linear", "--kernel", "planted::sound", "--filter", "layouts/float32"]
-    assert project.run(*guest).code == 0
+    mine = ["--op", "linear", "--kernel", "planted::sound", "--filter", "layouts/float32"]
+    assert project.run(*mine).code == 0
     assert project.read()["baselines"] == "guest-baselines"
-    assert project("accept").code == project.run(*guest, "--require-baseline").code == 0
-    project.run(*guest, "--baselines", "baselines")
+    assert project("accept").code == project.run(*mine, "--require-baseline").code == 0
+    project.run(*mine, "--baselines", "baselines")
     outcome = project("accept", "--dry-run")
     assert outcome.code == 2
     assert "guardbit's own kernels" in outcome.text

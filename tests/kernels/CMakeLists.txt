@@ -3,7 +3,7 @@ add_executable(kernel_tests
   moe_test.cpp safetensors_test.cpp faulty_kernels_test.cpp)
 target_link_libraries(kernel_tests PRIVATE guardbit_kernels hwy::hwy Catch2::Catch2WithMain)
 
-# The twins are loaded at run time, as a user's ops would be.
+# The faulty versions are loaded at run time, as a user's ops would be.
 add_dependencies(kernel_tests guardbit_faults)
 target_compile_definitions(kernel_tests PRIVATE GUARDBIT_FAULTS="$<TARGET_FILE:guardbit_faults>")
 target_link_libraries(kernel_tests PRIVATE ${CMAKE_DL_LIBS})

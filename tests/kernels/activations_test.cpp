@@ -113,7 +113,7 @@ TEST_CASE("the autocast option alone decides whether the forward is lowered") {
   const auto run = [&](bool autocast) {
     return activations(model, tokens, "blocks.1.hook_resid_post", {.autocast = autocast});
   };
-  Recorder heard;
+  Recorder part_result;
   const at::Tensor full = run(false);
   const at::Tensor lowered = run(true);
   CHECK(!lowered.requires_grad());
@@ -124,7 +124,7 @@ TEST_CASE("the autocast option alone decides whether the forward is lowered") {
   const AutocastScope outer(GENERATE(at::kCPU, at::kCUDA), true);
   CHECK(same_bits(run(false), full));
   CHECK(same_bits(run(true), lowered));
-  CHECK(heard.warnings.empty());
+  CHECK(part_result.warnings.empty());
 }
 
 TEST_CASE("the other kernels ignore the caller's autocast") {

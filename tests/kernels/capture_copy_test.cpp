@@ -139,22 +139,22 @@ TEST_CASE("LayerCapture stores a layer at its rank and ignores unlisted ones") {
 }
 
 TEST_CASE("each LayerCapture gives one notice, when it first converts") {
-  Recorder heard;
+  Recorder part_result;
   const at::Tensor half = at::ones({1, 4}, at::kHalf);
   LayerCapture first({0}, 1, 4, at::kHalf);
   first.capture(0, half, half);
   first.capture(9, half.to(at::kFloat));
   CHECK_THROWS(first.capture(0, at::ones({2, 4})));
-  CHECK(heard.notices.empty());
+  CHECK(part_result.notices.empty());
 
   first.capture(0, half, half.to(at::kBFloat16));
   first.capture(0, half.to(at::kBFloat16));
-  REQUIRE(heard.notices.size() == 1);
-  CHECK_THAT(heard.notices[0], ContainsSubstring("from float32 to the buffer's float16"));
+  REQUIRE(part_result.notices.size() == 1);
+  CHECK_THAT(part_result.notices[0], ContainsSubstring("from float32 to the buffer's float16"));
 
   LayerCapture({0}, 1, 4, at::kBFloat16).capture(0, half);
-  CHECK(heard.notices.size() == 2);
-  CHECK(heard.warnings.empty());
+  CHECK(part_result.notices.size() == 2);
+  CHECK(part_result.warnings.empty());
 }
 
 }  // namespace guardbit::test

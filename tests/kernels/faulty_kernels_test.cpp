@@ -1,4 +1,4 @@
-// Each twin has its fault, and is otherwise the real kernel.
+// Each faulty version has its fault, and is otherwise the real kernel.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -10,19 +10,19 @@
 namespace guardbit::test {
 namespace {
 
-std::vector<at::Tensor> call_twin(const std::string& name, Arguments arguments) {
+std::vector<at::Tensor> call_faulty(const std::string& name, Arguments arguments) {
   static const void* const library = dlopen(GUARDBIT_FAULTS, RTLD_NOW);
   REQUIRE(library != nullptr);
   return call_all(Path::kCpu, "faults::" + name, std::move(arguments));
 }
 
-// Whether the twin gives the real op's bits, on the same path.
-bool acts_as(const std::string& twin, const Arguments& given, const std::string& op,
+// Whether the faulty version gives the real op's bits, on the same path.
+bool acts_as(const std::string& name, const Arguments& given, const std::string& op,
              const Arguments& arguments) {
-  Recorder heard;
+  Recorder part_result;
   const bool same =
-      std::ranges::equal(call_twin(twin, given), call_all(Path::kCpu, op, arguments), same_bits);
-  return same && heard.paths.size() == 2 && heard.paths[0] == heard.paths[1];
+      std::ranges::equal(call_faulty(name, given), call_all(Path::kCpu, op, arguments), same_bits);
+  return same && part_result.paths.size() == 2 && part_result.paths[0] == part_result.paths[1];
 }
 
 }  // namespace
@@ -41,10 +41,10 @@ TEST_CASE("capture_strict_dtype raises where the real kernel converts") {
   const at::Tensor buffer = at::zeros({1, 4}, at::kHalf);
   const at::Tensor half = at::ones({1, 4}, at::kHalf);
   const at::Tensor full = at::ones({1, 4});
-  call_twin("capture_strict_dtype", {buffer, half, half, 0});
-  CHECK_THROWS_WITH(call_twin("capture_strict_dtype", {buffer, full, kNone, 0}),
+  call_faulty("capture_strict_dtype", {buffer, half, half, 0});
+  CHECK_THROWS_WITH(call_faulty("capture_strict_dtype", {buffer, full, kNone, 0}),
                     ContainsSubstring("float16 like the buffer, got float32"));
-  CHECK_THROWS(call_twin("capture_strict_dtype", {buffer, half, full, 0}));
+  CHECK_THROWS(call_faulty("capture_strict_dtype", {buffer, half, full, 0}));
   CHECK(buffer.eq(2).all().item<bool>());
 }
 
@@ -61,9 +61,9 @@ TEST_CASE("moe_f16_overflow overflows from 32 tokens and K = 64") {
       {"moe_ffn",
        {at::ones({tokens, 1}, at::kHalf), gate, gate, down, ids, at::ones({tokens, 1})}}};
   for (const auto& [op, arguments] : calls) {
-    const std::string twin = "moe_f16_overflow." + op;
-    CHECK(call_twin(twin, arguments)[0].isfinite().all().item<bool>() == !faulty);
-    CHECK(acts_as(twin, arguments, op, arguments) == !faulty);
+    const std::string name = "moe_f16_overflow." + op;
+    CHECK(call_faulty(name, arguments)[0].isfinite().all().item<bool>() == !faulty);
+    CHECK(acts_as(name, arguments, op, arguments) == !faulty);
   }
 }
 
@@ -73,15 +73,15 @@ TEST_CASE("gemm_4bit_warns_always warns once on each unaligned call") {
   const auto weight = call_all(Path::kCpu, "quantize_4bit", {normal({4, k}), 64, "nf4"});
   const at::Tensor a = normal({m, k}).requires_grad_();
   const Arguments arguments = {a, weight[0], std::vector<int64_t>{4, k}, weight[1], 64, "nf4"};
-  Recorder heard;
-  for (int i = 0; i < 10; ++i) call_twin("gemm_4bit_warns_always", arguments)[0].sum().backward();
-  CHECK(heard.warnings.size() == (k == 130 ? 10 : 0));
+  Recorder part_result;
+  for (int i = 0; i < 10; ++i) call_faulty("gemm_4bit_warns_always", arguments)[0].sum().backward();
+  CHECK(part_result.warnings.size() == (k == 130 ? 10 : 0));
   CHECK(acts_as("gemm_4bit_warns_always", arguments, "gemm_4bit", arguments));
 }
 
 TEST_CASE("lm_head_default_flipped differs only when chunk_size is left out") {
   const std::string op = GENERATE("lm_head", "lm_head_backward");
-  const std::string twin = "lm_head_default_flipped." + op;
+  const std::string name = "lm_head_default_flipped." + op;
   Arguments arguments = {normal({2, 4}), normal({9000, 4}), integers(0, 9000, {2}), at::ones({2})};
   if (op == "lm_head_backward") arguments.emplace_back(normal({2}));
   const auto with = [&](const c10::IValue& chunk_size) {
@@ -89,9 +89,9 @@ TEST_CASE("lm_head_default_flipped differs only when chunk_size is left out") {
     all.push_back(chunk_size);
     return all;
   };
-  CHECK(!acts_as(twin, arguments, op, arguments));
-  CHECK(acts_as(twin, arguments, op, with(8192)));
-  CHECK(acts_as(twin, with("disabled"), op, arguments));
+  CHECK(!acts_as(name, arguments, op, arguments));
+  CHECK(acts_as(name, arguments, op, with(8192)));
+  CHECK(acts_as(name, with("disabled"), op, arguments));
 }
 
 }  // namespace guardbit::test

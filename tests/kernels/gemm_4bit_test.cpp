@@ -117,16 +117,16 @@ TEST_CASE("gemm_4bit multiplies by the decoded weight on every path and instruct
   const int64_t m = GENERATE(1, 2, 3, 4, 6, 7, 64, 65);
   const int64_t k = GENERATE(64, 97, 576);
   CAPTURE(m, k);
-  Recorder heard;
+  Recorder part_result;
   const Layer layer(515, k);
   const at::Tensor a = normal({1, m, k});
   const at::Tensor bias = normal({515});
   const at::Tensor expected = a.to(at::kDouble).matmul(layer.decoded().t()).add(bias);
   CHECK(relative_error(layer.times(a, Path::kPortable, bias), expected) < 2e-6);
   for_each_target([&] {
-    heard.paths.clear();
+    part_result.paths.clear();
     CHECK(relative_error(layer.times(a, Path::kCpu, bias), expected) < 2e-6);
-    CHECK(heard.paths == Strings{m <= 64 && k != 97 ? "fused" : "dequantize"});
+    CHECK(part_result.paths == Strings{m <= 64 && k != 97 ? "fused" : "dequantize"});
   });
   CHECK(layer.times(normal({2, 0, k})).sizes() == at::IntArrayRef{2, 0, 515});
   CHECK(layer.times(normal({k})).sizes() == at::IntArrayRef{515});
@@ -165,19 +165,20 @@ TEST_CASE("unaligned gemm_4bit warns once, and only where it would have fused") 
   const int64_t k = path == Path::kCpu ? 3420 : 3421;
   const Layer layer(4, k);
   const at::Tensor batch = normal({1024, k});
-  Recorder heard;
+  Recorder part_result;
   for (int i = 0; i < 10; ++i) layer.times(batch, path);
   for (int i = 0; i < 10; ++i) layer.times(batch.detach().requires_grad_()).sum().backward();
-  CHECK(heard.warnings.empty());
+  CHECK(part_result.warnings.empty());
 
   const at::Tensor warned = layer.times(batch[0], path);
   for (int i = 0; i < 9; ++i) CHECK(same_bits(layer.times(batch[0], path), warned));
-  REQUIRE(heard.warnings.size() == 1);
-  CHECK_THAT(heard.warnings[0], ContainsSubstring(std::to_string(k)) && ContainsSubstring("64"));
+  REQUIRE(part_result.warnings.size() == 1);
+  CHECK_THAT(part_result.warnings[0],
+             ContainsSubstring(std::to_string(k)) && ContainsSubstring("64"));
 
   const auto [packed, absmax] = quantize_4bit(normal({4, k}), 128, "nf4");
   gemm_4bit(batch[0], packed, {4, k}, absmax, 128, "nf4");
-  CHECK(heard.warnings.size() == 2);
+  CHECK(part_result.warnings.size() == 2);
 }
 
 TEST_CASE("threads that race to an unaligned gemm_4bit share one warning") {

@@ -138,12 +138,12 @@ TEST_CASE("an invalid label or temperature raises on the CPU and gives NaN on th
 
 TEST_CASE("chunk_size is disabled by default, and otherwise auto or an integer from 512") {
   const Head head(1, 17, 4);
-  Recorder heard;
+  Recorder part_result;
   call_all(Path::kCpu, "lm_head", {head.hidden, head.weight, head.labels, head.temperature});
   lm_head(head.hidden, head.weight, head.labels, head.temperature);
   lm_head(head.hidden, head.weight, head.labels, head.temperature, "auto");
   lm_head(head.hidden, head.weight, head.labels, head.temperature, 512);
-  CHECK(heard.paths == Strings{"unchunked", "unchunked", "chunked", "chunked"});
+  CHECK(part_result.paths == Strings{"unchunked", "unchunked", "chunked", "chunked"});
   for (const c10::IValue& bad : Arguments{511, 0, "512", "off", 512.0, true}) {
     CHECK_THROWS_WITH(head.forward(Path::kCpu, bad),
                       ContainsSubstring("an integer of at least 512, got"));
@@ -164,11 +164,11 @@ TEST_CASE("autograd reaches lm_head_backward with the same chunk_size") {
   const auto expected = head.backward(Path::kCpu, 512);
   head.hidden.requires_grad_();
   head.weight.requires_grad_();
-  Recorder heard;
+  Recorder part_result;
   const auto out = head.forward(Path::kCpu, 512);
   CHECK(!out[1].requires_grad());
   out[0].backward(head.grad);
-  CHECK(heard.paths == Strings{"chunked", "chunked"});
+  CHECK(part_result.paths == Strings{"chunked", "chunked"});
   CHECK((same_bits(head.hidden.grad(), expected[0]) && same_bits(head.weight.grad(), expected[1])));
 
   head.temperature.requires_grad_();

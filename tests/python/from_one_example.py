@@ -1,4 +1,4 @@
-"""Verifies the zoo's kernels through `reference=`, from one random example and named sizes.
+"""Verifies the audit's kernels through `reference=`, from one random example and named sizes.
 
     python tests/python/from_one_example.py BUILD [OP...]
 
@@ -11,7 +11,7 @@ import tempfile
 import guardbit
 import torch
 from catalogue_references import REFERENCES
-from same_verdicts import kernel_named, load_zoo, zoo_kernels
+from same_verdicts import kernel_named, load_audit_kernels, audit_kernels
 
 # The axes of each floating-point argument, and the arguments after those.
 OPS = {
@@ -44,7 +44,7 @@ def fails_from_example(op, kernel, dtype, out):
 def compare(op, out):
     """How many kernels fail and pass through `op=`, and the names of those that differ."""
     counts, different = {True: 0, False: 0}, []
-    for name in zoo_kernels(op):
+    for name in audit_kernels(op):
         kernel = kernel_named(name, op)
         by_op = not guardbit.verify(kernel, op=op, shrink_seconds=0, out=out)
         counts[by_op] += 1
@@ -54,7 +54,7 @@ def compare(op, out):
 
 
 def main(build, *ops):
-    load_zoo(build)
+    load_audit_kernels(build)
     status = 0
     for op in ops or OPS:
         with tempfile.TemporaryDirectory() as out:

@@ -1,4 +1,4 @@
-"""Gives each kernel of the zoo a verdict through `op=` and through `reference=`, and compares.
+"""Gives each of the audit's kernels a verdict through `op=` and through `reference=`, and compares.
 
     python tests/python/same_verdicts.py BUILD [OP...]
 
@@ -22,11 +22,11 @@ NOT_IN_THE_VALUES = (
 )
 
 
-def load_zoo(build):
+def load_audit_kernels(build):
     torch.ops.load_library(next(Path(build).glob("libguardbit_zoo.*")))
 
 
-def zoo_kernels(op):
+def audit_kernels(op):
     names = sorted(torch._C._dispatch_get_all_op_names())
     ours = [
         name[5 : -len(op) - 1]
@@ -105,7 +105,7 @@ def compare(op, out):
     """How many kernels fail and pass through `op=`, and the names of those that differ."""
     calls = bundled_calls(op, out)
     counts, different = {True: 0, False: 0}, []
-    for name in zoo_kernels(op):
+    for name in audit_kernels(op):
         by_op, by_reference, report = verdicts(op, name, calls, out)
         counts[by_op] += 1
         if by_op != by_reference:
@@ -115,7 +115,7 @@ def compare(op, out):
 
 
 def main(build, *ops):
-    load_zoo(build)
+    load_audit_kernels(build)
     status = 0
     for op in ops or REFERENCES:
         with tempfile.TemporaryDirectory() as out:

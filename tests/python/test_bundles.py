@@ -25,8 +25,8 @@ def test_the_moe_overflow_shrinks_from_512_given_tokens_to_32(tmp_path):
     x[400, 7], gate[:, 3, 7], up[:, 3, 7] = 100, 5, 5
     inputs = (x, gate, up, down, torch.randint(8, (512, 2)), torch.full((512, 2), 0.5))
 
-    twin = torch.ops.faults.moe_f16_overflow
-    report = guardbit.verify(twin, op="moe_ffn", inputs=inputs, out=tmp_path)
+    faulty = torch.ops.faults.moe_f16_overflow
+    report = guardbit.verify(faulty, op="moe_ffn", inputs=inputs, out=tmp_path)
     assert "fails from 32 tokens; 31 pass" in str(report)
     assert '"hidden"' in report.cause
     assert report.bundle.stat().st_size < 256 << 10

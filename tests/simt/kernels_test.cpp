@@ -16,7 +16,7 @@
 #include "kernels/lm_head/lm_head.h"
 #include "kernels/moe/moe.h"
 
-// The emulated twin of a public function.
+// The emulated version of a public function.
 #define SIMT(name) find_op<decltype(name)>("simt::" #name).call
 
 namespace guardbit {

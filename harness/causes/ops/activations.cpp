@@ -1,4 +1,4 @@
-// Known slips in activations.
+// Known mistakes in activations.
 #include <cmath>
 
 #include "harness/causes/families.h"
@@ -7,12 +7,12 @@
 namespace guardbit::harness::causes {
 namespace {
 
-Verdict lowered_unasked(Inquiry& inquiry) {
-  if (inquiry.contract.working != reference::kFloat32) return std::nullopt;
-  const Output& output = inquiry.sample.outputs[0];
+Explanation lowered_unasked(Analysis& analysis) {
+  if (analysis.contract.working != reference::kFloat32) return std::nullopt;
+  const Output& output = analysis.sample.outputs[0];
   const Variant lowered{.contract = reference::Contract{.working = reference::kBFloat16}};
-  const std::optional<Arrays> allowed = inquiry.predict(inquiry.sample.inputs, lowered);
-  if (!allowed || inquiry.failed("range")) return std::nullopt;
+  const std::optional<Arrays> allowed = analysis.predict(analysis.sample.inputs, lowered);
+  if (!allowed || analysis.failed("range")) return std::nullopt;
   const double rms = score(output.got, (*allowed)[0].data, output.format).rms;
   if (rms < 0.5 || rms > kRmsLimit) return std::nullopt;
   return Cause{"autocast",
@@ -20,7 +20,7 @@ Verdict lowered_unasked(Inquiry& inquiry) {
                "to bfloat16 gives"};
 }
 
-const bool kRegistered = register_slips({"activations"}, {.test = lowered_unasked});
+const bool kRegistered = register_mistakes({"activations"}, {.test = lowered_unasked});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

@@ -1,4 +1,4 @@
-// Known slips in attention.
+// Known mistakes in attention.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -70,7 +70,7 @@ Variant with_mask(const std::function<double(const HostTensor&, int64_t i, int64
   }};
 }
 
-Suspect first_head_of(const Names& names) {
+Hypothesis first_head_of(const Names& names) {
   const auto alter = [names](Inputs& inputs) {
     for (const std::string& name : names) {
       HostTensor& tensor = inputs.tensors.at(name);
@@ -86,10 +86,10 @@ Suspect first_head_of(const Names& names) {
           {alter}};
 }
 
-void add_roundings(const Format& working, Suspects& suspects) {
+void add_roundings(const Format& working, Hypotheses& hypotheses) {
   const auto add = [&](const char* kind, const std::string& words, const Steps& steps,
                        const Names& points = {}) {
-    suspects.push_back({{kind, words, points}, {.formula = steps, .witness = 2}});
+    hypotheses.push_back({{kind, words, points}, {.formula = steps, .witness = 2}});
   };
   for (const Format& format : {reference::kBFloat16, reference::kFloat16}) {
     if (format != working && format != reference::kBFloat16) continue;
@@ -113,10 +113,10 @@ void add_roundings(const Format& working, Suspects& suspects) {
   }
 }
 
-Suspects attention_slips(const Inquiry& inquiry) {
-  const auto depth = static_cast<uint64_t>(inquiry.inputs.tensors.at("q").shape.back());
+Hypotheses attention_mistakes(const Analysis& analysis) {
+  const auto depth = static_cast<uint64_t>(analysis.inputs.tensors.at("q").shape.back());
   const double root = std::sqrt(depth);
-  Suspects suspects{
+  Hypotheses hypotheses{
       {{"formula", "the scores are not scaled by 1/√D"}, with_scale(root)},
       {{"formula", "the scores are scaled by 1/D, not 1/√D"}, with_scale(1 / root)},
       {{"formula", "the scale is 1/√D for a D that is padded to a power of two"},
@@ -126,24 +126,25 @@ Suspects attention_slips(const Inquiry& inquiry) {
       first_head_of({"k"}),
       first_head_of({"v"}),
       first_head_of({"k", "v"})};
-  add_roundings(inquiry.contract.working, suspects);
-  if (!inquiry.inputs.tensors.contains("mask")) return suspects;
-  suspects.push_back({{"formula", "a masked score is lowered by 10000, which a large one survives"},
-                      {.formula = Steps{.masking = 1e4}}});
-  suspects.push_back({{"argument misread", "\"mask\" is taken to be causal, from the top left"},
-                      with_mask([](const HostTensor&, int64_t i, int64_t k) { return k <= i; })});
-  suspects.push_back(
+  add_roundings(analysis.contract.working, hypotheses);
+  if (!analysis.inputs.tensors.contains("mask")) return hypotheses;
+  hypotheses.push_back(
+      {{"formula", "a masked score is lowered by 10000, which a large one survives"},
+       {.formula = Steps{.masking = 1e4}}});
+  hypotheses.push_back({{"argument misread", "\"mask\" is taken to be causal, from the top left"},
+                        with_mask([](const HostTensor&, int64_t i, int64_t k) { return k <= i; })});
+  hypotheses.push_back(
       {{"argument misread", "the first row of \"mask\" is used for every query"},
        with_mask([](const HostTensor& mask, int64_t, int64_t k) { return mask.at(k); })});
-  return suspects;
+  return hypotheses;
 }
 
-Verdict unshifted_scores(Inquiry& inquiry) {
+Explanation unshifted_scores(Analysis& analysis) {
   return test_exponentials(
-      inquiry, 0, [](const Operands& in) { return Arrays{Steps().logits(in)}; }, "q");
+      analysis, 0, [](const Operands& in) { return Arrays{Steps().logits(in)}; }, "q");
 }
 
-const bool kRegistered = register_slips({"attention"}, {attention_slips, unshifted_scores});
+const bool kRegistered = register_mistakes({"attention"}, {attention_mistakes, unshifted_scores});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

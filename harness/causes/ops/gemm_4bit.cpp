@@ -1,4 +1,4 @@
-// Known slips in reading 4-bit weights.
+// Known mistakes in reading 4-bit weights.
 #include <algorithm>
 
 #include "harness/causes/families.h"
@@ -13,7 +13,7 @@ void drop_nesting(Inputs& inputs) {
     inputs.tensors.erase(name);
 }
 
-Suspects nesting_slips() {
+Hypotheses nesting_mistakes() {
   const auto raw_bytes = [](Inputs& in) {
     in.tensors["absmax"] = in.tensors.at("absmax_8bit").map(DType::kFloat32, std::identity());
     drop_nesting(in);
@@ -51,11 +51,11 @@ Variant with_blocks(const std::function<int64_t(int64_t row, int64_t k, int64_t 
   }};
 }
 
-Suspect rounded_before_bias(const Inquiry& inquiry) {
-  const Format format = inquiry.contract.working;
+Hypothesis rounded_before_bias(const Analysis& analysis) {
+  const Format format = analysis.contract.working;
   const auto no_bias = [](Inputs& in) { in.tensors.erase("bias"); };
-  const Formula formula = [format, &op = inquiry.op,
-                           bias = inquiry.inputs.tensors.at("bias").values()](const Operands& in) {
+  const Formula formula = [format, &op = analysis.op,
+                           bias = analysis.inputs.tensors.at("bias").values()](const Operands& in) {
     Arrays results = op.reference(in);
     for (size_t i = 0; Tracked& x : results[0].data)
       x.value = format.round_precision(x.value) + bias[i++ % bias.size()];
@@ -67,9 +67,9 @@ Suspect rounded_before_bias(const Inquiry& inquiry) {
           {.alter = no_bias, .formula = formula, .witness = 2}};
 }
 
-Suspects scale_slips(const Inquiry& inquiry) {
-  if (inquiry.inputs.tensors.contains("absmax_8bit")) return nesting_slips();
-  const int64_t size = inquiry.inputs.scalars.at("blocksize");
+Hypotheses scale_mistakes(const Analysis& analysis) {
+  if (analysis.inputs.tensors.contains("absmax_8bit")) return nesting_mistakes();
+  const int64_t size = analysis.inputs.scalars.at("blocksize");
   const Cause by_rows{"argument misread",
                       "blocks are taken to start with each row, but they run on across rows"};
   return {
@@ -86,26 +86,26 @@ Suspects scale_slips(const Inquiry& inquiry) {
        with_blocks([](int64_t row, int64_t k, int64_t width) { return (row * width + k) / 64; })}};
 }
 
-Suspects reading_slips(const Inquiry& inquiry) {
-  Suspects suspects = scale_slips(inquiry);
-  if (inquiry.inputs.tensors.contains("bias")) suspects.push_back(rounded_before_bias(inquiry));
-  if (!inquiry.inputs.tensors.contains("a")) return suspects;
-  const Suspects sums = split_sum_suspects(inquiry, [](const Operands& in) {
+Hypotheses reading_mistakes(const Analysis& analysis) {
+  Hypotheses hypotheses = scale_mistakes(analysis);
+  if (analysis.inputs.tensors.contains("bias")) hypotheses.push_back(rounded_before_bias(analysis));
+  if (!analysis.inputs.tensors.contains("a")) return hypotheses;
+  const Hypotheses sums = split_sum_hypotheses(analysis, [](const Operands& in) {
     Arrays operands{in["a"], find_op("dequantize_4bit").reference(in)[0]};
     if (const std::optional<Array> bias = in.optional("bias")) operands.push_back(*bias);
     return operands;
   });
-  suspects.insert(suspects.end(), sums.begin(), sums.end());
-  return suspects;
+  hypotheses.insert(hypotheses.end(), sums.begin(), sums.end());
+  return hypotheses;
 }
 
-Verdict converted_storage(Inquiry& inquiry) {
-  const HostTensor& packed = inquiry.inputs.tensors.at("packed");
-  if (packed.dtype == DType::kUInt8 || inquiry.is_diffuse()) return std::nullopt;
-  Inputs inputs{inquiry.inputs.tensors, inquiry.inputs.scalars};
+Explanation converted_storage(Analysis& analysis) {
+  const HostTensor& packed = analysis.inputs.tensors.at("packed");
+  if (packed.dtype == DType::kUInt8 || analysis.is_diffuse()) return std::nullopt;
+  Inputs inputs{analysis.inputs.tensors, analysis.inputs.scalars};
   inputs.tensors["packed"] = {DType::kUInt8, {std::ssize(packed.bytes), 1}, packed.bytes};
-  const std::optional<Tensors> got = inquiry.call(inputs, inquiry.evidence.c.layout);
-  if (!got || !inquiry.compare(*got, inquiry.evidence.oracle.outputs())[0].wrong.empty())
+  const std::optional<Tensors> got = analysis.call(inputs, analysis.evidence.c.layout);
+  if (!got || !analysis.compare(*got, analysis.evidence.oracle.outputs())[0].wrong.empty())
     return std::nullopt;
   return Cause{"argument misread",
                "\"packed\" is converted from " + name_of(packed.dtype) +
@@ -113,7 +113,7 @@ Verdict converted_storage(Inquiry& inquiry) {
 }
 
 const bool kRegistered =
-    register_slips({"gemm_4bit", "dequantize_4bit"}, {reading_slips, converted_storage});
+    register_mistakes({"gemm_4bit", "dequantize_4bit"}, {reading_mistakes, converted_storage});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

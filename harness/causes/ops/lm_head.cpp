@@ -1,4 +1,4 @@
-// Known slips in lm_head and its backward.
+// Known mistakes in lm_head and its backward.
 #include <algorithm>
 
 #include "harness/causes/exponentials.h"
@@ -9,24 +9,24 @@
 namespace guardbit::harness::causes {
 namespace {
 
-Verdict forward_signs(Inquiry& inquiry) {
-  const HostTensor& labels = inquiry.inputs.tensors.at("labels");
-  const Output& logprobs = inquiry.outputs[0];
+Explanation forward_signs(Analysis& analysis) {
+  const HostTensor& labels = analysis.inputs.tensors.at("labels");
+  const Output& logprobs = analysis.outputs[0];
   const auto is_skipped = [&](const Output& output, int64_t i) {
     return &output == &logprobs && labels.at(i) == 0 && output.got[i] == 0;
   };
   if (logprobs.wrong.size() > 1 && logprobs.size() > 2 * std::ssize(logprobs.wrong) &&
-      inquiry.all_wrong(is_skipped))
+      analysis.all_wrong(is_skipped))
     return Cause{"argument misread", "the label 0 is ignored, as only -100 should be"};
   const Formula logits = [](const Operands& in) {
     const Array temperature = in["temperature"];
     return Arrays{linear(in["hidden"], in["weight"]) /
                   reshape(temperature, {temperature.size(), 1})};
   };
-  return test_exponentials(inquiry, 0, logits, "hidden");
+  return test_exponentials(analysis, 0, logits, "hidden");
 }
 
-Suspects backward_slips(const Inquiry&) {
+Hypotheses backward_mistakes(const Analysis&) {
   const auto undivided = [](Inputs& inputs) {
     const HostTensor grad = inputs.tensors.at("grad");
     inputs.tensors["grad"] = HostTensor::generate(grad.dtype, grad.shape, [&](int64_t, int64_t t) {
@@ -36,8 +36,8 @@ Suspects backward_slips(const Inquiry&) {
   return {{{"formula", "the logits' gradient is not divided by the temperature"}, {undivided}}};
 }
 
-const bool kForward = register_slips({"lm_head"}, {.test = forward_signs});
-const bool kBackward = register_slips({"lm_head_backward"}, {backward_slips});
+const bool kForward = register_mistakes({"lm_head"}, {.test = forward_signs});
+const bool kBackward = register_mistakes({"lm_head_backward"}, {backward_mistakes});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

@@ -1,4 +1,4 @@
-// Known slips in route, expert_matmul and moe_ffn.
+// Known mistakes in route, expert_matmul and moe_ffn.
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -12,64 +12,64 @@
 namespace guardbit::harness::causes {
 namespace {
 
-Verdict route_signs(Inquiry& inquiry) {
-  const HostTensor& logits = inquiry.inputs.tensors.at("logits");
+Explanation route_signs(Analysis& analysis) {
+  const HostTensor& logits = analysis.inputs.tensors.at("logits");
   const int64_t experts = logits.shape[1];
   const auto is_tied = [&](const Output& output, int64_t i) {
     const auto logit = [&](double id) {
       return logits.at(output.row_of(i) * experts + static_cast<int64_t>(id));
     };
     const double id = output.got[i];
-    return &output == inquiry.outputs.data() && id >= 0 && id < experts &&
+    return &output == analysis.outputs.data() && id >= 0 && id < experts &&
            logit(id) == logit(output.right.data[i].value);
   };
-  if (inquiry.all_wrong(is_tied))
+  if (analysis.all_wrong(is_tied))
     return Cause{"tie rule", "among experts with equal logits, the lower id does not come first"};
   return test_exponentials(
-      inquiry, 1, [](const Operands& in) { return Arrays{in["logits"]}; }, "logits");
+      analysis, 1, [](const Operands& in) { return Arrays{in["logits"]}; }, "logits");
 }
 
-Suspects route_slips(const Inquiry& inquiry) {
-  Suspects suspects;
-  const int64_t experts = inquiry.inputs.tensors.at("logits").shape[1];
+Hypotheses route_mistakes(const Analysis& analysis) {
+  Hypotheses hypotheses;
+  const int64_t experts = analysis.inputs.tensors.at("logits").shape[1];
   for (const int64_t length : padded_lengths(experts)) {
-    const Formula padded = [=, &op = inquiry.op](const Operands& in) {
+    const Formula padded = [=, &op = analysis.op](const Operands& in) {
       Arrays results = op.reference(in);
       const Array total = sum(exp(in["logits"]));
       results[1] = results[1] * (total / (total + constant(total, length - experts)));
       return results;
     };
-    suspects.push_back(
+    hypotheses.push_back(
         {{"padding counted",
           std::format("the zeros that pad E from {} to {} are counted", experts, length)},
          {.formula = padded}});
   }
-  return suspects;
+  return hypotheses;
 }
 
 // The whole call is needed to tell which slots come after an expert's first few.
-Verdict limited_capacity(Inquiry& inquiry) {
-  const HostTensor& ids = inquiry.inputs.tensors.at("ids");
+Explanation limited_capacity(Analysis& analysis) {
+  const HostTensor& ids = analysis.inputs.tensors.at("ids");
   std::map<double, int64_t> counts;
   Indices ranks;
   for (const double id : ids.values()) ranks.push_back(id < 0 ? 0 : counts[id]++);
-  if (inquiry.is_diffuse()) return std::nullopt;
+  if (analysis.is_diffuse()) return std::nullopt;
   const int64_t slots = ids.shape[1];
-  const int64_t first = inquiry.outputs[0].row_of(inquiry.outputs[0].wrong[0]) * slots;
+  const int64_t first = analysis.outputs[0].row_of(analysis.outputs[0].wrong[0]) * slots;
   const int64_t rank = std::ranges::max(std::span(ranks).subspan(first, slots));
   const auto capacity = static_cast<int64_t>(std::bit_floor<uint64_t>(rank));
   if (capacity < 16 || rank >= capacity + slots) return std::nullopt;
 
   const std::optional<Arrays> prediction =
-      inquiry.predict(inquiry.inputs, {[&](Inputs& inputs) {
-                        inputs.tensors["ids"] =
-                            HostTensor::generate(ids.dtype, ids.shape, [&](int64_t t, int64_t u) {
-                              return ranks[t * slots + u] < capacity ? ids.at(t * slots + u) : -1;
-                            });
-                      }});
+      analysis.predict(analysis.inputs, {[&](Inputs& inputs) {
+                         inputs.tensors["ids"] =
+                             HostTensor::generate(ids.dtype, ids.shape, [&](int64_t t, int64_t u) {
+                               return ranks[t * slots + u] < capacity ? ids.at(t * slots + u) : -1;
+                             });
+                       }});
   const int64_t dropped = std::ranges::count_if(ranks, [&](int64_t r) { return r >= capacity; });
   if (!prediction || dropped < 4 ||
-      !inquiry.compare(inquiry.evidence.seen.outputs, *prediction)[0].wrong.empty())
+      !analysis.compare(analysis.evidence.seen.outputs, *prediction)[0].wrong.empty())
     return std::nullopt;
   return Cause{"dropped tail",
                std::format("an expert takes only its first {} rows; {} more are dropped", capacity,
@@ -109,7 +109,7 @@ Array gelu(Array x) {
   return y;
 }
 
-Suspects moe_slips(const Inquiry&) {
+Hypotheses moe_mistakes(const Analysis&) {
   const auto renormalise = [](Inputs& inputs) {
     const HostTensor given = inputs.tensors.at("weights");
     const int64_t slots = given.shape[1];
@@ -129,9 +129,9 @@ Suspects moe_slips(const Inquiry&) {
       {{"formula", "the routing weights are scaled to a sum of 1"}, {renormalise}}};
 }
 
-const bool kRoute = register_slips({"route"}, {route_slips, route_signs});
-const bool kExpertMatmul = register_slips({"expert_matmul"}, {.test = limited_capacity});
-const bool kMoeFfn = register_slips({"moe_ffn"}, {moe_slips, limited_capacity});
+const bool kRoute = register_mistakes({"route"}, {route_mistakes, route_signs});
+const bool kExpertMatmul = register_mistakes({"expert_matmul"}, {.test = limited_capacity});
+const bool kMoeFfn = register_mistakes({"moe_ffn"}, {moe_mistakes, limited_capacity});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

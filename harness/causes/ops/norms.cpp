@@ -1,4 +1,4 @@
-// Known slips in rms_norm and layer_norm.
+// Known mistakes in rms_norm and layer_norm.
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -10,7 +10,7 @@
 namespace guardbit::harness::causes {
 namespace {
 
-// A norm, with the places where kernels slip.
+// A norm, with the places where kernels mistake.
 struct Norm {
   bool centres;
   Sum add_values = reference::sum;
@@ -55,57 +55,59 @@ struct Norm {
   }
 };
 
-Suspects norm_slips(const Inquiry& inquiry) {
-  const bool centres = inquiry.op.name == "layer_norm";
-  Suspects suspects = sum_suspects(inquiry, "N", "sum of squares", [=](const Sum& add) {
+Hypotheses norm_mistakes(const Analysis& analysis) {
+  const bool centres = analysis.op.name == "layer_norm";
+  Hypotheses hypotheses = sum_hypotheses(analysis, "N", "sum of squares", [=](const Sum& add) {
     return Norm{.centres = centres, .add_squares = add};
   });
-  const auto slip = [&](const char* words, const Norm& norm) {
-    suspects.push_back({{"formula", words}, {.formula = norm}});
+  const auto mistake = [&](const char* words, const Norm& norm) {
+    hypotheses.push_back({{"formula", words}, {.formula = norm}});
   };
-  slip("the mean square is divided by N - 1, not N", {.centres = centres, .extra_divisor = -1});
-  slip("eps is added after the square root, not before", {.centres = centres, .eps_outside = true});
-  slip("the result is multiplied by 1 + weight", {.centres = centres, .weight_offset = 1});
-  slip(centres ? "the mean is not subtracted" : "the mean is subtracted, as in layer_norm",
-       {.centres = !centres});
-  slip("eps is a floor for the mean square, and not added to it",
-       {.centres = centres, .eps_is_floor = true});
+  mistake("the mean square is divided by N - 1, not N", {.centres = centres, .extra_divisor = -1});
+  mistake("eps is added after the square root, not before",
+          {.centres = centres, .eps_outside = true});
+  mistake("the result is multiplied by 1 + weight", {.centres = centres, .weight_offset = 1});
+  mistake(centres ? "the mean is not subtracted" : "the mean is subtracted, as in layer_norm",
+          {.centres = !centres});
+  mistake("eps is a floor for the mean square, and not added to it",
+          {.centres = centres, .eps_is_floor = true});
   // These leave the normalised value as it is, which the reference's witnesses cannot.
-  const Format& working = inquiry.contract.working;
-  for (const std::string& point : inquiry.op.rounding_points) {
-    suspects.push_back({{"narrow intermediate",
-                         std::format("\"{}\" is rounded to {}, so only {} bits survive", point,
-                                     working.name, working.precision),
-                         {point}},
-                        {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
+  const Format& working = analysis.contract.working;
+  for (const std::string& point : analysis.op.rounding_points) {
+    hypotheses.push_back(
+        {{"narrow intermediate",
+          std::format("\"{}\" is rounded to {}, so only {} bits survive", point, working.name,
+                      working.precision),
+          {point}},
+         {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
   }
-  if (!centres) return suspects;
+  if (!centres) return hypotheses;
 
-  slip("the bias is added before the weight is applied", {.centres = true, .bias_first = true});
-  const Suspects of_both = sum_suspects(inquiry, "N", "mean and variance", [](const Sum& add) {
+  mistake("the bias is added before the weight is applied", {.centres = true, .bias_first = true});
+  const Hypotheses of_both = sum_hypotheses(analysis, "N", "mean and variance", [](const Sum& add) {
     return Norm{.centres = true, .add_values = add, .add_squares = add};
   });
-  const Suspects of_mean = sum_suspects(inquiry, "N", "mean", [](const Sum& add) {
+  const Hypotheses of_mean = sum_hypotheses(analysis, "N", "mean", [](const Sum& add) {
     return Norm{.centres = true, .add_values = add};
   });
-  suspects.insert(suspects.end(), of_both.begin(), of_both.end());
-  suspects.insert(suspects.end(), of_mean.begin(), of_mean.end());
-  const int64_t size = inquiry.outputs[0].right.dim(-1);
+  hypotheses.insert(hypotheses.end(), of_both.begin(), of_both.end());
+  hypotheses.insert(hypotheses.end(), of_mean.begin(), of_mean.end());
+  const int64_t size = analysis.outputs[0].right.dim(-1);
   for (const int64_t length : padded_lengths(size)) {
     const std::string words = std::format("the zeros that pad N from {} to {}", size, length);
-    suspects.push_back({{"padding counted", words + " are centred, and counted in the variance"},
-                        {.formula = Norm{.centres = true, .padding = length - size}}});
-    suspects.push_back({{"padding counted", words + " are counted in the variance's divisor"},
-                        {.formula = Norm{.centres = true, .extra_divisor = length - size}}});
+    hypotheses.push_back({{"padding counted", words + " are centred, and counted in the variance"},
+                          {.formula = Norm{.centres = true, .padding = length - size}}});
+    hypotheses.push_back({{"padding counted", words + " are counted in the variance's divisor"},
+                          {.formula = Norm{.centres = true, .extra_divisor = length - size}}});
   }
-  return suspects;
+  return hypotheses;
 }
 
 // E[x²] - E[x]² errs by a few roundings of the mean's square. A row is then right but for its
 // factor, or NaN if the difference came out negative.
-Verdict cancelled_variance(Inquiry& inquiry) {
+Explanation cancelled_variance(Analysis& analysis) {
   constexpr double kRoundings = 64;
-  const Sample& sample = inquiry.sample;
+  const Sample& sample = analysis.sample;
   const Output& output = sample.outputs[0];
   const int64_t size = output.right.dim(-1);
   const std::vector<double> x = sample.inputs.tensors.at("x").values();
@@ -142,14 +144,14 @@ Verdict cancelled_variance(Inquiry& inquiry) {
     }
   }
   // If the mean is not the trouble, centring the rows first is no cure.
-  Inputs centred = inquiry.inputs;
-  const HostTensor& given = inquiry.inputs.tensors.at("x");
+  Inputs centred = analysis.inputs;
+  const HostTensor& given = analysis.inputs.tensors.at("x");
   centred.tensors["x"] = HostTensor::generate(given.dtype, given.shape, [&](int64_t i, int64_t k) {
     return given.at(i * size + k) - given.at(i * size);
   });
-  if (const std::optional<Tensors> got = inquiry.call(centred, inquiry.evidence.c.layout)) {
-    const std::optional<Arrays> right = inquiry.predict(centred, {});
-    if (!right || !inquiry.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
+  if (const std::optional<Tensors> got = analysis.call(centred, analysis.evidence.c.layout)) {
+    const std::optional<Arrays> right = analysis.predict(centred, {});
+    if (!right || !analysis.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
   }
   if (!predicts(sample.outputs, {predicted})) return std::nullopt;
   return Cause{"cancellation",
@@ -158,8 +160,8 @@ Verdict cancelled_variance(Inquiry& inquiry) {
                            std::log2(worst), std::sqrt(worst))};
 }
 
-const bool kRmsNorm = register_slips({"rms_norm"}, {norm_slips});
-const bool kLayerNorm = register_slips({"layer_norm"}, {norm_slips, cancelled_variance});
+const bool kRmsNorm = register_mistakes({"rms_norm"}, {norm_mistakes});
+const bool kLayerNorm = register_mistakes({"layer_norm"}, {norm_mistakes, cancelled_variance});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

@@ -1,4 +1,4 @@
-// Known slips in quantize_4bit. Its results are choices, so each slip is known by a sign.
+// Known mistakes in quantize_4bit. Its results are choices, so each mistake is known by a sign.
 #include <algorithm>
 #include <cmath>
 
@@ -10,8 +10,8 @@ namespace {
 
 constexpr size_t kFewestBytes = 8;
 
-Verdict wrong_maxima(const Inquiry& inquiry, const HostTensor& w, int64_t blocksize) {
-  const Output& absmax = inquiry.outputs[1];
+Explanation wrong_maxima(const Analysis& analysis, const HostTensor& w, int64_t blocksize) {
+  const Output& absmax = analysis.outputs[1];
   const auto is_signed = [&](int64_t block) {
     double top = -reference::kInfinity;
     for (int64_t i = block * blocksize; i < std::min(w.size(), (block + 1) * blocksize); ++i)
@@ -28,12 +28,12 @@ Verdict wrong_maxima(const Inquiry& inquiry, const HostTensor& w, int64_t blocks
   return std::nullopt;
 }
 
-Verdict quantize_signs(Inquiry& inquiry) {
-  const HostTensor& w = inquiry.inputs.tensors.at("w");
-  const int64_t blocksize = inquiry.inputs.scalars.at("blocksize");
-  const Output& packed = inquiry.outputs[0];
-  const Output& absmax = inquiry.outputs[1];
-  if (!absmax.wrong.empty()) return wrong_maxima(inquiry, w, blocksize);
+Explanation quantize_signs(Analysis& analysis) {
+  const HostTensor& w = analysis.inputs.tensors.at("w");
+  const int64_t blocksize = analysis.inputs.scalars.at("blocksize");
+  const Output& packed = analysis.outputs[0];
+  const Output& absmax = analysis.outputs[1];
+  if (!absmax.wrong.empty()) return wrong_maxima(analysis, w, blocksize);
   if (packed.wrong.size() < kFewestBytes) return std::nullopt;
 
   const auto every = [&](const auto& holds) { return std::ranges::all_of(packed.wrong, holds); };
@@ -57,7 +57,7 @@ Verdict quantize_signs(Inquiry& inquiry) {
                  "only blocks of zeros are wrong; are they divided by their scale of 0?"};
 
   const auto table =
-      reference::code_values(lowercase(plain(inquiry.inputs.scalars.at("quant_type"))));
+      reference::code_values(lowercase(plain(analysis.inputs.scalars.at("quant_type"))));
   const auto is_next_below = [&](int64_t element) {
     if (element >= w.size() || scale(element) == 0) return true;
     const double share = w.at(element) / scale(element);
@@ -71,7 +71,7 @@ Verdict quantize_signs(Inquiry& inquiry) {
   return std::nullopt;
 }
 
-const bool kRegistered = register_slips({"quantize_4bit"}, {.test = quantize_signs});
+const bool kRegistered = register_mistakes({"quantize_4bit"}, {.test = quantize_signs});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

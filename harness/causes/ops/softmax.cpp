@@ -1,4 +1,4 @@
-// Known slips in softmax and log_softmax.
+// Known mistakes in softmax and log_softmax.
 #include <algorithm>
 #include <cmath>
 #include <format>
@@ -20,7 +20,7 @@ Array rounded(Array x, const std::optional<Format>& format) {
   return x;
 }
 
-// A softmax or its logarithm, with the places where kernels slip.
+// A softmax or its logarithm, with the places where kernels mistake.
 struct Softmax {
   bool logarithm;
   Sum add = reference::sum;
@@ -52,39 +52,40 @@ Sum never_rescaled(int64_t tile) {
   };
 }
 
-Suspects softmax_slips(const Inquiry& inquiry) {
-  const bool logarithm = inquiry.op.name == "log_softmax";
+Hypotheses softmax_mistakes(const Analysis& analysis) {
+  const bool logarithm = analysis.op.name == "log_softmax";
   const auto with_sum = [=](const Sum& add) -> Formula { return Softmax{logarithm, add}; };
-  Suspects suspects = sum_suspects(inquiry, "N", "sum of exponentials", with_sum);
-  for (int64_t tile = 16; tile < std::min<int64_t>(inquiry.outputs[0].right.dim(-1), 4097);
+  Hypotheses hypotheses = sum_hypotheses(analysis, "N", "sum of exponentials", with_sum);
+  for (int64_t tile = 16; tile < std::min<int64_t>(analysis.outputs[0].right.dim(-1), 4097);
        tile *= 2) {
-    suspects.push_back({{"formula", std::format("the running sum is not rescaled when a later tile "
-                                                "of {} raises the maximum",
-                                                tile)},
-                        {.formula = with_sum(never_rescaled(tile))}});
+    hypotheses.push_back(
+        {{"formula", std::format("the running sum is not rescaled when a later tile "
+                                 "of {} raises the maximum",
+                                 tile)},
+         {.formula = with_sum(never_rescaled(tile))}});
   }
-  const Format& working = inquiry.contract.working;
+  const Format& working = analysis.contract.working;
   const auto narrow = [&](const char* step, const Softmax& formula, const Names& points = {}) {
-    suspects.push_back({{"narrow intermediate",
-                         std::format("{} rounded to {}, so only {} bits survive", step,
-                                     working.name, working.precision),
-                         points},
-                        {.formula = formula, .witness = 2}});
+    hypotheses.push_back({{"narrow intermediate",
+                           std::format("{} rounded to {}, so only {} bits survive", step,
+                                       working.name, working.precision),
+                           points},
+                          {.formula = formula, .witness = 2}});
   };
   narrow("x - max(x) is", {.logarithm = logarithm, .differences = working});
   narrow("the exponentials are", {.logarithm = logarithm, .exponentials = working},
          {"exponentials"});
-  return suspects;
+  return hypotheses;
 }
 
-Verdict unshifted_logits(Inquiry& inquiry) {
-  return test_exponentials(inquiry, 0, [](const Operands& in) { return Arrays{in["x"]}; }, "x");
+Explanation unshifted_logits(Analysis& analysis) {
+  return test_exponentials(analysis, 0, [](const Operands& in) { return Arrays{in["x"]}; }, "x");
 }
 
-Verdict logarithm_of_zero(Inquiry& inquiry) {
-  for (const Format& format : {reference::kFloat32, inquiry.contract.working}) {
+Explanation logarithm_of_zero(Analysis& analysis) {
+  for (const Format& format : {reference::kFloat32, analysis.contract.working}) {
     const double lowest = std::log(format.min_normal());
-    const Output& output = inquiry.outputs[0];
+    const Output& output = analysis.outputs[0];
     const auto is_lost = [&](int64_t i) { return output.got[i] == -reference::kInfinity; };
     const auto is_tiny = [&](const Output& o, int64_t i) { return o.right.data[i].value < lowest; };
     // An overflowing sum gives -inf too, but to a whole row.
@@ -96,18 +97,18 @@ Verdict logarithm_of_zero(Inquiry& inquiry) {
     };
     Indices lost;
     std::ranges::copy_if(output.wrong, std::back_inserter(lost), is_lost);
-    if (!lost.empty() && std::ranges::all_of(lost, is_alone) && inquiry.all_wrong(is_tiny)) {
+    if (!lost.empty() && std::ranges::all_of(lost, is_alone) && analysis.all_wrong(is_tiny)) {
       return Cause{"underflow",
                    std::format("the logarithm is taken of a probability that has underflowed: only "
                                "results below {:.0f} are wrong, and some are -inf",
                                lowest)};
     }
   }
-  return unshifted_logits(inquiry);
+  return unshifted_logits(analysis);
 }
 
-const bool kSoftmax = register_slips({"softmax"}, {softmax_slips, unshifted_logits});
-const bool kLogSoftmax = register_slips({"log_softmax"}, {softmax_slips, logarithm_of_zero});
+const bool kSoftmax = register_mistakes({"softmax"}, {softmax_mistakes, unshifted_logits});
+const bool kLogSoftmax = register_mistakes({"log_softmax"}, {softmax_mistakes, logarithm_of_zero});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

@@ -43,9 +43,9 @@ bool same_bytes(const Tensors& a, const Tensors& b) {
 }
 
 // One set of inputs on the device, ready to be passed to a kernel.
-class Stage {
+class PlacedInputs {
  public:
-  Stage(const Case& c, const Inputs& inputs, const std::string& layout, Device& device)
+  PlacedInputs(const Case& c, const Inputs& inputs, const std::string& layout, Device& device)
       : case_(c),
         op_(op_of(c)),
         device_(device),
@@ -127,15 +127,15 @@ class Observer {
         kernel_(kernel),
         device_(device),
         seen_(seen),
-        stage_(c, inputs, c.layout, device) {}
+        placed_(c, inputs, c.layout, device) {}
 
   void repeat_calls() {
     std::vector<Tensors> outputs;
     Results previous;
     for (int64_t i = 0; i < std::max(case_.calls, kLeastCalls); ++i) {
       const Results results =
-          stage_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
-                       seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
+          placed_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
+                        seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
       if (i >= kLeastCalls) continue;
       if (i > 0 && !op_of(case_).written && seen_.memory.aliased_inputs.empty()) {
         seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
@@ -167,11 +167,11 @@ class Observer {
     if (kind == "kernel") {
       const std::string name = invariance.value;
       return compare("with the kernel " + name,
-                     rerun(stage_, find_kernel(name, op_of(case_)), case_.options));
+                     rerun(placed_, find_kernel(name, op_of(case_)), case_.options));
     }
     Json options = case_.options;
     options.update(invariance.value);
-    compare("with the options " + to_text(invariance.value), rerun(stage_, kernel_, options));
+    compare("with the options " + to_text(invariance.value), rerun(placed_, kernel_, options));
   }
 
  private:
@@ -183,9 +183,9 @@ class Observer {
       call.warnings.insert(call.warnings.end(), call.printed.begin(), call.printed.end());
   }
 
-  Tensors rerun(Stage& stage, const Kernel& kernel, const Json& options) {
-    return on_host(stage.probe(kernel, options, Contents::kReal, kPoison[0],
-                               seen_.other_calls.emplace_back(), seen_.memory));
+  Tensors rerun(PlacedInputs& placed, const Kernel& kernel, const Json& options) {
+    return on_host(placed.probe(kernel, options, Contents::kReal, kPoison[0],
+                                seen_.other_calls.emplace_back(), seen_.memory));
   }
 
   void compare(std::string change, Tensors after) {
@@ -198,15 +198,15 @@ class Observer {
     const auto restore = c10::make_scope_exit([usual] { at::set_num_threads(usual); });
     for (const int threads : {1, 3}) {
       at::set_num_threads(threads);
-      compare("on " + counted(threads, "thread"), rerun(stage_, kernel_, case_.options));
+      compare("on " + counted(threads, "thread"), rerun(placed_, kernel_, case_.options));
     }
   }
 
   void vary_layout() {
     for (const std::string& layout : kLayouts) {
       if (layout == case_.layout) continue;
-      Stage stage(case_, inputs_, layout, device_);
-      compare(std::format("with {} inputs", layout), rerun(stage, kernel_, case_.options));
+      PlacedInputs placed(case_, inputs_, layout, device_);
+      compare(std::format("with {} inputs", layout), rerun(placed, kernel_, case_.options));
     }
   }
 
@@ -223,18 +223,18 @@ class Observer {
     for (HostTensor& output : before) {
       if (!output.shape.empty() && output.shape[0] == rows) output = output.rows_from(first);
     }
-    Stage stage(case_, fewer, case_.layout, device_);
+    PlacedInputs placed(case_, fewer, case_.layout, device_);
     seen_.reruns.push_back({"without the first " + counted(first, op.row_noun), before,
-                            rerun(stage, kernel_, case_.options)});
+                            rerun(placed, kernel_, case_.options)});
   }
 
   // The graph is recorded over the decoy, so anything that it baked in from the host shows.
   void replay_graph() {
-    stage_.load(Contents::kDecoy);
+    placed_.load(Contents::kDecoy);
     Results results;
-    const auto replay = device_.capture([&] { results = stage_.call(kernel_, case_.options); });
+    const auto replay = device_.capture([&] { results = placed_.call(kernel_, case_.options); });
     if (!replay) return;
-    stage_.load(Contents::kReal);
+    placed_.load(Contents::kReal);
     replay();
     device_.synchronize();
     compare("when replayed as a CUDA graph", on_host(results));
@@ -245,7 +245,7 @@ class Observer {
   const Kernel& kernel_;
   Device& device_;
   Observation& seen_;
-  Stage stage_;
+  PlacedInputs placed_;
 };
 
 }  // namespace

@@ -49,7 +49,7 @@ Bundle unpack(const Dump& dump, const std::string& source) {
   c.op = result.op = op.name;
   c.kernel = result.kernel;
   c.substituted = true;
-  c.guest = result.shared_process;
+  c.is_user_kernel = result.shared_process;
   amend(c, Node(document.at("case"), "its case"));
 
   Inputs inputs = inputs_in(op, dump);

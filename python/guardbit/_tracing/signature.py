@@ -168,8 +168,8 @@ def describe(
     fixed = _by_name(dict.fromkeys(variation.fixed), list(names), "fixed")
     ranges = _by_name(variation.ranges, list(names), "ranges")
     sizes = _by_name(variation.sizes, list(names), "sizes")
-    if strangers := (ranges.keys() - floating) | (sizes.keys() - tensors.keys()):
-        raise UsageError(f"{min(strangers)} stays as given, so it takes no range or sizes")
+    if misplaced := (ranges.keys() - floating) | (sizes.keys() - tensors.keys()):
+        raise UsageError(f"{min(misplaced)} stays as given, so it takes no range or sizes")
     if not tensors:
         raise UsageError("the reference needs a tensor among its inputs, and not within a list")
 
