@@ -19,6 +19,7 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 # With contraction off, bits depend on the source alone and not on what a compiler fuses.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
@@ -40,11 +41,21 @@ add_subdirectory(reference)
 add_subdirectory(kernels)
 add_subdirectory(cases/faults)
 add_subdirectory(harness)
+add_subdirectory(reports)
 add_subdirectory(audit)
 add_subdirectory(benchmarks)
 if(GUARDBIT_PYTHON)
   add_subdirectory(python)
 endif()
+
+# All that is installed. The target `guardbit` is only the command, on cpu and sim.
+add_custom_target(product)
+foreach(target guardbit guardbit-audit guardbit-bench guardbit_harness_cuda guardbit_kernels_cuda
+    guardbit_python)
+  if(TARGET ${target})
+    add_dependencies(product ${target})
+  endif()
+endforeach()
 
 include(cmake/Install.cmake)
 

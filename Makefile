@@ -29,11 +29,12 @@ link_package = echo "$(CURDIR)/build/python/site" > \
         test-third-party test-second-torch test-traced test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
-verify: build
+verify: .deps/.ready
+	$(call build_preset,default,build,guardbit)
 	build/guardbit run --device cpu --device sim --require-baseline
 
 build: .deps/.ready
-	$(call build_preset,default,build,guardbit)
+	$(call build_preset,default,build,product)
 	$(link_package)
 
 test: .deps/.ready
@@ -78,7 +79,7 @@ test-traced: build
 	GUARDBIT_SEEDS=20 "$(BIN)/python" -m pytest tests/python/test_fused_kernels.py
 
 test-second-torch: build .deps-torch/.ready
-	$(call build_preset,second-torch,build-second-torch,guardbit planted)
+	$(call build_preset,second-torch,build-second-torch,product planted)
 	PYTHONPATH="$(CURDIR)/build-second-torch/python/site" .deps-torch/bin/python -m pytest tests/python
 	"$(BIN)/python" -m pytest -s tests/third_party/test_second_torch.py
 
@@ -86,14 +87,14 @@ test-package: build
 	tests/package/with_pip.sh
 
 test-gate: .deps/.ready
-	$(call build_preset,default,build,guardbit planted_speed)
+	$(call build_preset,default,build,product planted_speed)
 	"$(BIN)/python" tests/benchmarks/prove_gate.py build
 
 test-slurm: build
 	tests/examples/with_slurm.sh build
 
 test-page: .deps-browser/.ready
-	$(call build_preset,default,build,guardbit planted)
+	$(call build_preset,default,build,product planted)
 	.deps-browser/bin/python -m pytest tests/cli/page_in_browser.py
 
 test-fuzz: build .deps-lint/.ready

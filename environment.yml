@@ -13,6 +13,7 @@ dependencies:
   - catch2=3
   - benchmark=1.9
   - cli11=2
+  - fmt=12
   - libhwy=1
   - xxhash=0.8
   - reproc-cpp=14

@@ -1,11 +1,11 @@
 #include "audit/auditor.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/base/paths.h"
-#include "harness/cases/supports.h"
 #include "harness/results/baseline.h"
+#include "harness/run/plan.h"
 #include "harness/verdict/common_rules.h"
 
 namespace guardbit::audit {
@@ -70,11 +70,12 @@ Auditor::Auditor(Settings settings)
     : settings_(std::move(settings)), bundled_(load_cases({bundled("cases")})) {}
 
 std::vector<Case> Auditor::cases_for(const AuditedKernel& tested) const {
-  std::vector<Case> cases;
-  std::ranges::copy_if(bundled_, std::back_inserter(cases), [&](const Case& c) {
-    return c.op == tested.op && c.tier == "quick" && c.runs_on(tested.device);
-  });
-  return for_user_kernel(std::move(cases), tested.kernel);
+  return plan({.selection = {.op = tested.op},
+               .cases = bundled_,
+               .device_kind = tested.device,
+               .kernel = tested.kernel,
+               .loaded = {tested.kernel}})
+      .cases;
 }
 
 Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
@@ -82,7 +83,7 @@ Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
   if (!worker) worker = std::make_unique<Worker>(program_path(), device, settings_.libraries);
   Result result = worker->run(c, seed);
   if (result.status == Status::kError)
-    throw UsageError(std::format("{} on {}: {}", c.kernel, c.id, result.findings[0].message));
+    throw UsageError(fmt::format("{} on {}: {}", c.kernel, c.id, result.findings[0].message));
   return result;
 }
 
@@ -115,7 +116,7 @@ void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome
     const Result& result = run_once(c, c.kernel, outcome.tested.device, seed);
     if (failed(result)) {
       if (outcome.checks.empty()) outcome.checks = checks_of(result);
-      outcome.problems.push_back(std::format("rejected by {} with --seed {}: {}: {}", c.id, seed,
+      outcome.problems.push_back(fmt::format("rejected by {} with --seed {}: {}: {}", c.id, seed,
                                              result.findings[0].check, result.findings[0].message));
     }
     for (const auto& [rule, accepts] : result.common_rules) {
@@ -157,7 +158,7 @@ void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outc
     catches.push_back(i);
   }
   if (catches.empty()) {
-    outcome.problems.push_back(std::format("survives with --seed {}", seed));
+    outcome.problems.push_back(fmt::format("survives with --seed {}", seed));
   } else if (!explain) {
     std::rotate(cases.begin(), cases.begin() + catches[0], cases.begin() + catches[0] + 1);
   }

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "audit/table.h"
+#include "harness/base/names.h"
 #include "harness/base/paths.h"
 #include "harness/ops/op.h"
 #include "harness/probes/torch/kernel.h"
-#include "reports/terminal.h"
 
 namespace guardbit::audit {
 namespace {
@@ -99,7 +99,7 @@ int run_audit(const Choice& choice, Settings settings, int jobs, bool markdown) 
 
   const Names failures = complaints(outcomes);
   for (const std::string& failure : failures)
-    std::cerr << "FAIL  " << reports::printable(failure) << '\n';
+    std::cerr << "FAIL  " << harness::printable(failure) << '\n';
   return failures.empty() ? 0 : 1;
 }
 
@@ -143,7 +143,7 @@ int main(int argc, char** argv) {
   try {
     return guardbit::audit::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "guardbit: " << guardbit::reports::printable(guardbit::harness::message_of(error))
+    std::cerr << "guardbit: " << guardbit::harness::printable(guardbit::harness::message_of(error))
               << '\n';
     return guardbit::audit::kUsageStatus;
   }

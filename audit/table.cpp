@@ -1,7 +1,7 @@
 #include "audit/table.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/verdict/common_rules.h"
 
@@ -88,7 +88,7 @@ std::string Table::totals(const std::vector<Outcome>& outcomes) const {
     const auto share = [&](bool sound) {
       const auto is_kind = [&](const Outcome& o) { return o.tested.is_sound() == sound; };
       const auto counts = [&](const Outcome& o) { return is_kind(o) && objects(o); };
-      return std::format("{} of {}", std::ranges::count_if(outcomes, counts),
+      return fmt::format("{} of {}", std::ranges::count_if(outcomes, counts),
                          std::ranges::count_if(outcomes, is_kind));
     };
     text += row({judge, share(false), share(true)}, kTotalColumns);
@@ -103,7 +103,7 @@ std::string Table::totals(const std::vector<Outcome>& outcomes) const {
   }
   const CauseTotals causes(outcomes);
   if (causes.all() == 0) return text;
-  return text + std::format("\nCauses of {}: {} right ({}%), {} unknown, {} wrong.\n",
+  return text + fmt::format("\nCauses of {}: {} right ({}%), {} unknown, {} wrong.\n",
                             counted(causes.all(), "numerical fault"), causes.right,
                             100 * causes.right / causes.all(), causes.unknown, causes.wrong);
 }
@@ -116,15 +116,15 @@ Names complaints(const std::vector<Outcome>& outcomes) {
       all.push_back(title_of(outcome) + " " + problems[i]);
     if (problems.size() > kProblemsShown)
       all.push_back(
-          std::format("{}: {} more", title_of(outcome), problems.size() - kProblemsShown));
+          fmt::format("{}: {} more", title_of(outcome), problems.size() - kProblemsShown));
     if (outcome.cause == CauseScore::kWrong) {
-      all.push_back(std::format("{} is put down to \"{}\", not \"{}\", by {}", title_of(outcome),
+      all.push_back(fmt::format("{} is put down to \"{}\", not \"{}\", by {}", title_of(outcome),
                                 outcome.named_cause, outcome.tested.causes[0],
                                 outcome.wrong_cause));
     }
   }
   if (const CauseTotals causes(outcomes); 100 * causes.right < kLeastRightPercent * causes.all())
-    all.push_back(std::format("under {}% of the causes are right", kLeastRightPercent));
+    all.push_back(fmt::format("under {}% of the causes are right", kLeastRightPercent));
   return all;
 }
 

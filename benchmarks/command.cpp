@@ -1,16 +1,16 @@
 #include "benchmarks/command.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <iostream>
 #include <list>
 
 #include "benchmarks/race.h"
 #include "benchmarks/report.h"
 #include "benchmarks/workloads.h"
+#include "harness/base/names.h"
 #include "harness/probes/torch/kernel.h"
 #include "harness/run/worker.h"
-#include "reports/terminal.h"
 
 namespace guardbit::bench {
 namespace {
@@ -67,7 +67,7 @@ class DeviceRun {
 
   void accept() {
     const int count = gate_->accept(outcomes_);
-    std::cout << reports::printable(std::format(
+    std::cout << harness::printable(fmt::format(
         "Accepted {} into {}\n", harness::counted(count, "workload"), gate_->file().string()));
   }
 
@@ -89,7 +89,7 @@ class DeviceRun {
     outcome.options = result.behaviour.options;
     if (smaller.sizes != c.sizes) {
       const std::string& rows = harness::find_op(c.op).dimensions[0];
-      outcome.notes.push_back(std::format("verified with {}={}; at {} only compared with its peers",
+      outcome.notes.push_back(fmt::format("verified with {}={}; at {} only compared with its peers",
                                           rows, smaller.sizes.at(rows), c.sizes.at(rows)));
     }
     if (result.status == harness::Status::kPass) return true;
@@ -127,7 +127,7 @@ class DeviceRun {
 std::list<DeviceRun> open_devices(const BenchOptions& options) {
   for (const std::string& library : options.run.libraries) {
     if (harness::is_python_file(library)) {
-      throw UsageError(std::format(
+      throw UsageError(fmt::format(
           "{}: bench cannot time a Python kernel; it loads shared libraries of dispatcher ops",
           library));
     }
@@ -153,7 +153,7 @@ int bench_command(const BenchOptions& options) {
   std::list<DeviceRun> runs = open_devices(options);
   const std::vector<Case> cases = select_workloads(options, runs.front().loaded_kernels());
   if (options.list) {
-    for (const Case& c : cases) std::cout << reports::printable(c.id) << '\n';
+    for (const Case& c : cases) std::cout << harness::printable(c.id) << '\n';
     return 0;
   }
   const std::filesystem::path baselines =
@@ -179,8 +179,8 @@ int bench_command(const BenchOptions& options) {
                       {"devices", devices},
                       {"results", outcomes}};
   harness::write_atomically(results_file, harness::to_text(document, 1) + "\n");
-  std::cout << reports::printable(
-      std::format("{}. Results are in {}\n", summarise(outcomes), results_file.string()));
+  std::cout << harness::printable(
+      fmt::format("{}. Results are in {}\n", summarise(outcomes), results_file.string()));
 
   if (!options.accept) return std::max(status, exit_status(outcomes, options.run.require_baseline));
   for (Outcome& outcome : outcomes) {

@@ -1,8 +1,8 @@
 #include "benchmarks/gate.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/results/baseline.h"
 
@@ -15,7 +15,7 @@ using harness::UsageError;
 constexpr int kBaselineVersion = 1;
 constexpr double kMemoryLimit = 1.01;
 
-std::string as_change(double factor) { return std::format("{:+.1f}%", 100 * (factor - 1)); }
+std::string as_change(double factor) { return fmt::format("{:+.1f}%", 100 * (factor - 1)); }
 
 // An option that only one of the two has is no reason to leave their speeds uncompared.
 Names changed_options(const Json& before, const Json& now) {
@@ -23,7 +23,7 @@ Names changed_options(const Json& before, const Json& now) {
   for (const auto& [name, value] : now.items()) {
     if (before.contains(name) && before[name] != value) {
       changes.push_back(
-          std::format("{}: {} → {}", name, harness::plain(before[name]), harness::plain(value)));
+          fmt::format("{}: {} → {}", name, harness::plain(before[name]), harness::plain(value)));
     }
   }
   return changes;
@@ -31,7 +31,7 @@ Names changed_options(const Json& before, const Json& now) {
 
 std::string memory_change(int64_t before, int64_t now) {
   const std::string change = before > 0 ? " (" + as_change(1.0 * now / before) + ")" : "";
-  return std::format("peak memory: {} → {} bytes{}", before, now, change);
+  return fmt::format("peak memory: {} → {} bytes{}", before, now, change);
 }
 
 Status judge_speed(const Record& stored, Outcome& outcome) {
@@ -45,14 +45,14 @@ Status judge_speed(const Record& stored, Outcome& outcome) {
   if (verdict == Verdict::kSame) return Status::kSame;
   const std::string doubt =
       std::isfinite(change.most)
-          ? std::format(
+          ? fmt::format(
                 "from {} to {}; the peer's own time {}{}", as_change(change.least),
                 as_change(change.most), as_change(change.peer_factor),
                 change.cores_moved ? "; the cores shared a cache in only one of the runs" : "")
-          : std::format("but {} was timed on a machine too busy to trust that",
+          : fmt::format("but {} was timed on a machine too busy to trust that",
                         stored.ratio.spread ? "this run" : "the baseline");
   const std::string message =
-      std::format("{:.3f}× → {:.3f}× the speed of {}: time {}, {}", stored.ratio.value,
+      fmt::format("{:.3f}× → {:.3f}× the speed of {}: time {}, {}", stored.ratio.value,
                   peer.ratio.value, peer.name, as_change(change.factor), doubt);
   if (verdict == Verdict::kSlower) {
     outcome.findings.push_back({"speed", message});
@@ -67,7 +67,7 @@ bool is_sensible(const Record& record) {
          record.ratio.spread.value_or(0) >= 0 && record.peak_bytes.value_or(0) >= 0;
 }
 
-double to_four_digits(double x) { return std::stod(std::format("{:.4g}", x)); }
+double to_four_digits(double x) { return std::stod(fmt::format("{:.4g}", x)); }
 
 }  // namespace
 
@@ -84,11 +84,11 @@ void Gate::read() {
     document.at("fingerprints").get_to(fingerprints_);
     document.at("workloads").get_to(records_);
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("{}: not a speed baseline: {}", file_.string(), error.what()));
+    throw UsageError(fmt::format("{}: not a speed baseline: {}", file_.string(), error.what()));
   }
   for (const auto& [id, machines] : records_) {
     if (!std::ranges::all_of(machines, [](const auto& entry) { return is_sensible(entry.second); }))
-      throw UsageError(std::format("{}: the record of {} is not possible", file_.string(), id));
+      throw UsageError(fmt::format("{}: the record of {} is not possible", file_.string(), id));
   }
 }
 

@@ -3,8 +3,8 @@
 #include <iostream>
 
 #include "benchmarks/command.h"
+#include "harness/base/names.h"
 #include "harness/probes/torch/kernel.h"
-#include "reports/terminal.h"
 
 namespace guardbit::bench {
 namespace {
@@ -68,7 +68,7 @@ int main(int argc, char** argv) {
   try {
     return guardbit::bench::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "guardbit: " << guardbit::reports::printable(guardbit::harness::message_of(error))
+    std::cerr << "guardbit: " << guardbit::harness::printable(guardbit::harness::message_of(error))
               << '\n';
     return guardbit::bench::kUsageStatus;
   }

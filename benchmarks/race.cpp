@@ -2,8 +2,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include <fmt/format.h>
 #include <chrono>
-#include <format>
 
 #include "benchmarks/contender.h"
 #include "harness/cases/inputs.h"
@@ -126,7 +126,7 @@ void race(const harness::Case& c, Machine& machine, const RaceRules& rules, Outc
       }
     } catch (const std::exception& error) {
       outcome.notes.push_back(
-          std::format("{} is left out: {:.200}", implementation.name, harness::message_of(error)));
+          fmt::format("{} is left out: {:.200}", implementation.name, harness::message_of(error)));
     }
   }
   if (field.size() == 1 && contradicted && !rules.verified_in_full)

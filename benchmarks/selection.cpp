@@ -1,4 +1,4 @@
-#include <format>
+#include <fmt/format.h>
 #include <sstream>
 
 #include "benchmarks/command.h"
@@ -19,7 +19,7 @@ using harness::UsageError;
 std::pair<std::string, Json> parse_setting(const std::string& flag, const std::string& text) {
   const size_t sign = text.find('=');
   if (sign == std::string::npos)
-    throw UsageError(std::format("{} takes NAME=VALUE, not \"{}\"", flag, text));
+    throw UsageError(fmt::format("{} takes NAME=VALUE, not \"{}\"", flag, text));
   return {text.substr(0, sign), harness::parse_scalar(text.substr(sign + 1))};
 }
 
@@ -80,7 +80,7 @@ std::vector<Case> all_workloads(const BenchOptions& options) {
     for (const std::string& text : options.sizes)
       benchmark.workloads.push_back({"quick", parse_sizes(text, harness::find_op(op))});
     if (only && benchmark.workloads.empty())
-      throw UsageError(std::format("{} has no workloads; give one with --size", op));
+      throw UsageError(fmt::format("{} has no workloads; give one with --size", op));
     for (const Workload& workload : benchmark.workloads)
       cases.push_back(case_of(benchmark, workload, options));
   }
@@ -90,20 +90,16 @@ std::vector<Case> all_workloads(const BenchOptions& options) {
 }  // namespace
 
 std::vector<Case> select_workloads(const BenchOptions& options, const Names& loaded) {
-  const harness::Selection& selection = options.run.selection;
-  std::vector<Case> cases =
-      with_limits(with_kernels(all_workloads(options), options.run, loaded), options.run);
-  for (Case& c : cases) {
+  harness::Request request = request_of(options.run, loaded);
+  request.cases = all_workloads(options);
+  request.adjust = [&options, contract = request.adjust](Case& c) {
+    if (contract) contract(c);
     for (const std::string& setting : options.settings)
       apply_setting(setting, harness::find_op(c.op), c);
-    c.id = id_of(c);
-  }
-  const bool nightly = harness::pick("tier", selection.tier, harness::kTiers) == "nightly";
-  std::set<std::string> chosen = selection.matching(harness::ids_of(cases));
+  };
+  std::vector<Case> cases = announced_plan(request, "guardbit bench --list --tier nightly").cases;
   std::erase_if(cases, [&](const Case& c) {
-    const bool is_own_peer = c.kernel == find_benchmark(c.op).peers[0].name;
-    return chosen.erase(c.id) == 0 || (c.tier == "nightly" && !nightly) ||
-           (is_own_peer && !selection.op);
+    return !request.selection.op && c.kernel == find_benchmark(c.op).peers[0].name;
   });
   if (cases.empty())
     throw UsageError("nothing is selected; `guardbit bench --list --tier nightly` shows the ids");

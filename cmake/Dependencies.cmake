@@ -46,7 +46,7 @@ guardbit_headers(xxHash xxHash::headers .
 # Of what is fetched only the library is built, and nothing is installed.
 set(REPROC++ ON CACHE BOOL "")
 foreach(option
-    BENCHMARK_ENABLE_INSTALL BENCHMARK_ENABLE_TESTING BENCHMARK_ENABLE_WERROR
+    BENCHMARK_ENABLE_INSTALL BENCHMARK_ENABLE_TESTING BENCHMARK_ENABLE_WERROR FMT_INSTALL
     HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS PUGIXML_INSTALL
     REPROC_INSTALL)
   set(${option} OFF CACHE BOOL "")
@@ -55,6 +55,9 @@ endforeach()
 guardbit_library(benchmark
   https://github.com/google/benchmark/archive/v1.9.5.tar.gz
   9631341c82bac4a288bef951f8b26b41f69021794184ece969f8473977eaa340 1.9 CONFIG)
+guardbit_library(fmt
+  https://github.com/fmtlib/fmt/archive/12.2.0.tar.gz
+  8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0 11 CONFIG)
 guardbit_library(hwy
   https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
   e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c 1.2 CONFIG)
@@ -64,6 +67,16 @@ guardbit_library(pugixml
 guardbit_library(reproc++
   https://github.com/DaanDeMeyer/reproc/archive/14.2.8.tar.gz
   27c3b452bfc419a2deda23969aa10c77909c4ff9e71c549eb65d09ae6aa7aa32 14 CONFIG)
+
+# LibTorch's headers hold another version of {fmt}, and ours must be found first.
+if(fmt_SOURCE_DIR)
+  set(fmt_folder "${fmt_SOURCE_DIR}/include")
+else()
+  get_target_property(fmt_folder fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
+endif()
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/first")
+file(CREATE_LINK "${fmt_folder}/fmt" "${PROJECT_BINARY_DIR}/first/fmt" SYMBOLIC)
+include_directories(BEFORE SYSTEM "${PROJECT_BINARY_DIR}/first")
 
 # Highway gives its target this name only when it is installed.
 if(NOT TARGET hwy::hwy)

@@ -42,7 +42,7 @@ foreach(target guardbit guardbit-audit guardbit-bench guardbit_faults guardbit_h
   endif()
 endforeach()
 
-set(libraries benchmark::benchmark hwy::hwy reproc reproc++)
+set(libraries benchmark::benchmark fmt::fmt hwy::hwy reproc reproc++)
 if(TARGET pugixml::shared)  # pugixml::pugixml only stands for this or for the static one.
   list(APPEND libraries pugixml::shared)
 endif()

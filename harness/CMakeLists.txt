@@ -1,21 +1,19 @@
 # Shared, so that every op and check that registers itself is linked in.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../reports/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cli/main|torch/cuda)\\.cpp$")
-include(../reports/page.cmake)
-add_library(guardbit_harness SHARED ${sources} "${page_sources}")
+add_library(guardbit_harness SHARED ${sources})
+guardbit_unity_by_folder(guardbit_harness)
 target_compile_definitions(guardbit_harness PUBLIC GUARDBIT_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE base/paths.cpp PROPERTY COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
-set_property(SOURCE probes/torch/device.cpp PROPERTY COMPILE_DEFINITIONS
-  GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # For a program that was started without the launcher. The Python that builds a wheel does not stay.
 set(python python3)
 if(Python_EXECUTABLE AND NOT SKBUILD)
   set(python "${Python_EXECUTABLE}")
 endif()
-set_property(SOURCE run/worker.cpp PROPERTY COMPILE_DEFINITIONS GUARDBIT_PYTHON="${python}")
+target_compile_definitions(guardbit_harness PRIVATE BOOST_DLL_USE_STD_FS GUARDBIT_PYTHON="${python}"
+  GUARDBIT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 target_link_libraries(guardbit_harness
   PUBLIC guardbit_reference guardbit_kernels nlohmann_json::nlohmann_json
-  PRIVATE Boost::headers pantor::inja pugixml::pugixml reproc++ Threads::Threads xxHash::headers
+  PRIVATE guardbit_reports Boost::headers fmt::fmt reproc++ Threads::Threads xxHash::headers
     ${CMAKE_DL_LIBS})
 
 # The bundled cases and baselines, where an installed library finds them too.
@@ -33,6 +31,5 @@ target_compile_options(guardbit PRIVATE -O0)
 
 if(GUARDBIT_HAS_CUDA)
   add_library(guardbit_harness_cuda MODULE probes/torch/cuda.cpp)
-  target_link_libraries(guardbit_harness_cuda PRIVATE guardbit_harness LibTorch::cuda CUDA::cudart)
-  add_dependencies(guardbit guardbit_harness_cuda guardbit_kernels_cuda)
+  target_link_libraries(guardbit_harness_cuda PRIVATE guardbit_harness LibTorch::cuda CUDA::cudart fmt::fmt)
 endif()

@@ -1,22 +1,18 @@
 #include "harness/api.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
-#include "harness/cases/supports.h"
-#include "harness/cases/variations.h"
-#include "harness/ops/traced/tracer.h"
 #include "harness/probes/exit_guard.h"
 #include "harness/probes/torch/caller_state.h"
 #include "harness/probes/torch/gradients.h"
-#include "harness/probes/torch/shared_memory.h"
+#include "harness/probes/torch/observe.h"
 #include "harness/probes/torch/tensor.h"
-#include "harness/results/coverage.h"
+#include "harness/run/plan.h"
 #include "harness/run/repro/replay.h"
 #include "harness/run/stored_baselines.h"
-#include "harness/verdict/judge.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 
@@ -35,12 +31,12 @@ Json scalar_of(const c10::IValue& value, const Argument& argument) {
   if (value.isString()) return value.toStringRef();
   if (value.isIntList()) return value.toIntVector();
   throw UsageError(
-      std::format("the argument \"{}\" cannot be a {}", argument.name, value.tagKind()));
+      fmt::format("the argument \"{}\" cannot be a {}", argument.name, value.tagKind()));
 }
 
 Inputs inputs_from(const Op& op, const std::vector<c10::IValue>& values) {
   if (values.size() > op.arguments.size()) {
-    throw UsageError(std::format("{} takes {}, not {}", op.name,
+    throw UsageError(fmt::format("{} takes {}, not {}", op.name,
                                  counted(std::ssize(op.arguments), "argument"), values.size()));
   }
   Inputs inputs;
@@ -53,7 +49,7 @@ Inputs inputs_from(const Op& op, const std::vector<c10::IValue>& values) {
     }
     if (!values[i].isTensor())
       throw UsageError(
-          std::format("{}: the argument \"{}\" must be a tensor", op.name, argument.name));
+          fmt::format("{}: the argument \"{}\" must be a tensor", op.name, argument.name));
     const at::Tensor& tensor = values[i].toTensor();
     inputs.tensors[argument.name] = to_host(tensor);
     if (!tensor.is_contiguous() || tensor.storage_offset() != 0)
@@ -69,15 +65,11 @@ std::string device_of(const VerifyOptions& options) {
       tensor == options.inputs.end() ? "cpu" : tensor->toTensor().device().str()));
 }
 
-bool is_nightly(const VerifyOptions& options) {
-  return pick("tier", options.tier, kTiers) == "nightly";
-}
-
 Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions& options) {
   Case c;
   c.name = "given";
   c.op = op.name;
-  c.traced = options.traced;
+  c.own_op = options.traced;
   c.kernel = kernel;
   c.is_user_kernel = true;
   c.given = std::make_shared<Inputs>(inputs_from(op, options.inputs));
@@ -86,21 +78,27 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
     return name_of(parse_dtype(dtype)) == c.dtype;
   };
   if (!std::ranges::all_of(options.dtypes, is_theirs))
-    throw UsageError(std::format("the inputs are {}, not {}", c.dtype, join(options.dtypes)));
+    throw UsageError(fmt::format("the inputs are {}, not {}", c.dtype, join(options.dtypes)));
   return c;
 }
 
-std::vector<Case> default_cases(const Op& op, const std::string& kernel, const DeviceInfo& device,
-                                const VerifyOptions& options) {
-  const bool nightly = is_nightly(options);
-  std::vector<Case> cases;
-  std::ranges::copy_if(bundled_cases(), std::back_inserter(cases), [&](const Case& c) {
-    return c.op == op.name && (nightly || c.tier == "quick") && c.runs_on(device.kind);
-  });
-  const Supports supports(Node(options.supports, "supports"), op);
-  cases = supports.fit(for_user_kernel(keep_dtypes(std::move(cases), options.dtypes), kernel));
-  if (cases.empty()) throw UsageError(std::format("no case of {} is within these limits", op.name));
-  return cases;
+// For the options' own inputs, or else for the op's bundled cases.
+Request request_for(const std::string& kernel, const VerifyOptions& options) {
+  Request request{.selection = {.tier = options.tier},
+                  .dtypes = options.dtypes,
+                  .limits = options.supports,
+                  .adjust = [&](Case& c) { amend(c, Node(options.settings, "guardbit")); }};
+  const Op& op = options.find_op();
+  if (!options.inputs.empty() || op.generate == nullptr) {
+    request.cases = {case_of_inputs(op, kernel, options)};
+    return request;
+  }
+  std::ranges::copy_if(bundled_cases(), std::back_inserter(request.cases.emplace()),
+                       [&](const Case& c) { return c.op == op.name; });
+  request.selection.op = op.name;
+  request.kernel = kernel;
+  request.loaded = {kernel};
+  return request;
 }
 
 // Other calls may share a folder of baselines, so those that no case has fail only its owner.
@@ -118,25 +116,25 @@ void account_for_baselines(const VerifyOptions& options, const DeviceInfo& devic
     stored.erase(result.id);
   }
   std::erase_if(stored, [&](const auto& entry) {
-    const bool only_nightly =
-        entry.first.find("/nonfinite/") != std::string::npos && options.traced;
-    return only_nightly ||
-           !is_selected(entry.first, entry.second, is_nightly(options), options.dtypes);
+    // A varied example has such a case in one tier only.
+    const bool only_nightly = options.traced && has_nan(entry.first);
+    return only_nightly || !is_selected(entry.first, entry.second,
+                                        lowercase(options.tier) == "nightly", options.dtypes);
   });
   if (options.owns_baselines) {
     for (const auto& [id, baseline] : stored) part.unreached.push_back(id);
   } else if (!stored.empty()) {
-    run.not_judged.push_back(std::format("{} of {} that this call has no case for",
+    run.not_judged.push_back(fmt::format("{} of {} that this call has no case for",
                                          counted(std::ssize(stored), "baseline"), op));
   }
   run.coverage["parts"].push_back(part);
 }
 
-Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSettings settings,
-                 const Invoker& invoke, std::vector<Result> left_out = {}) {
-  for (Case& c : cases) amend(c, Node(options.settings, "guardbit"));
-  cases = renamed(std::move(cases));
-  Supports(Node(options.supports, "supports"), options.find_op()).limit_invariances(cases);
+Report run_cases(Request request, const VerifyOptions& options, RunSettings settings,
+                 const Invoker& invoke) {
+  request.device_kind = settings.info.kind;
+  const auto [cases, existing, left_out] = plan(request);
+  if (cases.empty()) throw UsageError("no case of " + options.op + " is within these limits");
   settings.seed = options.seed;
   settings.baselines = options.baselines;
   settings.out = options.out;
@@ -153,10 +151,8 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
   }
   report.looser_contract = runner.name_looser_contracts(report.run.results);
   require_something_judged(report.run.results);
-  for (Result& result : left_out) {
-    result.device = settings.device;
-    report.run.results.push_back(std::move(result));
-  }
+  for (const auto& [c, reason] : left_out)
+    report.run.results.emplace_back(skipped(c, reason)).device = settings.device;
   account_for_baselines(options, settings.info, report.run);
   report.text = reports::describe(report.run);
   return report;
@@ -166,15 +162,10 @@ Report run_cases(std::vector<Case> cases, const VerifyOptions& options, RunSetti
 // result.
 bool is_view_of_input(const Case& c, size_t output, const at::Tensor& result) {
   const Op& op = op_of(c);
-  if (!op.tracer) {
-    return op.arguments[0].kind == Kind::kAnyFloat && !op.written &&
-           c.given->tensors.at(op.arguments[0].name).dtype == from_torch(result.scalar_type());
-  }
-  const reference::Graph& graph = op.tracer->trace(*c.given)->graph;
-  if (output >= graph.outputs.size() || !op.tracer->signature.outputs[output].view) return false;
-  const reference::Step* step = &graph.steps[graph.outputs[output]];
-  while (step->op == "reshape" || step->op == "as_strided") step = &graph.steps[step->args[0]];
-  return step->op == "input";
+  if (output >= op.outputs.size()) return false;
+  return op.definition->is_view(*c.given, output) ||
+         (op.outputs[output].may_be_first_argument &&
+          c.given->tensors.at(op.arguments[0].name).dtype == from_torch(result.scalar_type()));
 }
 
 // A kernel that worked in place has left its result where the reference would read the input.
@@ -185,7 +176,7 @@ void require_inputs_intact(const std::vector<at::Tensor>& outputs, const Case& c
       if (!inputs[i].isTensor() || !share_memory(outputs[n], inputs[i].toTensor()) ||
           is_view_of_input(c, n, outputs[n]))
         continue;
-      throw UsageError(std::format(
+      throw UsageError(fmt::format(
           "the output is the input \"{}\", or shares memory with it, so what the kernel was given "
           "is lost; pass a clone from before the call",
           op_of(c).arguments[i].name));
@@ -201,45 +192,39 @@ Report verify_kernel(const std::string& name, const VerifyOptions& options, cons
   const CallerState caller;
   const ExitGuard guard(name);
   const Op& op = options.find_op();
-  is_nightly(options);  // Refuses an unknown tier.
   const Kernel found = caller.applied_to(kernel != nullptr ? *kernel : find_kernel(name, op));
   // A case's option that the kernel lacks is left out, but the caller's own must exist.
   Case asked;
   asked.op = op.name;
-  asked.traced = options.traced;
+  asked.own_op = options.traced;
   amend(asked, Node(options.settings, "guardbit"));
   Names known;
   for (const auto& [option, value] : found.defaults.items()) known.push_back(option);
   for (const auto& [option, value] : asked.options.items())
     pick("option of " + name, option, known);
 
-  const std::unique_ptr<Device> device = borrow_device(device_of(options));
-  const RunSettings settings{.device = device_of(options),
-                             .info = device->info(),
-                             .origin = kernel != nullptr ? Origin::kCallable : Origin::kNamed};
-  const Invoker invoke = [&](const Case& c) { return verify(c, *device, options.seed, &found); };
-  if (options.inputs.empty() && !options.traced)
-    return run_cases(default_cases(op, name, settings.info, options), options, settings, invoke);
-  const Case given = case_of_inputs(op, name, options);
-  if (!options.traced) return run_cases({given}, options, settings, invoke);
-  auto [cases, left_out] = vary(given, options.supports, options.tier, options.seed);
-  std::erase_if(cases, [&](const Case& c) { return !c.runs_on(settings.info.kind); });
-  cases.insert(cases.begin(), given);
-  return run_cases(std::move(cases), options, settings, invoke, std::move(left_out));
+  TorchSubject subject(borrow_device(device_of(options)), found);
+  Request request = request_for(name, options);
+  if (op.generate == nullptr) request.variation_seed = options.seed;
+  return run_cases(std::move(request), options,
+                   {.device = device_of(options),
+                    .info = subject.device(),
+                    .origin = kernel != nullptr ? Origin::kCallable : Origin::kNamed},
+                   [&](const Case& c) { return verify(c, subject, options.seed); });
 }
 
 Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions& options) {
   const CallerState caller;
   const Op& op = options.find_op();
-  const Case given = case_of_inputs(op, "the given outputs", options);
-  require_inputs_intact(outputs, given, options.inputs);
+  if (options.inputs.empty()) throw UsageError("outputs can be judged only with their inputs");
+  const Request request = request_for("the given outputs", options);
+  require_inputs_intact(outputs, request.cases->at(0), options.inputs);
   Tensors got;
-  for (const at::Tensor& output : op.tracer ? as_held(op.tracer->signature, outputs) : outputs)
-    got.push_back(to_host(output));
+  for (const at::Tensor& output : as_held(op, outputs)) got.push_back(to_host(output));
   const RunSettings settings{.device = device_of(options),
                              .info = borrow_device(device_of(options))->info(),
                              .origin = Origin::kNone};
-  return run_cases({given}, options, settings,
+  return run_cases(request, options, settings,
                    [&](const Case& c) { return judge_outputs(c, got, settings.info.tensor_core); });
 }
 
@@ -259,10 +244,10 @@ Report reproduce(const std::filesystem::path& file, const std::optional<std::str
         caller.applied_to(make_kernel ? make_kernel(op) : find_kernel(kernel_name, op));
     const std::string where = canonical_device(
         device_name.value_or(bundle.settings.device.empty() ? "cpu" : bundle.settings.device));
-    const std::unique_ptr<Device> device = borrow_device(where);
-    outcome = replay(bundle, kernel_name,
-                     [&](const Case& c) { return verify(c, *device, kDefaultSeed, &kernel); },
-                     {.device = where, .info = device->info()});
+    TorchSubject subject(borrow_device(where), kernel);
+    outcome =
+        replay(bundle, kernel_name, [&](const Case& c) { return verify(c, subject, kDefaultSeed); },
+               {.device = where, .info = subject.device()});
   }
   if (outcome.now.result.status == Status::kWrong) outcome.now.result.bundle = file;
   return {{bundle.settings.seed, {}, {outcome.now.result}, ""}, outcome.text};

@@ -12,6 +12,7 @@ endfunction()
 
 guardbit_kernel_sources(files
   observer.cpp support.cpp io/json.cpp io/other_formats.cpp io/safetensors.cpp
+  io/safetensors_format.cpp
   activations/gpt2_checkpoint.cpp gemm_4bit/checkpoint.cpp)
 guardbit_kernel_sources(framework
   activations/front.cpp activations/autocast_scope.cpp activations/gpt2.cpp autograd.cpp)

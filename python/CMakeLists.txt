@@ -9,7 +9,6 @@ set_target_properties(guardbit_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${site}/guardbit" CXX_VISIBILITY_PRESET hidden)
 # It only converts arguments, which is not worth optimising.
 target_compile_options(guardbit_python PRIVATE -O0)
-add_dependencies(guardbit guardbit_python)
 
 # In the build folder the package is links to its source, with what pip would add to make pytest
 # find the plugin.

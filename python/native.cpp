@@ -106,7 +106,7 @@ std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
   if (adapt.is_none()) return nullptr;
   return [adapt = hold(std::move(adapt))](const Op& op) {
     const auto [defaults, function] = in_python([&] {
-      const py::tuple adapted = (*adapt)(kernel_arguments(op));
+      const py::tuple adapted = (*adapt)(op.kernel_arguments());
       return std::pair(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]));
     });
     const auto call = [&op, function](const std::vector<c10::IValue>& values, const Json& options) {
@@ -194,8 +194,8 @@ std::string to_python(const Report& report) {
                   {"results", run.results}});
 }
 
-std::string verify(const std::string& name, py::object adapt, const std::string& text,
-                   const std::vector<Value>& inputs, py::object reference) {
+std::string verify_named(const std::string& name, py::object adapt, const std::string& text,
+                         const std::vector<Value>& inputs, py::object reference) {
   const auto make = kernel_maker(std::move(adapt));
   const Held held = hold(std::move(reference));
   return in_engine([&] {
@@ -246,7 +246,7 @@ int serve_python(const std::string& device, const Names& files, const py::object
 
 PYBIND11_MODULE(_native, m) {
   py::register_local_exception<UsageError>(m, "UsageError", PyExc_ValueError);
-  m.def("verify", verify);
+  m.def("verify", verify_named);
   m.def("judge", judge);
   m.def("repro", repro);
   m.def("accept", accept);

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -33,7 +33,7 @@ int64_t affordable_count(const Shape& shape) {
   double bytes = sizeof(Tracked);
   for (const int64_t size : shape) bytes *= static_cast<double>(size);
   if (bytes > memory / 2) {
-    throw OutOfMemory(std::format(
+    throw OutOfMemory(fmt::format(
         "the reference would need {:.0f} GB for one array, more than half of this machine's memory",
         bytes / 1e9));
   }
@@ -62,7 +62,7 @@ Array gather(const Array& x, const Shape& shape, const Shape& strides, int64_t o
 // Where x[index] starts, and its length.
 std::pair<int64_t, int64_t> row_of(const Array& x, int64_t index) {
   if (index < 0 || index >= x.dim(0)) {
-    throw std::out_of_range(std::format("index {} is outside [0, {})", index, x.dim(0)));
+    throw std::out_of_range(fmt::format("index {} is outside [0, {})", index, x.dim(0)));
   }
   const int64_t width = x.size() / x.dim(0);
   return {index * width, width};
@@ -125,14 +125,14 @@ Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64
   auto last = static_cast<double>(offset);
   for (size_t i = 0; is_view && i < shape.size(); ++i) last += (shape[i] - 1.0) * strides[i];
   if (!is_view || (affordable_count(shape) > 0 && last >= x.size()))
-    throw std::out_of_range(std::format("a view reaches outside {} elements", x.size()));
+    throw std::out_of_range(fmt::format("a view reaches outside {} elements", x.size()));
   return gather(x, shape, strides, offset);
 }
 
 Array reshape(Array x, Shape shape) {
   if (element_count(shape) != x.size()) {
     throw std::invalid_argument(
-        std::format("cannot arrange {} elements as {}", x.size(), element_count(shape)));
+        fmt::format("cannot arrange {} elements as {}", x.size(), element_count(shape)));
   }
   x.shape = std::move(shape);
   return x;
@@ -145,7 +145,7 @@ Array expand(const Array& x, const Shape& shape) {
     if (x.shape[i] == 1) continue;
     if (x.shape[i] != shape.at(axis)) {
       throw std::invalid_argument(
-          std::format("cannot broadcast a size of {} to {}", x.shape[i], shape[axis]));
+          fmt::format("cannot broadcast a size of {} to {}", x.shape[i], shape[axis]));
     }
     strides[axis] = own[i];
   }
@@ -163,7 +163,7 @@ Array transpose(const Array& x, int first, int second) {
 Array slice(const Array& x, int axis, int64_t start, int64_t stop, int64_t step) {
   if (start < 0 || stop > x.dim(axis) || step < 1) {
     throw std::out_of_range(
-        std::format("{}:{}:{} is no slice of {} elements", start, stop, step, x.dim(axis)));
+        fmt::format("{}:{}:{} is no slice of {} elements", start, stop, step, x.dim(axis)));
   }
   Shape shape = x.shape;
   Shape strides = strides_of(shape);
@@ -199,7 +199,7 @@ void put(Array& x, const Indices& indices, const Array& rows) {
 
 Array concat(const Array& a, const Array& b) {
   if (a.lines() != b.lines()) {
-    throw std::invalid_argument(std::format("cannot join {} rows to {}", b.lines(), a.lines()));
+    throw std::invalid_argument(fmt::format("cannot join {} rows to {}", b.lines(), a.lines()));
   }
   Shape shape = a.shape;
   shape.back() += b.dim(-1);

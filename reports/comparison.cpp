@@ -1,8 +1,8 @@
 #include "reports/comparison.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 
 #include "harness/results/margins.h"
@@ -79,7 +79,7 @@ Outcome compare_scores(const Result& a, const Result& b) {
   const double before = *a.measured.score;
   const double after = *b.measured.score;
   if (std::max(before, after) <= harness::kSameMachine.limit(std::min(before, after))) return {};
-  return {nullptr, std::format("{:.3g}", before), std::format("{:.3g}", after), after - before};
+  return {nullptr, fmt::format("{:.3g}", before), fmt::format("{:.3g}", after), after - before};
 }
 
 Outcome compare_bits(const Result& a, const Result& b) {
@@ -97,9 +97,9 @@ Outcome compare_memory(const Result& a, const Result& b) {
   const double after = *b.measured.peak_bytes;
   if (std::abs(after - before) <= harness::kPeakMargin * before) return {};
   const double growth = (after - before) / std::max(before, 1.0);
-  return {nullptr, std::format("{:.0f} bytes", before),
-          std::format("{:.0f} bytes{}", after,
-                      before > 0 ? std::format(" ({:+.1f}%)", 100 * growth) : ""),
+  return {nullptr, fmt::format("{:.0f} bytes", before),
+          fmt::format("{:.0f} bytes{}", after,
+                      before > 0 ? fmt::format(" ({:+.1f}%)", 100 * growth) : ""),
           growth};
 }
 
@@ -115,7 +115,7 @@ void add_changes(const std::string& name, const Json& before, const Json& after,
   Json all = before;
   all.update(after);
   for (const auto& [key, ignored] : all.items()) {
-    add_changes(name.empty() ? key : std::format("{}.{}", name, key), before.value(key, Json()),
+    add_changes(name.empty() ? key : fmt::format("{}.{}", name, key), before.value(key, Json()),
                 after.value(key, Json()), changes);
   }
 }
@@ -197,13 +197,13 @@ void compare_types(const std::array<Cases, 2>& cases, const TypePair& types, Com
       if (others == cases[1 - side].end() && std::ranges::all_of(results, held_on_fresh_seed)) {
         for (Aspect& aspect : into.aspects) ++aspect.not_compared["a fresh seed of one run"];
       } else if (others == cases[1 - side].end()) {
-        into.only_in[side].push_back(std::format("{} on {}", name, types[side]));
+        into.only_in[side].push_back(fmt::format("{} on {}", name, types[side]));
       } else if (side == 0) {
         // The side with fewer results lends its last to each of the other's remaining ones.
         for (size_t i = 0; i < std::max(results.size(), others->second.size()); ++i) {
           const Result& a = *results[std::min(i, results.size() - 1)];
           const Result& b = *others->second[std::min(i, others->second.size() - 1)];
-          compare_case(a, b, std::format("{} on {}", name, label), into);
+          compare_case(a, b, fmt::format("{} on {}", name, label), into);
           if (a.kernel != b.kernel) kernels.emplace(a.kernel, b.kernel);
         }
       }
@@ -266,7 +266,7 @@ Comparison compare_runs(const Run& before, const Run& after, const Names& types)
   }
   if (comparison.common_cases == 0) {
     throw UsageError(
-        std::format("no case is in both runs, whose device types are {} and {}{}",
+        fmt::format("no case is in both runs, whose device types are {} and {}{}",
                     harness::join(old_types), harness::join(new_types),
                     comparison.device_pairs.empty() ? "; --devices names the two to compare" : ""));
   }

@@ -1,6 +1,6 @@
 // The comparison of two runs, in words.
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "reports/comparison.h"
 #include "reports/text.h"
@@ -23,7 +23,7 @@ struct List {
 
 std::string tally(const std::map<std::string, int64_t>& counts) {
   Names parts;
-  for (const auto& [what, count] : counts) parts.push_back(std::format("{} {}", count, what));
+  for (const auto& [what, count] : counts) parts.push_back(fmt::format("{} {}", count, what));
   return join(parts);
 }
 
@@ -31,29 +31,29 @@ std::string not_compared(const Aspect& aspect) {
   int64_t total = 0;
   for (const auto& [reason, count] : aspect.not_compared) total += count;
   if (aspect.not_compared.size() == 1)
-    return std::format("{} ({})", total, aspect.not_compared.begin()->first);
-  return total == 0 ? "0" : std::format("{} ({})", total, tally(aspect.not_compared));
+    return fmt::format("{} ({})", total, aspect.not_compared.begin()->first);
+  return total == 0 ? "0" : fmt::format("{} ({})", total, tally(aspect.not_compared));
 }
 
 std::vector<List> lists_of(const Comparison& comparison) {
   std::vector<List> lists{{"Environment", "", comparison.environment}};
   for (const size_t side : {0, 1}) {
     List& list =
-        lists.emplace_back(List{std::format("The {} run is not whole", kSides[side]), "", {}});
+        lists.emplace_back(List{fmt::format("The {} run is not whole", kSides[side]), "", {}});
     for (const harness::Finding& gap : comparison.gaps[side])
       list.items.push_back({gap.message, "", ""});
   }
   for (const Aspect& aspect : comparison.aspects) {
     std::map<std::string, int64_t> by_op;
     for (const Difference& difference : aspect.differences) ++by_op[difference.op];
-    lists.push_back({std::format("Different {} in {}", aspect.name,
+    lists.push_back({fmt::format("Different {} in {}", aspect.name,
                                  counted(std::ssize(aspect.differences), "case")),
                      tally(by_op), aspect.differences});
   }
   for (const size_t side : {0, 1}) {
     const Names& cases = comparison.only_in[side];
     List& list = lists.emplace_back(
-        List{std::format("{} only in the {} run", counted(std::ssize(cases), "case"), kSides[side]),
+        List{fmt::format("{} only in the {} run", counted(std::ssize(cases), "case"), kSides[side]),
              "",
              {}});
     for (const std::string& name : cases) list.items.push_back({name, "", ""});
@@ -77,47 +77,47 @@ bool is_bare(const Difference& item) { return item.before.empty() && item.after.
 std::string describe(const Comparison& comparison, size_t most_listed) {
   std::string text;
   for (const auto& [heading, remark, items] : lists_of(comparison)) {
-    text += std::format("{}{}{}\n", heading, remark.empty() ? "" : ": ", remark);
+    text += fmt::format("{}{}{}\n", heading, remark.empty() ? "" : ": ", remark);
     for (size_t i = 0; i < std::min(items.size(), most_listed); ++i) {
       const Difference& item = items[i];
-      text += is_bare(item) ? std::format("  {}\n", item.subject)
-                            : std::format("  {}: {} → {}\n", item.subject, item.before, item.after);
+      text += is_bare(item) ? fmt::format("  {}\n", item.subject)
+                            : fmt::format("  {}: {} → {}\n", item.subject, item.before, item.after);
     }
     if (items.size() > most_listed)
-      text += std::format("  and {} more; --verbose lists all\n", items.size() - most_listed);
+      text += fmt::format("  and {} more; --verbose lists all\n", items.size() - most_listed);
     text += '\n';
   }
   const auto add_row = [&](const auto&... cells) {
-    text += std::format("{:12} {:>8} {:>10}   {}\n", cells...);
+    text += fmt::format("{:12} {:>8} {:>10}   {}\n", cells...);
   };
   add_row("", "same", "different", "not compared");
   for (const Aspect& aspect : comparison.aspects)
     add_row(aspect.name, aspect.same, aspect.differences.size(), not_compared(aspect));
-  return legible(text + std::format("\n{}. {} in both, on {}.\n", headline(comparison),
+  return legible(text + fmt::format("\n{}. {} in both, on {}.\n", headline(comparison),
                                     counted(comparison.common_cases, "case"),
                                     join(comparison.device_pairs)));
 }
 
 std::string as_markdown(const Comparison& comparison, size_t most_listed) {
-  std::string text = std::format(
+  std::string text = fmt::format(
       "### {}\n\n{} in both, on {}.\n\n| | Same | Different | Not compared |\n|---|--:|--:|---|\n",
       headline(comparison), counted(comparison.common_cases, "case"),
       code_span(join(comparison.device_pairs)));
   for (const Aspect& aspect : comparison.aspects) {
-    text += std::format("| {} | {} | {} | {} |\n", aspect.name, aspect.same,
+    text += fmt::format("| {} | {} | {} | {} |\n", aspect.name, aspect.same,
                         aspect.differences.size(), not_compared(aspect));
   }
   for (const auto& [heading, remark, items] : lists_of(comparison)) {
-    text += std::format("\n**{}**{}\n\n", heading, remark.empty() ? "" : ": " + code_span(remark));
+    text += fmt::format("\n**{}**{}\n\n", heading, remark.empty() ? "" : ": " + code_span(remark));
     for (size_t i = 0; i < std::min(items.size(), most_listed); ++i) {
       const Difference& item = items[i];
       text += "- " + code_span(item.subject);
       if (!is_bare(item))
-        text += std::format(": {} → {}", code_span(item.before), code_span(item.after));
+        text += fmt::format(": {} → {}", code_span(item.before), code_span(item.after));
       text += '\n';
     }
     if (items.size() > most_listed)
-      text += std::format("- and {} more\n", items.size() - most_listed);
+      text += fmt::format("- and {} more\n", items.size() - most_listed);
   }
   return text;
 }

@@ -14,11 +14,14 @@ constexpr std::array<Report, 3> kReports{
 
 }  // namespace
 
-void write_reports(const harness::Run& run, const std::filesystem::path& folder) {
+std::filesystem::path write_files(const harness::Run& run, const std::filesystem::path& folder) {
+  write_run(run, folder / "results.json");
   for (const auto& [file, render] : kReports) harness::write_atomically(folder / file, render(run));
+  return folder / "results.json";
 }
 
-void remove_reports(const std::filesystem::path& folder) {
+void remove_files(const std::filesystem::path& folder) {
+  std::filesystem::remove(folder / "results.json");
   for (const Report& report : kReports) std::filesystem::remove(folder / report.file);
 }
 

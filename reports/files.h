@@ -17,10 +17,11 @@ std::string as_markdown(const harness::Run& run);
 /// One HTML page that needs nothing else.
 std::string as_page(const harness::Run& run);
 
-/// Writes those three as junit.xml, summary.md and report.html.
-void write_reports(const harness::Run& run, const std::filesystem::path& folder);
+/// Writes results.json, and those three as junit.xml, summary.md and report.html. Returns the path
+/// of the first.
+std::filesystem::path write_files(const harness::Run& run, const std::filesystem::path& folder);
 
 /// Removes them, so that a run that stops early leaves no older run's verdict.
-void remove_reports(const std::filesystem::path& folder);
+void remove_files(const std::filesystem::path& folder);
 
 }  // namespace guardbit::reports

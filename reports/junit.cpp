@@ -15,7 +15,7 @@ using harness::Run;
 using harness::Status;
 
 // libxml2 refuses a text of more than 10 MB, and no CI's page shows nearly as much.
-constexpr size_t kLongestText = 16'000;
+constexpr size_t kLongestDetails = 16'000;
 constexpr size_t kLongestAttribute = 1'000;
 
 void set(pugi::xml_node node, const char* name, const std::string& value) {
@@ -49,7 +49,7 @@ void add_failure(pugi::xml_node test, bool is_error, const std::string& type,
   const pugi::xml_node failure = test.append_child(is_error ? "error" : "failure");
   set(failure, "type", type);
   set(failure, "message", message);
-  failure.text() = clipped(details, kLongestText).c_str();
+  failure.text() = clipped(details, kLongestDetails).c_str();
   count(test, is_error ? "errors" : "failures");
 }
 
@@ -75,8 +75,10 @@ std::string as_junit(const Run& run) {
   const pugi::xml_node root = add_group(document, "testsuites", "guardbit");
   if (const harness::Findings problems = problems_of(run); !problems.empty()) {
     const pugi::xml_node suite = add_group(root, "testsuite", "run");
-    for (const auto& [check, message] : problems)
-      add_failure(add_test(suite, message), /*is_error=*/true, check, message, message);
+    for (const harness::Finding& problem : problems) {
+      add_failure(add_test(suite, problem.message), /*is_error=*/true, problem.check,
+                  problem.message, problem.message);
+    }
   }
 
   if (const harness::Names lines = not_judged(run); !lines.empty()) {

@@ -1,5 +1,5 @@
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <set>
 
 #include "reports/files.h"
@@ -24,9 +24,9 @@ std::string problem_list(const Run& run) {
   const harness::Findings problems = problems_of(run);
   std::string text;
   for (size_t i = 0; i < std::min(problems.size(), kMostItems); ++i)
-    text += std::format("- ❌ {}\n", code_span(problems[i].message));
+    text += fmt::format("- ❌ {}\n", code_span(problems[i].message));
   if (problems.size() > kMostItems)
-    text += std::format("- and {} more\n", problems.size() - kMostItems);
+    text += fmt::format("- and {} more\n", problems.size() - kMostItems);
   return text.empty() ? "" : text + "\n";
 }
 
@@ -43,11 +43,11 @@ std::string device_table(const Run& run) {
   std::string text = "| | Device type | Cases |\n|---|---|---|\n";
   for (size_t i = 0; i < std::min(rows.size(), kMostDeviceTypes); ++i) {
     const auto& [type, totals] = rows[i];
-    text += std::format("| {} | {} | {} |\n", failing.contains(type) ? "❌" : "✅", code_cell(type),
+    text += fmt::format("| {} | {} | {} |\n", failing.contains(type) ? "❌" : "✅", code_cell(type),
                         in_words(totals));
   }
   if (rows.size() > kMostDeviceTypes)
-    text += std::format("| | {} more | |\n", rows.size() - kMostDeviceTypes);
+    text += fmt::format("| | {} more | |\n", rows.size() - kMostDeviceTypes);
   return rows.empty() ? "" : text + "\n";
 }
 
@@ -82,12 +82,12 @@ std::string examples(const Run& run) {
       continue;
     }
     text +=
-        std::format("**{} {}:** {} on {}\n\n{}\n", count, words(example->status).total,
+        fmt::format("**{} {}:** {} on {}\n\n{}\n", count, words(example->status).total,
                     code_span(example->op), code_span(harness::join({types.begin(), types.end()})),
                     code_block(clipped(describe(*example), kLongestExample)));
   }
   if (unshown > 0)
-    text += std::format("{} of other kinds, in report.html.\n\n", counted(unshown, "more failure"));
+    text += fmt::format("{} of other kinds, in report.html.\n\n", counted(unshown, "more failure"));
   return text;
 }
 
@@ -96,7 +96,7 @@ std::string remarks(const Run& run) {
   std::string text;
   const harness::Names unused = not_judged(run);
   for (size_t i = 0; i < std::min(unused.size(), kMostItems); ++i)
-    text += std::format("Not judged: {}.\n\n", code_span(unused[i]));
+    text += fmt::format("Not judged: {}.\n\n", code_span(unused[i]));
   if (const std::string judged = judged_in_words(run); !judged.empty())
     text += code_span(judged) + " ";
   if (totals.contains(Status::kNew))
@@ -106,9 +106,9 @@ std::string remarks(const Run& run) {
   const auto partly = std::ranges::count_if(
       run.results, [](const Result& result) { return !result.not_compared.empty(); });
   if (partly > 0)
-    text += std::format("A baseline could not speak for all of {}. ", counted(partly, "case"));
-  if (run.commit) text += std::format("Commit {}. ", code_span(*run.commit));
-  return text + std::format("Seed {}.\n", run.seed);
+    text += fmt::format("A baseline could not speak for all of {}. ", counted(partly, "case"));
+  if (run.commit) text += fmt::format("Commit {}. ", code_span(*run.commit));
+  return text + fmt::format("Seed {}.\n", run.seed);
 }
 
 }  // namespace
@@ -118,7 +118,7 @@ std::string as_markdown(const Run& run) {
   const char* const heading = verdict.exit_status == 0         ? "✅ guardbit passed"
                               : verdict.name == "inconclusive" ? "❌ guardbit could not tell"
                                                                : "❌ guardbit failed";
-  return std::format("### {}\n\n{}: {}.\n\n", heading, counted(std::ssize(run.results), "case"),
+  return fmt::format("### {}\n\n{}: {}.\n\n", heading, counted(std::ssize(run.results), "case"),
                      in_words(totals_of(run))) +
          problem_list(run) + device_table(run) + examples(run) + remarks(run);
 }

@@ -1,8 +1,8 @@
 #include "reports/overview.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
-#include <format>
 #include <set>
 
 #include "harness/results/coverage.h"
@@ -41,7 +41,7 @@ harness::Findings failed_benchmarks(const Run& run) {
       const auto found = failing.find(plain(outcome.at("status")));
       if (found == failing.end()) continue;
       failed.push_back(
-          {"benchmark", std::format("the benchmark {} on {} {}", plain(outcome.at("id")),
+          {"benchmark", fmt::format("the benchmark {} on {} {}", plain(outcome.at("id")),
                                     plain(outcome.at("device")), found->second)});
     }
   }
@@ -59,9 +59,9 @@ harness::Names describe_unreached(const Run& run) {
       const size_t count = own.size();
       own.resize(std::min(count, kMostNamed));
       lines.push_back(
-          std::format("{} of {} on {} that no case reached: {}{}", counted(count, "baseline"), op,
+          fmt::format("{} of {} on {} that no case reached: {}{}", counted(count, "baseline"), op,
                       type, harness::join(own, "; "),
-                      count > kMostNamed ? std::format("; and {} more", count - kMostNamed) : ""));
+                      count > kMostNamed ? fmt::format("; and {} more", count - kMostNamed) : ""));
     }
   }
   return lines;
@@ -75,7 +75,7 @@ harness::Findings unjudged_kernels(const Run& run) {
   harness::Findings problems;
   for (const auto& [key, any] : judged) {
     if (!any)
-      problems.push_back({"vacuous", std::format("no case was judged of {} as {}: all were skipped",
+      problems.push_back({"vacuous", fmt::format("no case was judged of {} as {}: all were skipped",
                                                  key.first, key.second)});
   }
   return problems;
@@ -94,7 +94,7 @@ Totals totals_of(const Run& run) {
 std::string in_words(const Totals& totals) {
   harness::Names parts;
   for (const auto& [status, count] : totals)
-    parts.push_back(std::format("{} {}", count, words(status).total));
+    parts.push_back(fmt::format("{} {}", count, words(status).total));
   return parts.empty() ? "none" : harness::join(parts);
 }
 
@@ -137,7 +137,7 @@ Verdict verdict_of(const Run& run) {
     reasons.push_back(std::move(reason));
   };
   const auto add_cases = [&](int64_t count, const char* name, int status, const char* words) {
-    add(count, name, status, std::format("{} {}", words, counted(count, "case")));
+    add(count, name, status, fmt::format("{} {}", words, counted(count, "case")));
   };
   add(std::ssize(run.gaps), "incomplete", 2, "these results are not those of a whole run");
   add_cases(failed[Status::kError], "incomplete", 2, "guardbit could not run");
@@ -168,12 +168,12 @@ std::string judged_in_words(const Run& run) {
   }
   harness::Names each;
   for (const auto& [kernel, count] : kernels)
-    each.push_back(std::format("{} of {}", count, kernel));
+    each.push_back(fmt::format("{} of {}", count, kernel));
   const std::string judged = "Judged " + counted(total, "output element");
-  if (kernels.size() == 1) return std::format("{} of {}.", judged, kernels.begin()->first);
+  if (kernels.size() == 1) return fmt::format("{} of {}.", judged, kernels.begin()->first);
   if (kernels.empty() || kernels.size() > kMostNamed)
-    return std::format("{} of {}.", judged, counted(std::ssize(kernels), "kernel"));
-  return std::format("{}: {}.", judged, harness::join(each));
+    return fmt::format("{} of {}.", judged, counted(std::ssize(kernels), "kernel"));
+  return fmt::format("{}: {}.", judged, harness::join(each));
 }
 
 harness::Names not_judged(const Run& run) {
@@ -191,7 +191,7 @@ std::string device_type(const Result& result, const Run& run) {
 }
 
 std::string name_of(const Result& result) {
-  return result.seed ? std::format("{} (seed {})", result.id, *result.seed) : result.id;
+  return result.seed ? fmt::format("{} (seed {})", result.id, *result.seed) : result.id;
 }
 
 }  // namespace guardbit::reports

@@ -2,7 +2,6 @@
 #include <inja/inja.hpp>
 
 #include <algorithm>
-#include <format>
 #include <set>
 
 #include "reports/comparison.h"

@@ -2,12 +2,11 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <iostream>
 #include <sstream>
 
-#include "harness/results/sampled.h"
 #include "reports/overview.h"
 
 namespace guardbit::reports {
@@ -26,7 +25,7 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 
 // A label, and its text wrapped beside it.
 std::string paragraph(std::string_view label, const std::string& text) {
-  std::string out = std::format("  {:{}}", label, kIndent - 2);
+  std::string out = fmt::format("  {:{}}", label, kIndent - 2);
   size_t column = kIndent;
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line); column = kWidth) {
@@ -50,7 +49,7 @@ std::string measurements(const Result& result) {
   if (result.exact_hash) {
     parts.emplace_back("exact");
   } else if (result.measured.score) {
-    parts.push_back(std::format("error {:.2f} of predicted", *result.measured.score));
+    parts.push_back(fmt::format("error {:.2f} of predicted", *result.measured.score));
   }
   if (result.bound_is_vacuous) parts.emplace_back("worst-case bound vacuous");
   if (!result.behaviour.paths.empty())
@@ -64,8 +63,9 @@ void print_totals(std::ostream& out, std::string_view heading,
                   const std::map<std::string, int>& totals) {
   Names parts;
   for (const auto& [what, count] : totals)
-    parts.push_back(std::format("{} ({})", what, counted(count, "case")));
-  if (!parts.empty()) out << printable(std::format("{}: {}\n", heading, harness::join(parts)));
+    parts.push_back(fmt::format("{} ({})", what, counted(count, "case")));
+  if (!parts.empty())
+    out << harness::printable(fmt::format("{}: {}\n", heading, harness::join(parts)));
 }
 
 void print_looser_contracts(std::ostream& out, const std::vector<Result>& results) {
@@ -73,28 +73,22 @@ void print_looser_contracts(std::ostream& out, const std::vector<Result>& result
   std::map<std::pair<std::string, std::string>, int> fitting;
   for (const Result& result : results) {
     if (result.status != Status::kWrong) continue;
-    const std::string who = std::format("{} as {} on {}", result.kernel, result.op, result.device);
+    const std::string who = fmt::format("{} as {} on {}", result.kernel, result.op, result.device);
     ++failures[who];
     if (!result.fits.is_null()) ++fitting[{who, harness::to_text(result.fits)}];
   }
   for (const auto& [key, count] : fitting) {
-    out << printable(std::format("{}: {} of its {} would pass under the looser contract {}\n",
-                                 key.first, count, counted(failures[key.first], "failing case"),
-                                 key.second));
+    out << harness::printable(
+        fmt::format("{}: {} of its {} would pass under the looser contract {}\n", key.first, count,
+                    counted(failures[key.first], "failing case"), key.second));
   }
 }
 
 }  // namespace
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c != '\n' && (c < ' ' || c == 0x7F); }, ' ');
-  return text;
-}
-
 std::string describe(const Result& result) {
   const bool failed = result.status < Status::kNew;
-  std::string text = std::format("{}  {}  {}{}\n", words(result.status).headline, name_of(result),
+  std::string text = fmt::format("{}  {}  {}{}\n", words(result.status).headline, name_of(result),
                                  result.device.empty() ? result.kernel : result.device,
                                  failed ? "" : measurements(result));
   for (const harness::Finding& finding : result.findings)
@@ -106,12 +100,12 @@ std::string describe(const Result& result) {
   if (!result.shrunk.empty()) text += paragraph("shrunk", harness::join(result.shrunk, "\n"));
   for (const std::string& note : result.notes) text += paragraph("note", note);
   const auto command = [&](std::string_view label, const std::string& line) {
-    text += std::format("  {:{}}{}\n", label, kIndent - 2, line);
+    text += fmt::format("  {:{}}{}\n", label, kIndent - 2, line);
   };
   if (failed && !result.rerun.empty()) command("rerun", result.rerun);
   if (result.bundle)
     command("repro", harness::shell_command({"guardbit", "repro", *result.bundle}));
-  return printable(text);
+  return harness::printable(text);
 }
 
 std::string describe(const harness::Run& run) {
@@ -131,8 +125,8 @@ Terminal::Terminal(size_t total, bool verbose, std::ostream& out)
 void Terminal::starting(const std::string& id, const std::string& device) const {
   if (!interactive_) return;
   std::cerr << kClearLine
-            << printable(std::format("{:.79}",
-                                     std::format("[{}/{}] {} {}", done_ + 1, total_, device, id)));
+            << harness::printable(fmt::format(
+                   "{:.79}", fmt::format("[{}/{}] {} {}", done_ + 1, total_, device, id)));
 }
 
 void Terminal::finished(const Result& result) {
@@ -170,9 +164,7 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
-    for (const std::string& note : result.notes) {
-      if (note.starts_with(harness::kSampled) && result.status >= Status::kNew) ++sampled[note];
-    }
+    if (result.sample && result.status >= Status::kNew) ++sampled[*result.sample];
     for (const std::string& output : result.unjudged_outputs) {
       if (result.status > Status::kInconclusive && result.status != Status::kSkipped)
         ++idle["all zeros would pass for " + output];
@@ -182,41 +174,42 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
     with_undecided += result.undecided > 0 ? 1 : 0;
   }
   if (unshown_ > 0)
-    out_ << std::format("{} more like those above{}.\n", unshown_,
+    out_ << fmt::format("{} more like those above{}.\n", unshown_,
                         file.empty() ? "" : "; --verbose shows all");
   print_totals(out_, "Skipped", skipped);
   print_totals(out_, "Judged by a sample", sampled);
   print_totals(out_, "Judged on their other outputs", idle);
   if (undecided > 0) {
-    out_ << std::format(
+    out_ << fmt::format(
         "Undecided: {} in {}, where rounding could turn a comparison or a choice.\n",
         counted(undecided, "output element"), counted(with_undecided, "case"));
   }
   if (!overflowed.empty()) {
-    out_ << printable(
-        std::format("Overflowed: the true result is too large for its dtype in {}{} {}.\n",
+    out_ << harness::printable(
+        fmt::format("Overflowed: the true result is too large for its dtype in {}{} {}.\n",
                     counted(std::ssize(overflowed), "case"),
                     overflowed.size() == 1 ? "," : ", such as", overflowed[0]->id));
   }
   print_totals(out_, "Not compared with a baseline", not_compared);
   print_looser_contracts(out_, run.results);
   if (statuses.contains(Status::kNew)) {
-    out_ << printable(std::format(
+    out_ << harness::printable(fmt::format(
         "New cases did as expected but have no baseline in {}{}.\n", run.baselines,
         file.empty() ? "" : "; `guardbit accept` stores one, and --allow-new does without"));
   }
-  for (const std::string& line : not_judged(run)) out_ << printable("Not judged: " + line) << ".\n";
+  for (const std::string& line : not_judged(run))
+    out_ << harness::printable("Not judged: " + line) << ".\n";
   for (const harness::Finding& problem : problems_of(run))
-    out_ << printable("FAILED  " + problem.message) << '\n';
+    out_ << harness::printable("FAILED  " + problem.message) << '\n';
   if (const std::string judged = judged_in_words(run); !judged.empty())
-    out_ << printable(judged) << '\n';
+    out_ << harness::printable(judged) << '\n';
   if (const Verdict verdict = verdict_of(run); verdict.exit_status != 0) {
-    out_ << std::format(
+    out_ << fmt::format(
         "{}: {}.\n",
-        file.empty() ? "Not passed" : std::format("Exit status {}", verdict.exit_status),
+        file.empty() ? "Not passed" : fmt::format("Exit status {}", verdict.exit_status),
         verdict.reason);
   }
-  out_ << std::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), in_words(statuses),
+  out_ << fmt::format("{}: {}.{}\n", counted(std::ssize(run.results), "case"), in_words(statuses),
                       file.empty() ? "" : " Results are in " + file.string());
 }
 

@@ -11,9 +11,6 @@
 
 namespace guardbit::reports {
 
-/// Text with its control characters, other than line ends, made harmless to a terminal.
-std::string printable(std::string text);
-
 /// A headline, then a line for each finding and for the command that reruns the case.
 std::string describe(const harness::Result& result);
 

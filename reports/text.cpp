@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "reports/terminal.h"
+#include "harness/base/names.h"
 
 namespace guardbit::reports {
 namespace {
@@ -31,8 +31,9 @@ std::string fence_for(std::string_view text, size_t least) {
 }  // namespace
 
 std::string legible(const std::string& text) {
-  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return printable(text);
-  const std::string valid = printable(harness::Json::parse(harness::to_text(text)));
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; }))
+    return harness::printable(text);
+  const std::string valid = harness::printable(harness::Json::parse(harness::to_text(text)));
   std::string out;
   for (std::string_view rest = valid; !rest.empty();) {
     const auto unwanted = std::ranges::find_if(kUnwanted, [&](const auto& range) {

@@ -8,8 +8,8 @@ seconds=${1:-60}
 readers=("${@:2}")
 [ ${#readers[@]} -gt 0 ] || readers=(dump npy bundle description cases)
 
-sources=(tests/fuzz/readers.cpp kernels/io/{safetensors,json}.cpp
-  harness/{base/json,tensors/{npy,dump,host_tensor,layout},ops/op,run/repro/bundle}.cpp
+sources=(tests/fuzz/readers.cpp kernels/io/{safetensors_format,json}.cpp
+  harness/{base/json,tensors/{npy,dump,host_tensor,layout},ops/{op,definition},run/repro/bundle}.cpp
   harness/cases/{inputs,node,settings,case}.cpp)
 torch=$(echo "$PWD"/.deps/lib/python3.*/site-packages/torch | cut -d' ' -f1)
 compiler=(.deps-lint/bin/clang --driver-mode=g++ -std=c++20 -O0 -gline-tables-only -fno-sanitize-recover=all
@@ -24,7 +24,7 @@ for source in "${sources[@]}"; do
     -DGUARDBIT_VERSION='""' -DGUARDBIT_SOURCE_DIR="\"$PWD\"" -c "$source" -o "${objects[-1]}"
 done
 "${compiler[@]}" "${objects[@]}" -o build/fuzz/readers -rdynamic -Wl,--allow-shlib-undefined \
-  -Lbuild -lguardbit_harness -lguardbit_kernels -L"$torch/lib" -ltorch_cpu -lc10 \
+  -Lbuild -lguardbit_harness -lguardbit_kernels -L"$torch/lib" -ltorch_cpu -lc10 -L.deps/lib -lfmt \
   -Wl,-rpath,"$PWD/build:$torch/lib:$PWD/.deps/lib"
 
 .deps/bin/python tests/fuzz/seeds.py build/fuzz/corpus

@@ -17,7 +17,7 @@ trap 'rm -rf "$stage"' EXIT
 bundle=$stage/guardbit-gpu
 mkdir -p "$bundle/bin"
 cp "$build"/guardbit{,-bench} "$build"/libguardbit_{kernels,harness}{,_cuda}.so "$build"/libguardbit_faults.so "$bundle/bin"
-ldd "$build/guardbit-bench" | awk '$1 ~ /^lib(benchmark|hwy|pugixml|reproc|stdc\+\+|gcc_s)/ { print $3 }' |
+ldd "$build/guardbit-bench" | awk '$1 ~ /^lib(benchmark|fmt|hwy|pugixml|reproc|stdc\+\+|gcc_s)/ { print $3 }' |
   while read -r library; do cp -L "$library" "$bundle/bin"; done
 for file in "$bundle"/bin/*; do
   strip --strip-unneeded "$file"

@@ -1,9 +1,9 @@
+#include <fmt/format.h>
+
 #include "harness/base/hash.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
-
-#include <format>
 
 namespace guardbit::harness {
 
@@ -12,6 +12,6 @@ Hash& Hash::add(std::span<const std::byte> bytes) {
   return *this;
 }
 
-std::string Hash::hex() const { return std::format("{:016x}", state_); }
+std::string Hash::hex() const { return fmt::format("{:016x}", state_); }
 
 }  // namespace guardbit::harness

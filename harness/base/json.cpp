@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <format>
 #include <fstream>
 #include <set>
 #include <vector>
@@ -35,7 +35,7 @@ class Strictness : public nlohmann::json_sax<Json> {
 
   bool start_object(size_t) override {
     if (keys_.size() == kMaxNesting) {
-      throw UsageError(std::format("{}: nested more than {} deep", source_, kMaxNesting));
+      throw UsageError(fmt::format("{}: nested more than {} deep", source_, kMaxNesting));
     }
     keys_.emplace_back();
     return true;
@@ -46,11 +46,11 @@ class Strictness : public nlohmann::json_sax<Json> {
   }
   bool key(string_t& key) override {
     if (keys_.back().insert(key).second) return true;
-    throw UsageError(std::format("{}: the key \"{}\" appears twice in one object", source_, key));
+    throw UsageError(fmt::format("{}: the key \"{}\" appears twice in one object", source_, key));
   }
   bool parse_error(size_t, const std::string&, const Json::exception& error) override {
     const std::string_view message = error.what();  // After "[json.exception...] ".
-    throw UsageError(std::format("{}: {}", source_, message.substr(message.find("] ") + 2)));
+    throw UsageError(fmt::format("{}: {}", source_, message.substr(message.find("] ") + 2)));
   }
 
  private:
@@ -63,7 +63,7 @@ class Strictness : public nlohmann::json_sax<Json> {
 Json read_json(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file || std::filesystem::is_directory(path)) {
-    throw UsageError(std::format("{}: cannot read this file", path.string()));
+    throw UsageError(fmt::format("{}: cannot read this file", path.string()));
   }
   return parse_json(std::string(std::istreambuf_iterator<char>(file), {}), path.string());
 }
@@ -75,7 +75,7 @@ Json parse_json(const std::string& text, const std::string& source) {
   } catch (const UsageError&) {
     const size_t marker = ("\n" + text).find("\n<<<<<<<");
     if (marker == std::string::npos) throw;
-    throw UsageError(std::format("{}: line {} starts a merge conflict; resolve it first", source,
+    throw UsageError(fmt::format("{}: line {} starts a merge conflict; resolve it first", source,
                                  1 + std::count(text.data(), &text[marker], '\n')));
   }
   return Json::parse(text, nullptr, true, /*ignore_comments=*/true);
@@ -85,10 +85,10 @@ void require_format_version(const Json& document, int newest, const std::string&
   const Json version = document.is_object() ? document.value("format_version", Json()) : Json();
   if (!version.is_number_integer() || version < 1) {
     throw UsageError(
-        std::format("{}: expected an object with \"format_version\": {}", source, newest));
+        fmt::format("{}: expected an object with \"format_version\": {}", source, newest));
   }
   if (version > newest) {
-    throw UsageError(std::format("{}: format version {} is newer than this guardbit reads ({})",
+    throw UsageError(fmt::format("{}: format version {} is newer than this guardbit reads ({})",
                                  source, version.dump(), newest));
   }
 }
@@ -103,7 +103,7 @@ std::string plain(const Json& value) {
 
 void write_atomically(const std::filesystem::path& path, const std::string& text) {
   std::filesystem::create_directories(std::filesystem::absolute(path).parent_path());
-  const std::string draft = std::format("{}.{}.tmp", path.string(), getpid());
+  const std::string draft = fmt::format("{}.{}.tmp", path.string(), getpid());
   std::FILE* file = std::fopen(draft.c_str(), "wb");
   const bool written = file != nullptr &&
                        std::fwrite(text.data(), 1, text.size(), file) == text.size() &&
@@ -112,7 +112,7 @@ void write_atomically(const std::filesystem::path& path, const std::string& text
   if (file != nullptr) std::fclose(file);
   if (!written) {
     std::filesystem::remove(draft);
-    throw UsageError(std::format("{}: cannot write: {}", path.string(), std::strerror(error)));
+    throw UsageError(fmt::format("{}: cannot write: {}", path.string(), std::strerror(error)));
   }
   std::filesystem::rename(draft, path);
 }

@@ -2,9 +2,9 @@
 
 #include <fnmatch.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cctype>
-#include <format>
 #include <numeric>
 #include <utility>
 
@@ -54,15 +54,15 @@ std::string pick(std::string_view kind, std::string_view name, const Names& vali
   constexpr size_t kLongestName = 200;
   constexpr size_t kLongestList = 24;
   name = name.substr(0, kLongestName);
-  if (valid.empty()) throw UsageError(std::format("unknown {} \"{}\"; there are none", kind, name));
+  if (valid.empty()) throw UsageError(fmt::format("unknown {} \"{}\"; there are none", kind, name));
   const std::string wanted = lowercase(name);
   const auto nearest = std::ranges::min_element(
       valid, {}, [&](const std::string& other) { return edit_distance(wanted, lowercase(other)); });
   if (lowercase(*nearest) == wanted) return *nearest;
   const std::string list =
-      valid.size() > kLongestList ? "" : std::format(" (valid: {})", join(valid));
+      valid.size() > kLongestList ? "" : fmt::format(" (valid: {})", join(valid));
   throw UsageError(
-      std::format("unknown {} \"{}\"; did you mean \"{}\"?{}", kind, name, *nearest, list));
+      fmt::format("unknown {} \"{}\"; did you mean \"{}\"?{}", kind, name, *nearest, list));
 }
 
 bool matches_glob(const std::string& pattern, const std::string& text) {
@@ -70,7 +70,13 @@ bool matches_glob(const std::string& pattern, const std::string& text) {
 }
 
 std::string counted(long long count, std::string_view noun) {
-  return std::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c != '\n' && (c < ' ' || c == 0x7F); }, ' ');
+  return text;
 }
 
 }  // namespace guardbit::harness

@@ -35,4 +35,7 @@ bool matches_glob(const std::string& pattern, const std::string& text);
 /// "1 warning", "2 warnings".
 std::string counted(long long count, std::string_view noun);
 
+/// Text with its control characters, other than line ends, made harmless to a terminal.
+std::string printable(std::string text);
+
 }  // namespace guardbit::harness

@@ -1,15 +1,13 @@
 #include "harness/cases/case.h"
 
-#include <algorithm>
-#include <format>
+#include <fmt/format.h>
+#include <charconv>
 #include <functional>
 #include <set>
 
 #include "harness/base/paths.h"
-#include "harness/cases/node.h"
 #include "harness/cases/settings.h"
 #include "harness/ops/argument_layout.h"
-#include "harness/ops/op.h"
 #include "harness/ops/traced/op.h"
 
 namespace guardbit::harness {
@@ -84,7 +82,7 @@ class Grid {
  private:
   static void require_size(const Node& node, size_t size) {
     if (size > kMaxCasesPerEntry) {
-      node.fail(std::format("this entry expands to more than {} cases", kMaxCasesPerEntry));
+      node.fail(fmt::format("this entry expands to more than {} cases", kMaxCasesPerEntry));
     }
   }
 };
@@ -142,12 +140,12 @@ void read_reference(const Node& entry, const Members& m, Case& c) {
   const Node& node = m.at("reference");
   const fs::path file = fs::path(node.file()).parent_path() / node.text();
   try {
-    c.traced = traced_op_in(read_dump(file));
+    c.own_op = traced_op_in(read_dump(file));
   } catch (const std::exception& error) {
     node.fail(error.what());
   }
-  if (!c.traced) node.fail(file.string() + " holds no graph");
-  c.op = c.traced->name;
+  if (!c.own_op) node.fail(file.string() + " holds no graph");
+  c.op = c.own_op->name;
   c.inputs = {{"*", {file, ""}}};
 }
 
@@ -179,7 +177,7 @@ std::vector<Case> expand(const Node& entry) {
   Grid grid(base);
   if (m.contains("inputs")) {
     vary_supplied(grid, m, op);
-  } else if (!base.traced) {
+  } else if (!base.own_op) {
     vary_generated(grid, entry, m, op);
   }
   vary_choice(grid, find(m, "layouts"), "layout", kLayouts, {"contiguous"}, &Case::layout,
@@ -216,7 +214,26 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
 
 }  // namespace
 
-const Op& op_of(const Case& c) { return c.traced ? *c.traced : find_op(c.op); }
+std::string canonical_device(const std::string& name) {
+  const std::string kind = pick("device", name.substr(0, name.find(':')), kDeviceKinds);
+  const std::string number = kind.size() < name.size() ? name.substr(kind.size() + 1) : "0";
+  int index = -1;
+  const char* const end = number.data() + number.size();
+  if (std::from_chars(number.data(), end, index).ptr != end || index < 0 ||
+      (index > 0 && kind != "cuda")) {
+    throw UsageError(
+        fmt::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
+  }
+  return index == 0 ? kind : fmt::format("{}:{}", kind, index);
+}
+
+const Op& op_of(const Case& c) { return c.own_op ? *c.own_op : find_op(c.op); }
+
+Case with_its_op(Case c) {
+  if (!c.own_op && c.op.starts_with(kTracedPrefix) && c.inputs.contains("*"))
+    c.own_op = traced_op_in(read_dump(c.inputs.at("*").file));
+  return c;
+}
 
 std::string id_of(const Case& c) {
   const Op& op = op_of(c);
@@ -224,7 +241,7 @@ std::string id_of(const Case& c) {
   if (c.is_generated()) {
     Names sizes;
     for (const std::string& d : op.dimensions)
-      sizes.push_back(std::format("{}={}", d, c.sizes.at(d)));
+      sizes.push_back(fmt::format("{}={}", d, c.sizes.at(d)));
     parts.insert(parts.end(), {c.dtype, c.family, join(sizes, ",")});
   }
   if (c.layout != "contiguous") parts.push_back(c.layout);
@@ -249,7 +266,7 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
     for (const Node& entry : require(root, m, "cases").items()) {
       for (Case& c : expand(entry)) {
         if (const auto [it, fresh] = index_of.emplace(c.id, cases.size()); !fresh) {
-          entry.fail(std::format("the id {} is also made by {}: {}", c.id, cases[it->second].file,
+          entry.fail(fmt::format("the id {} is also made by {}: {}", c.id, cases[it->second].file,
                                  cases[it->second].place));
         }
         cases.push_back(std::move(c));

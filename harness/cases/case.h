@@ -11,6 +11,7 @@
 
 #include "harness/base/json.h"
 #include "harness/base/names.h"
+#include "harness/tensors/layout.h"
 
 namespace guardbit::harness {
 
@@ -78,38 +79,49 @@ struct Extras {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file, cause_seconds,
                                    verdict_seconds)
 
-struct Case {
+/// Where a case stands in its file, and when it runs.
+struct CaseEntry {
   std::string id;
   std::string file;
   std::string place;  ///< Within the file, such as "cases[2]".
   std::string name;
   std::string op;
-  /// The op, if it is a traced function and so is not in the catalogue.
-  std::shared_ptr<const Op> traced;
-  std::string kernel;
-  bool names_kernel = false;  ///< Whether its file does; if not, it takes the op's own.
-  bool may_be_new = false;    ///< It was added unasked, for a kernel that has no baselines yet.
-  bool substituted = false;   ///< Whether `kernel` stands in for the one that the case names.
-  bool specific = false;      ///< Whether it tests what only its own kernel promises.
-  /// The user's kernel replaces the case's own, so only the op's contract applies.
-  bool is_user_kernel = false;
+  std::shared_ptr<const Op> own_op;  ///< If it is not in the catalogue.
   std::string tier = "quick";
-  Names devices;  ///< The kinds of device that it runs on; all, if empty.
+  Names devices;              ///< The kinds of device that it runs on; all, if empty.
+  bool specific = false;      ///< Whether it tests what only its own kernel promises.
+  bool names_kernel = false;  ///< If not, it takes the op's own.
+};
+
+/// How its inputs are made. With neither `inputs` nor `given`, they are generated.
+struct CaseInputs {
   std::string dtype;
   std::string family = "normal";
-  std::string layout = "contiguous";
   Sizes sizes;
   Json arguments = Json::object();
-  Json options = Json::object();
   Sources inputs;
-  /// Inputs in memory, in place of files. With neither, inputs are generated.
-  std::shared_ptr<const Inputs> given;
+  std::shared_ptr<const Inputs> given;  ///< In memory, in place of files.
+};
+
+/// How the kernel is called and judged: what amend() changes.
+struct CaseSettings {
+  std::string layout = "contiguous";
+  Json options = Json::object();
   ContractChanges contract;
   int64_t calls = 4;
   bool train = false;
   double timeout = 60;
   Expected expect;
   std::vector<Invariance> invariant;
+};
+
+/// Those, and what a run chooses.
+struct Case : CaseEntry, CaseInputs, CaseSettings {
+  std::string kernel;
+  bool substituted = false;  ///< Whether `kernel` stands in for the one that the case names.
+  /// The user's kernel replaces the case's own, so only the op's contract applies.
+  bool is_user_kernel = false;
+  bool may_be_new = false;  ///< It was added unasked, for a kernel that has no baselines yet.
   Extras extras;
 
   bool runs_on(const std::string& device_kind) const {
@@ -125,16 +137,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, subs
 
 inline const Names kTiers{"quick", "nightly"};
 inline const Names kDeviceKinds{"cpu", "sim", "cuda", "mps"};
-inline const Names kLayouts{"contiguous", "transposed", "sliced", "strided", "offset"};
-
-/// Rows so far apart that the last one's offset is past 2^31. "all" layouts do not include it.
-inline const std::string kDistantLayout = "distant";
 
 /// The values of ContractChanges::accumulator.
 Names accumulator_names();
 
-/// The traced op of a case, or else the catalogue's.
+/// The case's own op, or else the catalogue's.
 const Op& op_of(const Case& c);
+
+/// The case with its own op, which does not survive being sent to a worker, read from its dump.
+Case with_its_op(Case c);
 
 /// The id that a case's name, inputs and options give it.
 std::string id_of(const Case& c);
@@ -155,5 +166,8 @@ std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
 
 /// The cases that came with guardbit.
 const std::vector<Case>& bundled_cases();
+
+/// A device's name in its usual spelling; an unknown one is a UsageError.
+std::string canonical_device(const std::string& name);
 
 }  // namespace guardbit::harness

@@ -5,8 +5,8 @@
 
 #include "harness/cases/case.h"
 #include "harness/ops/op.h"
-#include "harness/probes/observation.h"
 #include "harness/tensors/dump.h"
+#include "harness/tensors/host_tensor.h"
 
 namespace guardbit::harness {
 
@@ -15,9 +15,6 @@ Inputs make_inputs(const Case& c, uint64_t seed);
 
 /// A hash of the inputs' names, dtypes, shapes and bits.
 std::string hash_of(const Inputs& inputs);
-
-/// Reads a scalar as JSON or Python would print it: 64, True, None, (4, 8), nf4.
-Json parse_scalar(const std::string& text);
 
 /// Reads an op's arguments from files, with `scalars` taking precedence over their metadata.
 /// The op's meaningful options, where the metadata has them, come back among the scalars.

@@ -1,19 +1,19 @@
 #include "harness/cases/node.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/tensors/host_tensor.h"
 
 namespace guardbit::harness {
 
 void Node::fail(const std::string& problem) const {
-  throw UsageError(std::format("{}: {}{}{}", file_, place_, place_.empty() ? "" : ": ", problem));
+  throw UsageError(fmt::format("{}: {}{}{}", file_, place_, place_.empty() ? "" : ": ", problem));
 }
 
 void Node::fail_type(std::string_view wanted) const {
-  fail(std::format("expected {}, got {:.60}", wanted, to_text(*value_)));
+  fail(fmt::format("expected {}, got {:.60}", wanted, to_text(*value_)));
 }
 
 std::string Node::pick_here(std::string_view kind, std::string_view name,
@@ -31,7 +31,7 @@ std::map<std::string, Node> Node::members(const Names* valid) const {
   for (const auto& [key, value] : value_->items()) {
     const std::string name = valid != nullptr ? pick_here("key", key, *valid) : key;
     const Node member(value, file_, place_.empty() ? key : place_ + "." + key);
-    if (!members.emplace(name, member).second) fail(std::format("\"{}\" is given twice", name));
+    if (!members.emplace(name, member).second) fail(fmt::format("\"{}\" is given twice", name));
   }
   return members;
 }
@@ -41,7 +41,7 @@ std::vector<Node> Node::items() const {
   if (value_->empty()) fail("the list is empty");
   std::vector<Node> items;
   for (const Json& item : *value_) {
-    items.emplace_back(item, file_, std::format("{}[{}]", place_, items.size()));
+    items.emplace_back(item, file_, fmt::format("{}[{}]", place_, items.size()));
   }
   return items;
 }
@@ -73,14 +73,14 @@ const Node* find(const Members& members, const std::string& key) {
 }
 
 const Node& require(const Node& object, const Members& members, const std::string& key) {
-  if (!members.contains(key)) object.fail(std::format("the key \"{}\" is missing", key));
+  if (!members.contains(key)) object.fail(fmt::format("the key \"{}\" is missing", key));
   return members.at(key);
 }
 
 int64_t Node::integer(int64_t low, int64_t high) const {
   const double number = value_->is_number() ? value_->get<double>() : NAN;
   if (number != std::floor(number) || number < low || number > high) {
-    fail_type(std::format("a whole number from {} to {}", low, high));
+    fail_type(fmt::format("a whole number from {} to {}", low, high));
   }
   return static_cast<int64_t>(number);
 }

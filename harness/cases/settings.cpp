@@ -1,10 +1,10 @@
 #include "harness/cases/settings.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
-#include "harness/checks/check.h"
 #include "harness/ops/argument_layout.h"
+#include "harness/results/result.h"
 
 namespace guardbit::harness {
 namespace {
@@ -40,7 +40,7 @@ void read_expected(const Node& node, Expected& expect) {
   if (const Node* n = find(m, "only_nan")) expect.only_nan = n->flag();
   if (const Node* n = find(m, "fail")) {
     const Members fail = n->members({"check", "reason"});
-    expect.fail = {require(*n, fail, "check").choice("check", check_names()),
+    expect.fail = {require(*n, fail, "check").choice("check", kChecks),
                    require(*n, fail, "reason").text()};
   }
 }
@@ -49,7 +49,7 @@ Invariance read_invariance(const Node& node, const Op& op) {
   if (!node.json().is_object()) {
     const std::string kind = node.choice("invariance", {"threads", "layout", "batch", "graph"});
     if (kind == "batch" && std::ranges::none_of(op.arguments, &Argument::per_row)) {
-      node.fail(std::format("the rows of {} are not independent", op.name));
+      node.fail(fmt::format("the rows of {} are not independent", op.name));
     }
     return {kind, {}};
   }

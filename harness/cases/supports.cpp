@@ -108,8 +108,6 @@ void Supports::limit_invariances(std::vector<Case>& cases) const {
   if (!layouts_.empty() && any_has("layout"))
     throw UsageError("the invariance \"layout\" tries every layout, which these limits rule out");
   if (!any_has("batch")) return;
-  if (cases[0].traced)
-    throw UsageError("the invariance \"batch\" needs an op whose rows are known to be independent");
   for (Case& c : cases) {
     const Op& op = op_of(c);
     const std::string& axis = op.dimensions[0];

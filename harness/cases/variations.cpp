@@ -1,17 +1,15 @@
 #include "harness/cases/variations.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
 #include "harness/cases/supports.h"
 #include "harness/ops/argument_layout.h"
-#include "harness/ops/required_nans.h"
 #include "harness/ops/traced/generate.h"
 #include "harness/ops/traced/tracer.h"
-#include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
 namespace {
@@ -62,7 +60,7 @@ struct RangeTrial {
     const auto hook = [&](const Step& step, Array& result) {
       if (step.format) hold(*step.format, result);
     };
-    std::vector<Array> outputs = op.tracer->trace(inputs)->evaluate(inputs, evaluator, hook);
+    std::vector<Array> outputs = tracer_of(op).trace(inputs)->evaluate(inputs, evaluator, hook);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const DType dtype = op.outputs[i].dtype.value_or(DType::kFloat32);
       if (is_floating(dtype)) hold(format_of(dtype), outputs[i]);
@@ -88,13 +86,13 @@ class Planner {
  public:
   Planner(const Case& example, bool nightly)
       : op_(op_of(example)),
-        trace_(op_.tracer->trace(*example.given)),
+        trace_(tracer_of(op_).trace(*example.given)),
         nightly_(nightly),
         base_(example),
         has_infinities_(RangeTrial(op_, *example.given).gives_infinity) {
     base_.name = "varied";
     base_.given = nullptr;
-    base_.traced = with_generator(op_, example.given);
+    base_.own_op = with_generator(op_, example.given);
     base_.sizes = op_.axis_sizes(*example.given);
     base_.sizes["1"] = 1;
   }
@@ -108,9 +106,9 @@ class Planner {
         for (const auto& [axis, size] : sizes) c.sizes[axis] = size;
       }
     };
-    const Names& all = base_.traced->families;
+    const Names& all = base_.own_op->families;
     add({}, all);
-    const Signature& signature = op_.tracer->signature;
+    const Signature& signature = tracer_of(op_).signature;
     for (const TracedArgument& argument :
          std::span(signature.arguments).first(signature.own_arguments())) {
       if (argument.role == "fixed" || argument.range) continue;
@@ -127,7 +125,7 @@ class Planner {
       if (layout == kDistantLayout) c.devices = {"cpu"};
     }
 
-    const Names& axes = op_.tracer->signature.varying;
+    const Names& axes = tracer_of(op_).signature.varying;
     if (axes.empty()) return cases;
     add(each_axis([&](size_t i) { return odd_size(i); }), all);
     add(each_axis([&](size_t i) { return whole_size(i); }), kPathFamilies);
@@ -168,7 +166,7 @@ class Planner {
   void require_nans_kept(const Inputs& inputs) const {
     const std::vector<reference::Indices> required =
         find_required_nans(op_, inputs, Json::object());
-    const std::vector<HostTensor> eager = op_.tracer->eager(inputs);
+    const std::vector<HostTensor> eager = tracer_of(op_).eager(inputs);
     for (size_t n = 0; n < required.size(); ++n) {
       if (std::ranges::any_of(required[n],
                               [&](int64_t i) { return !std::isnan(eager.at(n).at(i)); }))
@@ -179,16 +177,18 @@ class Planner {
   template <typename Size>
   Sizes each_axis(Size size) const {
     Sizes sizes;
-    const Names& axes = op_.tracer->signature.varying;
+    const Names& axes = tracer_of(op_).signature.varying;
     for (size_t i = 0; i < axes.size(); ++i) sizes[axes[i]] = size(i);
     return sizes;
   }
 
-  int64_t example_size(size_t i) const { return base_.sizes.at(op_.tracer->signature.varying[i]); }
+  int64_t example_size(size_t i) const {
+    return base_.sizes.at(tracer_of(op_).signature.varying[i]);
+  }
 
   // With many axes, such as a batch and heads, those that are small in the example stay small.
   bool stays_small(size_t i) const {
-    return op_.tracer->signature.varying.size() > 3 && example_size(i) < kSmallSize;
+    return tracer_of(op_).signature.varying.size() > 3 && example_size(i) < kSmallSize;
   }
   int64_t odd_size(size_t i) const { return stays_small(i) ? 3 : kOddSizes[i % kOddSizes.size()]; }
   int64_t whole_size(size_t i) const { return stays_small(i) ? 2 : kWholeTiles; }
@@ -200,7 +200,7 @@ class Planner {
       Case c = base_;
       for (const auto& [name, value] : sizes) c.sizes[name] = value;
       c.sizes[axis] = size;
-      return static_cast<double>(largest_step(*op_.tracer->trace(make_inputs(c, kDefaultSeed))));
+      return static_cast<double>(largest_step(*tracer_of(op_).trace(make_inputs(c, kDefaultSeed))));
     };
     try {
       const double growth = largest_at(2 * kWholeTiles) / largest_at(kWholeTiles);
@@ -214,7 +214,7 @@ class Planner {
 
   // Sound kernels differ in how far a NaN spreads through a maximum, a mask or a backward pass.
   bool passes_nan_plainly() const {
-    return op_.tracer->signature.differentiated.empty() &&
+    return tracer_of(op_).signature.differentiated.empty() &&
            !trace_->has_step(
                {"where", "maximum", "largest", "argtopk", "argsort", "lt", "le", "eq"}) &&
            !(trace_->has_step({"softmax"}) && trace_->has_step({"linear"}));
@@ -222,7 +222,8 @@ class Planner {
 
   Names useful(Names families) const {
     const auto has_role = [&](const char* role) {
-      return std::ranges::count(op_.tracer->signature.arguments, role, &TracedArgument::role) > 0;
+      return std::ranges::count(tracer_of(op_).signature.arguments, role, &TracedArgument::role) >
+             0;
     };
     if (!has_role("logits")) std::erase(families, "masked");
     if (!has_role("weight")) std::erase(families, "large-weights");
@@ -253,16 +254,16 @@ void require_varied(const Variation& variation, const std::vector<Case>& planned
                     const Case& example) {
   const Op& op = op_of(example);
   const Sizes given = op.axis_sizes(*example.given);
-  for (const std::string& axis : op.tracer->signature.varying) {
+  for (const std::string& axis : tracer_of(op).signature.varying) {
     // A size of 1 shows nothing, since it is broadcast to any other.
     const auto differs = [&](const Case& c) {
       return c.sizes.at(axis) != given.at(axis) && c.sizes.at(axis) > 1;
     };
     if (std::ranges::any_of(variation.cases, differs) || std::ranges::none_of(planned, differs))
       continue;
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "the reference takes no other size for {}; name it in every argument that has it. {}", axis,
-        variation.left_out.back().notes[0]));
+        variation.left_out.back().second));
   }
 }
 
@@ -279,9 +280,7 @@ Variation vary(const Case& example, const Json& supports, const std::string& tie
       planner.fit(c, seed);
       variation.cases.push_back(std::move(c));
     } catch (const UsageError& error) {
-      Result& result = variation.left_out.emplace_back(conclude(as_planned, {}));
-      result.status = Status::kSkipped;
-      result.notes = {error.what()};
+      variation.left_out.emplace_back(as_planned, error.what());
     }
   }
   require_varied(variation, planned, example);

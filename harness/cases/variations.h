@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "harness/cases/case.h"
-#include "harness/results/result.h"
 
 namespace guardbit::harness {
 
 struct Variation {
   std::vector<Case> cases;
-  /// Those on which the reference itself throws or overflows, each skipped with the reason.
-  std::vector<Result> left_out;
+  /// Those on which the reference itself throws or overflows, each with the reason.
+  std::vector<std::pair<Case, std::string>> left_out;
 };
 
 /// Varies a case with given inputs through the families, layouts and named sizes, within the

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "harness/checks/elements.h"
+#include "harness/tensors/tensor_values.h"
 
 namespace guardbit::harness::causes {
 namespace {
@@ -47,17 +48,6 @@ Indices suspicious_rows(const Outputs& outputs, bool diffuse) {
   return rows;
 }
 
-HostTensor take_rows(const HostTensor& tensor, const Indices& rows) {
-  HostTensor part{tensor.dtype, tensor.shape, {}};
-  part.shape[0] = std::ssize(rows);
-  const int64_t width = std::ssize(tensor.bytes) / tensor.shape[0];
-  for (const int64_t row : rows) {
-    const auto start = tensor.bytes.begin() + row * width;
-    part.bytes.insert(part.bytes.end(), start, start + width);
-  }
-  return part;
-}
-
 }  // namespace
 
 double allowance(const Tracked& x) { return std::min(x.radius, kMaxZ * std::sqrt(x.variance)); }
@@ -92,9 +82,7 @@ Analysis::Analysis(const Evidence& facts)
 }
 
 Sample Analysis::sample_of(const Indices& rows) const {
-  Sample part{{{}, inputs.scalars}, {}, {}};
-  for (const auto& [name, tensor] : inputs.tensors)
-    part.inputs.tensors[name] = op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
+  Sample part{take_rows(op, inputs, rows), {}, {}};
   Tensors got;
   for (size_t i = 0; i < outputs.size(); ++i) {
     part.right.push_back(take(outputs[i].right, rows));

@@ -1,7 +1,7 @@
 // Kernels that are right for other arguments than they were given.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 
@@ -51,7 +51,7 @@ class Alterations {
           found->second.dtype != tensor.dtype || other->per_row != argument_.per_row)
         continue;
       hypotheses_.push_back(
-          {{"argument misread", std::format("\"{}\" and \"{}\" are swapped", other->name, name_)},
+          {{"argument misread", fmt::format("\"{}\" and \"{}\" are swapped", other->name, name_)},
            {[a = name_, b = other->name](Inputs& in) {
              std::swap(in.tensors[a], in.tensors[b]);
            }}});
@@ -71,7 +71,7 @@ class Alterations {
     misread("as a scalar: its first element is used for all",
             each([first = tensor.at(0)](double) { return first; }));
     misread("as its reciprocal", each([](double x) { return 1 / x; }));
-    hypotheses_.push_back({{"formula", std::format("\"{}\" is applied twice", name_)},
+    hypotheses_.push_back({{"formula", fmt::format("\"{}\" is applied twice", name_)},
                            {each([](double x) { return x * x; })}});
   }
 
@@ -83,7 +83,7 @@ class Alterations {
             each([size](double id) { return id < 0 ? id + size : id; }));
     for (const double tile : {256, 512, 1024, 8192}) {
       if (tile >= size) break;
-      misread(std::format("modulo {}", tile),
+      misread(fmt::format("modulo {}", tile),
               each([tile](double id) { return std::fmod(id, tile); }));
     }
   }
@@ -110,13 +110,13 @@ class Alterations {
 
   void ignored(const std::string& how, Change change) {
     hypotheses_.push_back(
-        {{"argument ignored", std::format("\"{}\" is ignored: the result is {}", name_, how)},
+        {{"argument ignored", fmt::format("\"{}\" is ignored: the result is {}", name_, how)},
          {std::move(change)}});
   }
 
   void misread(const std::string& how, Change change) {
     hypotheses_.push_back(
-        {{"argument misread", std::format("\"{}\" is read {}", name_, how)}, {std::move(change)}});
+        {{"argument misread", fmt::format("\"{}\" is read {}", name_, how)}, {std::move(change)}});
   }
 
   const Analysis& analysis_;
@@ -146,7 +146,7 @@ Explanation test_scalar_zero(Analysis& analysis) {
     if (!right || !prediction || !predicts(analysis.compare(*got, *right), *prediction)) continue;
     return Cause{
         "argument misread",
-        std::format("\"{}\" is read as a scalar: its first element, 0, is used for all", name)};
+        fmt::format("\"{}\" is read as a scalar: its first element, 0, is used for all", name)};
   }
   return std::nullopt;
 }
@@ -169,7 +169,7 @@ Hypotheses argument_hypotheses(Analysis& analysis) {
       Variant variant;
       variant.options.emplace(analysis.evidence.options)[name] = other;
       hypotheses.push_back({{"argument ignored",
-                             std::format("the option {} is ignored: the result is as if it were {}",
+                             fmt::format("the option {} is ignored: the result is as if it were {}",
                                          name, to_text(other))},
                             variant});
     }

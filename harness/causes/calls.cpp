@@ -1,14 +1,14 @@
 // Faults in how a kernel takes its call: autocast, strides, fresh memory and earlier calls.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 
 namespace guardbit::harness::causes {
 namespace {
 
-constexpr int64_t kFewestValues = 8;
+constexpr int64_t kFewestDistinct = 8;
 
 int64_t count_wrong(const Outputs& outputs) {
   int64_t count = 0;
@@ -22,8 +22,7 @@ bool same_bytes(const Tensors& a, const Tensors& b) {
 
 // The outputs for the decoy inputs, which the kernel is called with first.
 const Tensors* first_outputs(const Observation& seen) {
-  const bool kept =
-      !seen.reruns.empty() && seen.reruns[0].change.find("first") != std::string::npos;
+  const bool kept = !seen.reruns.empty() && seen.reruns[0].kind == Rerun::kRepeatOfDecoy;
   const auto shape = &HostTensor::shape;
   return kept && std::ranges::equal(seen.reruns[0].before, seen.outputs, {}, shape, shape)
              ? &seen.reruns[0].before
@@ -45,7 +44,7 @@ Explanation test_autocast(Analysis& analysis) {
     as_float32 &= agrees(output.got[i], (*right)[0].data[i], output.format);
   if (as_float32)
     return Cause{"autocast", "autocast is not engaged: the result is as exact as float32 gives"};
-  return Cause{"autocast", std::format("autocast does not lower to {}: the result is more exact "
+  return Cause{"autocast", fmt::format("autocast does not lower to {}: the result is more exact "
                                        "than that gives, and less than float32 does",
                                        analysis.contract.working.name)};
 }
@@ -74,7 +73,7 @@ Explanation test_layout(Analysis& analysis) {
   if (layout == "contiguous") {
     Names names;
     for (const auto& [name, strides] : analysis.inputs.strides) names.push_back('"' + name + '"');
-    fault = std::format("the strides or storage offset of {} are mishandled", join(names));
+    fault = fmt::format("the strides or storage offset of {} are mishandled", join(names));
   }
   return Cause{"layout", fault + ": the same values in contiguous tensors give the right result"};
 }
@@ -88,7 +87,7 @@ Explanation test_unwritten(Analysis& analysis) {
         !analysis.all_wrong([&](const Output& o, int64_t i) { return o.got[i] == before.at(i); }))
       return std::nullopt;
     return Cause{"unwritten",
-                 std::format("{} wrong elements still hold what \"{}\" held before the call", count,
+                 fmt::format("{} wrong elements still hold what \"{}\" held before the call", count,
                              *written)};
   }
   const auto shape = &HostTensor::shape;
@@ -104,7 +103,7 @@ Explanation test_unwritten(Analysis& analysis) {
   };
   if (analysis.all_wrong(is_poison)) {
     return Cause{"unwritten",
-                 std::format("{} never written: each holds what its memory held "
+                 fmt::format("{} never written: each holds what its memory held "
                              "before the call",
                              counted(count, "element") + (count == 1 ? " is" : " are"))};
   }
@@ -121,7 +120,7 @@ Explanation test_unwritten(Analysis& analysis) {
 Explanation test_stale(Analysis& analysis) {
   const Tensors* const first = first_outputs(analysis.evidence.seen);
   if (first == nullptr || analysis.is_diffuse() ||
-      count_distinct(analysis.sample.outputs[0].got) < kFewestValues)
+      count_distinct(analysis.sample.outputs[0].got) < kFewestDistinct)
     return std::nullopt;
   const Variant decoy{.alter = [](Inputs& inputs) { roll(inputs); }};
   const std::optional<Arrays> right_before = analysis.predict(analysis.inputs, decoy);
@@ -140,7 +139,7 @@ Explanation test_stale(Analysis& analysis) {
     const Variant old{.alter = [&](Inputs& inputs) { roll(inputs, name); }};
     const std::optional<Arrays> prediction = analysis.predict(analysis.inputs, old);
     if (prediction && predicts(analysis.outputs, *prediction)) {
-      return Cause{"stale", std::format("the result is right for what \"{}\" held in an earlier "
+      return Cause{"stale", fmt::format("the result is right for what \"{}\" held in an earlier "
                                         "call; is a copy of it cached?",
                                         name)};
     }

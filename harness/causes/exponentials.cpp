@@ -1,8 +1,8 @@
 #include "harness/causes/exponentials.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 namespace guardbit::harness::causes {
 namespace {
@@ -68,11 +68,11 @@ Explanation test_exponentials(Analysis& analysis, size_t output, const Formula& 
       return std::nullopt;
   }
   if (overflows) {
-    return Cause{"overflow", std::format("exp is taken without subtracting the maximum: a logit "
+    return Cause{"overflow", fmt::format("exp is taken without subtracting the maximum: a logit "
                                          "reaches {:.3g}, and float32's exp overflows past 88.7",
                                          most)};
   }
-  return Cause{"underflow", std::format("what is subtracted before exp is not the row's maximum: "
+  return Cause{"underflow", fmt::format("what is subtracted before exp is not the row's maximum: "
                                         "where that is {:.3g} or less, every exp underflows to 0",
                                         most)};
 }

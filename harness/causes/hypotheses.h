@@ -1,7 +1,6 @@
 // Explanations that predict the wrong values, and the rule by which one of them is believed.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "harness/causes/analysis.h"
@@ -37,5 +36,9 @@ struct KnownMistakes {
 /// Each file of mistakes calls this for its ops, to initialise a constant.
 bool register_mistakes(const Names& ops, KnownMistakes mistakes);
 KnownMistakes mistakes_of(const Op& op);
+
+/// The usual ways to cut sums into 16-bit chunks in x · wᵀ + bias, where `operands` gives x, w and
+/// any bias.
+Hypotheses split_sum_hypotheses(const Analysis& analysis, const Formula& operands);
 
 }  // namespace guardbit::harness::causes

@@ -1,7 +1,7 @@
 // Too few bits: in the operands, at one of the op's rounding points, or in a running sum.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 
 #include "harness/causes/families.h"
@@ -54,7 +54,7 @@ Cause operand_cause(const Analysis& analysis, const Names& names, const Cut& cut
     return {"underflow", subject + " held in float16, which loses values below 6.1e-05"};
   return {
       enough && cut.truncates ? "truncation" : "narrow operand",
-      std::format("{} {} to {}, so only {} bits survive", subject,
+      fmt::format("{} {} to {}, so only {} bits survive", subject,
                   cut.truncates ? "truncated" : "rounded", cut.format.name, cut.format.precision),
       cut.format == reference::kTensorFloat32 ? Names{kTf32} : Names()};
 }
@@ -108,7 +108,7 @@ void add_operands(const Analysis& analysis, Hypotheses& hypotheses) {
   reference::Contract tf32{.tf32 = true};
   for (const int witness : {0, 1}) {
     hypotheses.push_back({{"narrow operand",
-                           std::format("the operands of products are {} to tf32, so "
+                           fmt::format("the operands of products are {} to tf32, so "
                                        "only 11 bits survive",
                                        witness == 0 ? "truncated" : "rounded"),
                            {kTf32}},
@@ -124,7 +124,7 @@ void add_point(const Analysis& analysis, const Names& points, const Format& form
   looser.rounding_points.insert(looser.rounding_points.end(), points.begin(), points.end());
   const Cause cause{
       "narrow intermediate",
-      std::format("\"{}\" {} rounded to {}, so only {} bits survive", join(points, "\" and \""),
+      fmt::format("\"{}\" {} rounded to {}, so only {} bits survive", join(points, "\" and \""),
                   points.size() == 1 ? "is" : "are", format.name, format.precision),
       points};
   std::set<std::vector<bool>> choices;
@@ -228,7 +228,7 @@ Explanation test_accumulator(Analysis& analysis) {
       if (!allowed || !(rms_deviations(output, (*allowed)[n]) <= 2)) continue;
       return Cause{
           "narrow accumulator",
-          std::format("sums or partial sums are held in 16 bits: results that nearly "
+          fmt::format("sums or partial sums are held in 16 bits: results that nearly "
                       "cancel lie on the coarse grid of larger ones, and about {:.0f} bits "
                       "survive",
                       -std::log2(std::max(relative_error(analysis.sample.outputs), 0x1p-12)))};

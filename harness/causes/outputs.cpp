@@ -1,7 +1,7 @@
 // Right results that were scaled, zeroed or put in the wrong places.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 
 #include "harness/causes/families.h"
@@ -101,7 +101,7 @@ std::optional<std::string> permutation(const Output& output, int64_t size, int64
     return i + (source[i / stride % size] - i / stride % size) * stride;
   };
   if (!is_moved(output, from)) return std::nullopt;
-  return std::format("{} of {} hold the values of another, as {} does those of {}", source.size(),
+  return fmt::format("{} of {} hold the values of another, as {} does those of {}", source.size(),
                      size, source.begin()->first, source.begin()->second);
 }
 
@@ -115,19 +115,19 @@ std::optional<std::string> misplacement(const Output& output) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t stride = reference::element_count(std::span(shape).subspan(axis + 1));
     if (const auto words = permutation(output, shape[axis], stride))
-      return std::format("along axis {}, {}", axis, *words);
+      return fmt::format("along axis {}, {}", axis, *words);
     if (axis == 0) continue;
     const int64_t outer = shape[axis - 1];
     const int64_t inner = shape[axis];
     if (const auto words = permutation(output, outer * inner, stride))
-      return std::format("along axes {} and {} together, {}", axis - 1, axis, *words);
+      return fmt::format("along axes {} and {} together, {}", axis - 1, axis, *words);
     for (const auto& [rows, columns] : {std::pair(outer, inner), std::pair(inner, outer)}) {
       const auto transposed = [&](int64_t i) {
         const int64_t at = i / stride % (rows * columns);
         return i + (at % rows * columns + at / rows - at) * stride;
       };
       if (is_moved(output, transposed))
-        return std::format("axes {} and {} are stored transposed", axis - 1, axis);
+        return fmt::format("axes {} and {} are stored transposed", axis - 1, axis);
     }
   }
   return std::nullopt;
@@ -151,7 +151,7 @@ Hypotheses scale_hypotheses(Analysis& analysis) {
     is_slight &= std::abs(factor.value - 1) < 1.5 * analysis.contract.working.ulp(1);
     const std::string values =
         analysis.outputs.size() == 1 ? "wrong values" : "values of " + analysis.op.outputs[n].name;
-    words.push_back(std::format("the {} are {:.{}g} times the right ones", values, factor.value,
+    words.push_back(fmt::format("the {} are {:.{}g} times the right ones", values, factor.value,
                                 std::abs(factor.value - 1) < 0.001 ? 7 : 4));
   }
   if (words.empty()) return {};

@@ -1,7 +1,7 @@
 // Overflow and underflow: the rows that fail are those in which something leaves a format's range.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <set>
 
 #include "harness/causes/families.h"
@@ -155,13 +155,13 @@ Explanation test_overflow(Analysis& analysis) {
   for (int tries = 0; const auto& [spared, quantity] : candidates) {
     const Overlap overlap(*quantity, ruin);
     if (tries++ < 4 && is_confirmed(analysis, *quantity, ruin, overlap))
-      return Cause{"overflow", std::format("\"{}\" reaches {:.2g} in {} {}, past float16's 65504",
+      return Cause{"overflow", fmt::format("\"{}\" reaches {:.2g} in {} {}, past float16's 65504",
                                            quantity->name, quantity->largest[overlap.worst],
                                            analysis.op.row_noun, overlap.worst)};
   }
   const std::optional<std::string> summed = summed_argument(analysis, arguments);
   if (ruin.is_finite || !summed || !recovers(analysis, ruin, *summed, 0x1p-12)) return std::nullopt;
-  return Cause{"overflow", std::format("a product or a partial sum is out of range, though the "
+  return Cause{"overflow", fmt::format("a product or a partial sum is out of range, though the "
                                        "result is not: with \"{}\" divided by 4096 it is finite",
                                        *summed)};
 }
@@ -204,7 +204,7 @@ Explanation test_underflow(Analysis& analysis) {
   const std::optional<Arrays> right = got ? analysis.predict(even, {}) : std::nullopt;
   if (!right || !analysis.compare(*got, *right)[0].wrong.empty()) return std::nullopt;
   return Cause{"underflow",
-               std::format("small values are lost: only {}s in which \"{}\" stays below {:.2g} are "
+               fmt::format("small values are lost: only {}s in which \"{}\" stays below {:.2g} are "
                            "wrong, and scaled up to 1 they are right",
                            analysis.op.row_noun, *summed, largest_wrong)};
 }

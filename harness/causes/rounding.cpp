@@ -1,7 +1,7 @@
 // Values that are right until they are rounded, by some other rule than to nearest even.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 #include "harness/checks/elements.h"
@@ -27,20 +27,20 @@ std::vector<Rule> rules_for(const Format& format) {
     return [=](double x) { return to_whole(x / format.ulp(x)) * format.ulp(x); };
   };
   const auto ties = [&](const char* words, double (*to_whole)(double)) {
-    return Rule{{"tie rule", std::format("ties are rounded {}, not to even", words)},
+    return Rule{{"tie rule", fmt::format("ties are rounded {}, not to even", words)},
                 by_steps(to_whole)};
   };
   std::vector<Rule> rules{
-      {{"truncation", std::format("the result is truncated to {}, not rounded", format.name)},
+      {{"truncation", fmt::format("the result is truncated to {}, not rounded", format.name)},
        by_steps([](double x) { return std::trunc(x); })},
-      {{"truncation", std::format("the result is rounded down to {}, not to nearest", format.name)},
+      {{"truncation", fmt::format("the result is rounded down to {}, not to nearest", format.name)},
        by_steps([](double x) { return std::floor(x); })},
       ties("away from zero", [](double x) { return std::round(x); }),
       ties("toward zero", [](double x) { return std::copysign(std::ceil(std::abs(x) - 0.5), x); }),
       ties("up", [](double x) { return std::floor(x + 0.5); }),
       ties("down", [](double x) { return std::ceil(x - 0.5); }),
       {{"underflow",
-        std::format("results below {:.2g}, which are subnormal in {}, are flushed to 0",
+        fmt::format("results below {:.2g}, which are subnormal in {}, are flushed to 0",
                     format.min_normal(), format.name)},
        [format](double x) { return std::abs(x) < format.min_normal() ? 0 : format.round(x); }}};
   rules.push_back({rules.back().cause, [format](double x) {
@@ -50,10 +50,10 @@ std::vector<Rule> rules_for(const Format& format) {
     if (first == format) continue;
     const Cause cause =
         first.precision > format.precision
-            ? Cause{"double rounding", std::format("the result is rounded twice: to {}, then to {}",
+            ? Cause{"double rounding", fmt::format("the result is rounded twice: to {}, then to {}",
                                                    first.name, format.name)}
             : Cause{"narrow intermediate",
-                    std::format("the result passes through {}, so only {} bits survive", first.name,
+                    fmt::format("the result passes through {}, so only {} bits survive", first.name,
                                 first.precision)};
     rules.push_back({cause, [=](double x) { return format.round(first.round(x)); }, first});
   }
@@ -126,9 +126,9 @@ Explanation match_range_end(const Output& output, const Array& exact) {
     return std::nullopt;
   return Cause{"overflow",
                std::isinf(end)
-                   ? std::format("results that round down to {}, the largest {}, become infinite",
+                   ? fmt::format("results that round down to {}, the largest {}, become infinite",
                                  format.max(), format.name)
-                   : std::format("results past {} are clamped to it", end)};
+                   : fmt::format("results past {} are clamped to it", end)};
 }
 
 Explanation match_rules(const Analysis& analysis, const Arrays& exact) {
@@ -233,7 +233,7 @@ Explanation test_inner_truncation(Analysis& analysis) {
     return std::nullopt;
   return Cause{
       "truncation",
-      std::format("a step is truncated to {}, not rounded: the results are {:.2g}% too "
+      fmt::format("a step is truncated to {}, not rounded: the results are {:.2g}% too "
                   "small on average, the loss of {}",
                   working.name, 100 * (1 - factor), counted(std::llround(steps), "truncation"))};
 }

@@ -1,7 +1,7 @@
 // NaN, infinity, zero rows and masked rows: made, lost or spread where they should not be.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 
@@ -65,7 +65,7 @@ Explanation made_from_hazards(Analysis& analysis) {
       }
       if (cured) {
         return Cause{"special value",
-                     std::format("the {} in \"{}\" turn into NaN or infinity where they should "
+                     fmt::format("the {} in \"{}\" turn into NaN or infinity where they should "
                                  "not; without them the result is right",
                                  hazard.words, name)};
       }
@@ -85,7 +85,7 @@ Explanation test_masked_rows(Analysis& analysis) {
     others += masked(output, i) ? 0 : 1;
   if (others == 0) return std::nullopt;
   return Cause{"special value",
-               std::format("a row that is fully masked gives {}, not zeros",
+               fmt::format("a row that is fully masked gives {}, not zeros",
                            analysis.all_wrong(is_spurious) ? "NaN" : "other values")};
 }
 

@@ -1,8 +1,8 @@
-#include "harness/causes/split_sums.h"
-
 #include <algorithm>
 
 #include <set>
+
+#include "harness/causes/hypotheses.h"
 
 namespace guardbit::harness::causes {
 namespace {

@@ -1,6 +1,6 @@
 // Faults in the one sum that a softmax or a norm divides by, which leave every output written.
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/causes/families.h"
 #include "reference/sums.h"
@@ -37,7 +37,7 @@ Hypotheses sum_hypotheses(const Analysis& analysis, const std::string& axis,
   for (const auto& [length, words] : dropped_tails(axis, size)) {
     const Sum head = [length](const Array& terms) { return sum(slice(terms, -1, 0, length)); };
     hypotheses.push_back(
-        {{"dropped tail", std::format("{} {} left out of the {}", words,
+        {{"dropped tail", fmt::format("{} {} left out of the {}", words,
                                       size - length == 1 ? "is" : "are", sum_name)},
          {.formula = with_sum(head)}});
   }
@@ -45,7 +45,7 @@ Hypotheses sum_hypotheses(const Analysis& analysis, const std::string& axis,
   const Format& narrow = working == reference::kFloat32 ? reference::kBFloat16 : working;
   for (int64_t chunk = 1; chunk < size && chunk <= 1024; chunk *= chunk == 1 ? 8 : 2) {
     const Cause cause{"narrow accumulator",
-                      std::format("the {} is kept in {}, and rounded after every {}", sum_name,
+                      fmt::format("the {} is kept in {}, and rounded after every {}", sum_name,
                                   narrow.name, chunk == 1 ? "term" : counted(chunk, "term"))};
     for (const bool rounds_chunks : {false, true}) {
       hypotheses.push_back(

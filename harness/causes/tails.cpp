@@ -1,7 +1,6 @@
 // Kernels that mishandle the last tile of an axis: they drop it, or count its padding.
+#include <fmt/format.h>
 #include <algorithm>
-#include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 
@@ -73,12 +72,12 @@ std::vector<std::pair<int64_t, std::string>> dropped_tails(const std::string& ax
   const auto add = [&](int64_t count, const std::string& remark) {
     const auto length = [](const auto& tail) { return tail.first; };
     if (count == 0 || count >= size || std::ranges::count(tails, size - count, length) > 0) return;
-    tails.emplace_back(size - count, std::format("the last {} of the {} terms along {}{}", count,
+    tails.emplace_back(size - count, fmt::format("the last {} of the {} terms along {}{}", count,
                                                  size, axis, remark));
   };
   add(1, "");
   for (int64_t tile = kLargestTile; tile > 1; tile /= 2) {
-    if (tile < size) add(size % tile, std::format(", which do not fill a tile of {},", tile));
+    if (tile < size) add(size % tile, fmt::format(", which do not fill a tile of {},", tile));
   }
   for (const int64_t tile : {16, 32, 64, 128}) {
     if (size % tile == 0) add(tile, ", a whole tile,");
@@ -117,7 +116,7 @@ Hypotheses tail_hypotheses(Analysis& analysis) {
     for (const int64_t length : padded_lengths(size)) {
       hypotheses.push_back(
           {{"padding counted",
-            std::format("the zeros that pad {} from {} to {} are counted", axis, size, length)},
+            fmt::format("the zeros that pad {} from {} to {} are counted", axis, size, length)},
            with_length(analysis.op, axis, length)});
     }
   }

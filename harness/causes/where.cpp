@@ -1,7 +1,7 @@
 // The simplest description that covers the wrong elements and little else.
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
-#include <format>
 #include <set>
 
 #include "harness/causes/families.h"
@@ -27,7 +27,7 @@ std::string axis_name(const Analysis& analysis, const Output& output, size_t axi
   for (const auto& [name, size] : analysis.op.axis_sizes(analysis.inputs)) {
     if (size == output.right.shape[axis]) names.push_back(name);
   }
-  return names.size() == 1 ? names[0] : std::format("axis {}", axis);
+  return names.size() == 1 ? names[0] : fmt::format("axis {}", axis);
 }
 
 std::optional<std::string> last_tile(const Analysis& analysis, const Output& output, size_t axis) {
@@ -38,9 +38,9 @@ std::optional<std::string> last_tile(const Analysis& analysis, const Output& out
   if (tile < 4 || count >= tile || std::ssize(output.wrong) < kDense * output.size() / size * count)
     return std::nullopt;
   const int64_t least = std::max<int64_t>(4, std::bit_ceil<uint64_t>(count + 1));
-  return std::format("the last {} of {} along {}: the partial tile, if tiles hold {}", count, size,
+  return fmt::format("the last {} of {} along {}: the partial tile, if tiles hold {}", count, size,
                      axis_name(analysis, output, axis),
-                     least == tile ? std::to_string(tile) : std::format("{} to {}", least, tile));
+                     least == tile ? std::to_string(tile) : fmt::format("{} to {}", least, tile));
 }
 
 // The one value of an index argument that all wrong elements share, and few right ones do.
@@ -61,8 +61,8 @@ std::optional<std::string> shared_index(const Analysis& analysis, const Output& 
       if (wrong.size() < 2 || std::ssize(used) == groups || 4 * wrong.size() < 3 * used.size() ||
           !std::ranges::includes(used, wrong))
         continue;
-      const std::string place = std::format("where \"{}\" is {}", argument.name, id);
-      return *argument.indexes == "E" && id >= 0 ? std::format("only expert {}, {}", id, place)
+      const std::string place = fmt::format("where \"{}\" is {}", argument.name, id);
+      return *argument.indexes == "E" && id >= 0 ? fmt::format("only expert {}, {}", id, place)
                                                  : "only " + place;
     }
   }
@@ -71,14 +71,14 @@ std::optional<std::string> shared_index(const Analysis& analysis, const Output& 
 
 std::string some_rows(const std::set<int64_t>& rows, int64_t all, const std::string& noun) {
   constexpr size_t kMostListed = 6;
-  if (rows.size() == 1) return std::format("only {} {}", noun, *rows.begin());
+  if (rows.size() == 1) return fmt::format("only {} {}", noun, *rows.begin());
   if (*rows.rbegin() - *rows.begin() + 1 == std::ssize(rows))
-    return std::format("{}s {} to {}, of {}", noun, *rows.begin(), *rows.rbegin(), all);
+    return fmt::format("{}s {} to {}, of {}", noun, *rows.begin(), *rows.rbegin(), all);
   Names listed;
   for (const int64_t row : rows) {
     if (listed.size() < kMostListed) listed.push_back(std::to_string(row));
   }
-  return std::format("{} of {} ({}{})", rows.size(), counted(all, noun), join(listed),
+  return fmt::format("{} of {} ({}{})", rows.size(), counted(all, noun), join(listed),
                      rows.size() > kMostListed ? ", ..." : "");
 }
 
@@ -110,7 +110,7 @@ std::string describe(const Analysis& analysis, size_t number) {
            axis_name(analysis, output, tightest);
   }
   if (2 * count >= output.size()) return "everywhere";
-  return std::format("scattered: {} of {} elements", count, output.size());
+  return fmt::format("scattered: {} of {} elements", count, output.size());
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // A repeated call, or one changed in a way that the case declares harmless, gives the same bits.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/checks/check.h"
 #include "harness/tensors/tensor_values.h"
@@ -11,7 +11,7 @@ namespace {
 
 std::optional<std::string> difference(const HostTensor& before, const HostTensor& after) {
   if (before.shape != after.shape || before.dtype != after.dtype) {
-    return std::format("{} {} becomes {} {}", name_of(before.dtype), to_string(before.shape),
+    return fmt::format("{} {} becomes {} {}", name_of(before.dtype), to_string(before.shape),
                        name_of(after.dtype), to_string(after.shape));
   }
   if (same_bytes(before, after)) return std::nullopt;
@@ -24,7 +24,7 @@ std::optional<std::string> difference(const HostTensor& before, const HostTensor
     first = i;
   }
   if (count == 0) return std::nullopt;
-  return std::format("{} of {} elements change; the first, number {}, from {:.9g} to {:.9g}", count,
+  return fmt::format("{} of {} elements change; the first, number {}, from {:.9g} to {:.9g}", count,
                      before.size(), first, before.at(first), after.at(first));
 }
 
@@ -35,11 +35,13 @@ void check_bits(const Observation& seen, const Expectation&, Findings& findings)
     for (size_t i = 0; !found && i < rerun.before.size(); ++i) {
       found = difference(rerun.before[i], rerun.after[i]);
     }
-    if (found) findings.push_back({"bits", std::format("{}, {}", rerun.change, *found)});
+    const auto kind =
+        rerun.kind == Rerun::kInvariance ? Finding::kGeneral : Finding::kRepeatDiffers;
+    if (found) findings.push_back({"bits", fmt::format("{}, {}", rerun.change, *found), kind});
   }
 }
 
-const bool kRegistered = register_check({"bits"}, Stage::kEffects, check_bits);
+const bool kBits = register_check({"bits"}, Stage::kEffects, check_bits);
 
 }  // namespace
 }  // namespace guardbit::harness

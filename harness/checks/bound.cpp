@@ -1,6 +1,6 @@
 // No element may lie outside its worst-case interval. Where that is one number, it is "exact".
+#include <fmt/format.h>
 #include <cmath>
-#include <format>
 
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
@@ -32,7 +32,7 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
     if (!outside.empty()) {
       const int64_t i = outside.worst();
       const Interval allowed(right[i], right[i].radius, format);
-      findings.push_back({"bound", std::format("{}; {} is {:.8g}, not within [{:.8g}, {:.8g}]",
+      findings.push_back({"bound", fmt::format("{}; {} is {:.8g}, not within [{:.8g}, {:.8g}]",
                                                outside.summary("outside the worst-case bound"),
                                                element_name(oracle, output, i), got.at(i),
                                                allowed.low, allowed.high)});
@@ -41,14 +41,14 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
       const int64_t i = inexact.worst();
       findings.push_back(
           {"exact",
-           std::format("{}; {} is {:.9g}, not {:.9g}",
+           fmt::format("{}; {} is {:.9g}, not {:.9g}",
                        inexact.summary("not the one result that the contract allows"),
                        element_name(oracle, output, i), got.at(i), format.round(right[i].value))});
     }
   }
 }
 
-const bool kRegistered = register_check({"bound", "exact"}, Stage::kValues, check_bound);
+const bool kBound = register_check({"bound", "exact"}, Stage::kValues, check_bound);
 
 }  // namespace
 }  // namespace guardbit::harness

@@ -23,12 +23,6 @@ bool register_check(const Names& names, Stage stage, Check check) {
   return registry().checks.emplace(std::pair(stage, names[0]), check).second;
 }
 
-Names check_names() {
-  Names names;
-  for (const auto& [name, stage] : registry().stages) names.push_back(name);
-  return names;
-}
-
 bool related_checks(const std::string& a, const std::string& b) {
   const auto& stages = registry().stages;
   return a == b || (stages.at(a) == Stage::kValues && stages.at(b) == Stage::kValues);

@@ -1,7 +1,6 @@
 // A check is a pure function of an observation and an expectation.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -32,9 +31,8 @@ enum class Stage {
 
 using Check = void (*)(const Observation&, const Expectation&, Findings&);
 
-/// Adds a check, which files findings under these names. Each check's file calls this once.
+/// Adds a check, which files findings under these of kChecks. Each check's file calls this once.
 bool register_check(const Names& names, Stage stage, Check check);
-Names check_names();
 
 Findings run_checks(const Observation& seen, const Expectation& expectation);
 

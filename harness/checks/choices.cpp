@@ -1,6 +1,6 @@
 // An id or a code that a near-tie leaves open must still be one of the tied ones.
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <set>
 
 #include "harness/checks/check.h"
@@ -16,7 +16,7 @@ void check_choices(const Observation& seen, const Expectation& expectation, Find
     const HostTensor& got = seen.outputs[output];
     const auto report = [&](const WrongElements& wrong, std::string_view state) {
       if (wrong.empty()) return;
-      findings.push_back({"exact", std::format("{}; {} is {}", wrong.summary(state),
+      findings.push_back({"exact", fmt::format("{}; {} is {}", wrong.summary(state),
                                                element_name(oracle, output, wrong.worst()),
                                                got.at(wrong.worst()))});
     };
@@ -36,7 +36,7 @@ void check_choices(const Observation& seen, const Expectation& expectation, Find
   }
 }
 
-const bool kRegistered = register_check({"exact"}, Stage::kValues, check_choices);
+const bool kChoices = register_check({"exact"}, Stage::kValues, check_choices);
 
 }  // namespace
 }  // namespace guardbit::harness

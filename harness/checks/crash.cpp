@@ -5,10 +5,10 @@ namespace guardbit::harness {
 namespace {
 
 void check_crash(const Observation& seen, const Expectation&, Findings& findings) {
-  if (seen.crash) findings.push_back({"crash", *seen.crash});
+  if (seen.crash) findings.push_back({"crash", *seen.crash, Finding::kGeneral, seen.thrown});
 }
 
-const bool kRegistered = register_check({"crash"}, Stage::kCall, check_crash);
+const bool kCrash = register_check({"crash"}, Stage::kCall, check_crash);
 
 }  // namespace
 }  // namespace guardbit::harness

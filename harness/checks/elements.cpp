@@ -1,7 +1,7 @@
 #include "harness/checks/elements.h"
 
+#include <fmt/format.h>
 #include <cmath>
-#include <format>
 
 #include "harness/checks/row_numbers.h"
 
@@ -36,15 +36,15 @@ void WrongElements::add(int64_t index, double severity) {
 std::string WrongElements::summary(std::string_view state) const {
   const Op& op = oracle_.op();
   const reference::Array& array = oracle_.outputs()[output_];
-  std::string text = std::format(
+  std::string text = fmt::format(
       "{} of {} {}{} {} {}", count_, array.size(), SampledRows::in_force() ? "sampled " : "",
       op.outputs.size() == 1 ? "outputs" : "elements of " + op.outputs[output_].name,
       count_ == 1 ? "is" : "are", state);
   if (count_ == 1 || array.shape.size() == 1 || std::ssize(rows_) == array.dim(0)) return text;
   if (rows_.size() == 1)
     return text +
-           std::format(", all in {} {}", op.row_noun, SampledRows::number_of(*rows_.begin()));
-  return text + std::format(", in {} of {}", rows_.size(), counted(array.dim(0), op.row_noun));
+           fmt::format(", all in {} {}", op.row_noun, SampledRows::number_of(*rows_.begin()));
+  return text + fmt::format(", in {} of {}", rows_.size(), counted(array.dim(0), op.row_noun));
 }
 
 std::string element_name(const Oracle& oracle, size_t output, int64_t index) {

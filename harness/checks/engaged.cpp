@@ -1,5 +1,6 @@
 // Where a case requires lowering, a result that is too good shows that it never happened.
-#include <format>
+
+#include <fmt/format.h>
 
 #include "harness/checks/check.h"
 #include "harness/checks/scores.h"
@@ -23,12 +24,12 @@ void check_engaged(const Observation& seen, const Expectation& expectation, Find
   if (scores.rms >= kLeastShare * lowered.rms) return;
   findings.push_back(
       {"engaged",
-       std::format("the case requires lowering to {}, but the error is only {:.2g} of what "
+       fmt::format("the case requires lowering to {}, but the error is only {:.2g} of what "
                    "that gives; is autocast on for the device that runs the kernel?",
                    oracle.contract().working.name, scores.rms / lowered.rms)});
 }
 
-const bool kRegistered = register_check({"engaged"}, Stage::kValues, check_engaged);
+const bool kEngaged = register_check({"engaged"}, Stage::kValues, check_engaged);
 
 }  // namespace
 }  // namespace guardbit::harness

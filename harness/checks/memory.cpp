@@ -1,6 +1,6 @@
 // A kernel writes all of its outputs and nothing else, and its outputs are its caller's to keep.
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/checks/check.h"
 #include "harness/tensors/tensor_values.h"
@@ -25,33 +25,34 @@ int64_t count_unwritten(const HostTensor& first, const HostTensor& repeat) {
 }
 
 void check_memory(const Observation& seen, const Expectation&, Findings& findings) {
-  const auto report = [&](std::string message) {
-    findings.push_back({"memory", std::move(message)});
-  };
+  if (!seen.probes.contains(Probe::kMemory)) return;
   const MemoryFaults& faults = seen.memory;
-  if (!faults.changed_inputs.empty())
-    report("the call changed its input " + join(faults.changed_inputs));
-  if (!faults.trampled_inputs.empty()) {
-    report("the call wrote outside the elements of " + join(faults.trampled_inputs));
-  }
-  if (!faults.aliased_inputs.empty())
-    report("an output shares memory with " + join(faults.aliased_inputs));
-  if (faults.overrun_allocations > 0) report("the call wrote outside a tensor that it allocated");
-  if (faults.result_changed_later) report("a later call changed an earlier call's result");
-  if (faults.result_was_late) {
-    report(
-        "the result was still being written when the current stream had finished; the kernel "
-        "leaves work on another stream");
-  }
+  const auto report = [&](bool found, Finding::Kind kind, const std::string& words,
+                          const Names& inputs = {}) {
+    if (found) findings.push_back({"memory", words + join(inputs), kind, join(inputs)});
+  };
+  report(!faults.changed_inputs.empty(), Finding::kChangedInput, "the call changed its input ",
+         faults.changed_inputs);
+  report(!faults.trampled_inputs.empty(), Finding::kWroteOutside,
+         "the call wrote outside the elements of ", faults.trampled_inputs);
+  report(!faults.aliased_inputs.empty(), Finding::kAliasedInput, "an output shares memory with ",
+         faults.aliased_inputs);
+  report(faults.overrun_allocations > 0, Finding::kWroteOutside,
+         "the call wrote outside a tensor that it allocated");
+  report(faults.result_changed_later, Finding::kChangedLater,
+         "a later call changed an earlier call's result");
+  report(faults.result_was_late, Finding::kLate,
+         "the result was still being written when the current stream had finished; the kernel "
+         "leaves work on another stream");
   for (size_t i = 0; i < std::min(seen.outputs.size(), seen.repeat_outputs.size()); ++i) {
-    if (const int64_t count = count_unwritten(seen.outputs[i], seen.repeat_outputs[i]); count > 0) {
-      report(std::format("{} of {} output elements were never written", count,
-                         seen.outputs[i].size()));
-    }
+    const int64_t count = count_unwritten(seen.outputs[i], seen.repeat_outputs[i]);
+    report(
+        count > 0, Finding::kUnwritten,
+        fmt::format("{} of {} output elements were never written", count, seen.outputs[i].size()));
   }
 }
 
-const bool kRegistered = register_check({"memory"}, Stage::kEffects, check_memory);
+const bool kMemory = register_check({"memory"}, Stage::kEffects, check_memory);
 
 }  // namespace
 }  // namespace guardbit::harness

@@ -1,11 +1,11 @@
 #include "harness/checks/oracle.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <set>
 #include <utility>
 
-#include "harness/ops/required_nans.h"
+#include "harness/tensors/tensor_values.h"
 #include "reference/execution/tiles.h"
 
 namespace guardbit::harness {
@@ -47,18 +47,17 @@ std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const
     // A witness of a large call computes only a sample of the rows.
     const int64_t rows = op_.row_count(inputs_);
     const int64_t step = evaluator.witness() ? rows : tile_rows(op_, inputs_);
-    return in_tiles(
-        evaluator, {rows, step}, [&](reference::Evaluator& e, int64_t first, int64_t last) {
-          if (last - first == rows) return op_.reference(Operands(op_, inputs_, options_, e));
-          Inputs part{{}, inputs_.scalars};
-          for (const auto& [name, tensor] : inputs_.tensors)
-            part.tensors[name] = op_.argument(name).per_row ? tensor.slice(0, first, last) : tensor;
-          return op_.reference(Operands(op_, part, options_, e));
-        });
+    return in_tiles(evaluator, {rows, step},
+                    [&](reference::Evaluator& e, int64_t first, int64_t last) {
+                      if (last - first == rows)
+                        return op_.reference(Operands(op_, inputs_, options_, e));
+                      const Inputs part = take_rows(op_, inputs_, rows_between(first, last));
+                      return op_.reference(Operands(op_, part, options_, e));
+                    });
   } catch (const std::logic_error& error) {
-    throw UsageError(std::format("{}: {}", op_.name, error.what()));
+    throw UsageError(fmt::format("{}: {}", op_.name, error.what()));
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("{}: bad option or setting: {}", op_.name, error.what()));
+    throw UsageError(fmt::format("{}: bad option or setting: {}", op_.name, error.what()));
   }
 }
 

@@ -1,7 +1,7 @@
 // NaN and infinity must appear exactly where the reference has them.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
@@ -32,7 +32,7 @@ std::string overflow_cause(const Oracle& oracle, const WrongElements& wrong, int
     const int64_t row =
         std::ranges::max(wrong.rows(), {}, [&](int64_t i) { return step.largest[i]; });
     if (step.largest[row] > limit) {
-      return std::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
+      return fmt::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
                          step.largest[row], oracle.op().row_noun, SampledRows::number_of(row),
                          limit);
     }
@@ -60,7 +60,7 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
       (only_nan || std::isfinite(got.at(i)) ? missing : spurious).add(i);
     }
     const auto example = [&](int64_t i) {
-      return std::format("; {} is {:.6g} where the reference is {:.6g}",
+      return fmt::format("; {} is {:.6g} where the reference is {:.6g}",
                          element_name(oracle, output, i), got.at(i), right.data[i].value);
     };
     if (!spurious.empty()) {
@@ -75,7 +75,7 @@ void check_range(const Observation& seen, const Expectation& expectation, Findin
   }
 }
 
-const bool kRegistered = register_check({"range"}, Stage::kValues, check_range);
+const bool kRange = register_check({"range"}, Stage::kValues, check_range);
 
 }  // namespace
 }  // namespace guardbit::harness

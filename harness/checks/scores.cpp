@@ -1,7 +1,6 @@
 #include "harness/checks/scores.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_set>
 
 #include "harness/checks/elements.h"

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "harness/checks/oracle.h"
 
@@ -51,5 +50,8 @@ Scores fixed_limits(std::span<const reference::Tracked> right);
 
 /// Whether the worst-case bound is so wide that all zeros would pass it.
 bool bound_is_vacuous(std::span<const reference::Tracked> right, const reference::Format& format);
+
+/// Whether the limits on an output could tell a right result from none.
+bool is_effective(const reference::Array& right, const reference::Format& format);
 
 }  // namespace guardbit::harness

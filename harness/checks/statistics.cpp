@@ -1,7 +1,7 @@
 // Errors must be no larger ("noise"), and no more one-sided ("bias"), than a sound kernel's.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 
 #include "harness/checks/check.h"
@@ -73,7 +73,7 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
     if (too_noisy(scores, limits)) {
       findings.push_back(
           {"noise",
-           std::format("{} are {:.3g} times their predicted size (limit {:.3g}); {} is {:.8g} "
+           fmt::format("{} are {:.3g} times their predicted size (limit {:.3g}); {} is {:.8g} "
                        "where the reference is {:.8g}, off by {:.3g} sigma (limit {:.3g})",
                        errors, scores.rms, limits.rms, element_name(oracle, output, scores.worst),
                        seen.outputs[output].at(scores.worst), right[scores.worst].value, scores.max,
@@ -81,14 +81,14 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
     }
     if (biased(scores, limits)) {
       findings.push_back(
-          {"bias", std::format("{} lean {} zero by {:.3g} sigma on average (limit {:.3g})", errors,
+          {"bias", fmt::format("{} lean {} zero by {:.3g} sigma on average (limit {:.3g})", errors,
                                scores.bias < 0 ? "toward" : "away from", std::abs(scores.bias),
                                limits.bias)});
     }
   }
 }
 
-const bool kRegistered = register_check({"noise", "bias"}, Stage::kValues, check_statistics);
+const bool kStatistics = register_check({"noise", "bias"}, Stage::kValues, check_statistics);
 
 }  // namespace
 }  // namespace guardbit::harness

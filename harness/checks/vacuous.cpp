@@ -1,5 +1,4 @@
 // A case whose limits could not tell a right result from none must not pass.
-#include "harness/checks/vacuous.h"
 
 #include <algorithm>
 #include <cmath>
@@ -29,7 +28,7 @@ void check_vacuous(const Observation&, const Expectation& expectation, Findings&
        "the case needs other inputs or a tighter contract"});
 }
 
-const bool kRegistered = register_check({"vacuous"}, Stage::kValues, check_vacuous);
+const bool kVacuous = register_check({"vacuous"}, Stage::kValues, check_vacuous);
 
 }  // namespace
 

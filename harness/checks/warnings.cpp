@@ -1,6 +1,5 @@
 // Warnings and notices come as often as the case says; by default, no warning is repeated.
-#include <algorithm>
-#include <format>
+#include <fmt/format.h>
 
 #include "harness/checks/check.h"
 
@@ -13,9 +12,9 @@ void check_warnings(const Observation& seen, const Expectation& expectation, Fin
     const Names all = collect(seen.calls, kind, expectation.counted_calls);
     if (!expected || std::ssize(all) == *expected) return;
     findings.push_back(
-        {"warnings", std::format("{} in {}, expected {}{}", counted(std::ssize(all), noun),
+        {"warnings", fmt::format("{} in {}, expected {}{}", counted(std::ssize(all), noun),
                                  counted(expectation.counted_calls, "call"), *expected,
-                                 all.empty() ? "" : std::format(": \"{:.300}\"", all[0]))});
+                                 all.empty() ? "" : fmt::format(": \"{:.300}\"", all[0]))});
   };
   check_count(&CallRecord::warnings, "warning", expectation.expected.warnings);
   check_count(&CallRecord::notices, "notice", expectation.expected.notices);
@@ -23,14 +22,15 @@ void check_warnings(const Observation& seen, const Expectation& expectation, Fin
 
   for (size_t call = 2; call < seen.calls.size(); ++call) {
     if (seen.calls[call].warnings.empty()) continue;
-    findings.push_back(
-        {"warnings", std::format("a repeat of the same call warns again: \"{:.300}\"",
-                                 seen.calls[call].warnings[0])});
+    findings.push_back({"warnings",
+                        fmt::format("a repeat of the same call warns again: \"{:.300}\"",
+                                    seen.calls[call].warnings[0]),
+                        Finding::kGeneral, fmt::format("{:.300}", seen.calls[call].warnings[0])});
     return;
   }
 }
 
-const bool kRegistered = register_check({"warnings"}, Stage::kEffects, check_warnings);
+const bool kWarnings = register_check({"warnings"}, Stage::kEffects, check_warnings);
 
 }  // namespace
 }  // namespace guardbit::harness

@@ -1,5 +1,5 @@
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <iostream>
 #include <set>
 
@@ -16,14 +16,14 @@ namespace {
 
 Run read_whole_run(const fs::path& path) {
   if (!exists(path / "results.json") && exists(path / kJournalName)) {
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "the run in {} did not finish; `guardbit run --resume` does the rest", path.string()));
   }
   Run run = read_run(path);
   if (!run.gaps.empty())
     throw UsageError("these results are not those of a whole run: " + run.gaps[0].message);
   if (run.seed != kDefaultSeed) {
-    throw UsageError(std::format("these results are of seed {}, but baselines hold seed {}",
+    throw UsageError(fmt::format("these results are of seed {}, but baselines hold seed {}",
                                  run.seed, kDefaultSeed));
   }
   if (run.devices.empty()) throw UsageError("these results do not come from `guardbit run`");
@@ -42,7 +42,7 @@ fs::path baselines_of(const Run& run) {
   const bool ran_here = std::ranges::count(parts, origin_of(folder), &Part::origin) > 0 &&
                         exists(weakly_canonical(absolute(folder) / ".."));
   if (!within && !ran_here && !parts.empty())
-    refuse(std::format("these results name {}, which is outside this folder", run.baselines));
+    refuse(fmt::format("these results name {}, which is outside this folder", run.baselines));
   if (holds_bundled_baselines(folder) && std::ranges::any_of(run.results, &Result::shared_process))
     refuse("a loaded kernel's results would replace the baselines of guardbit's own kernels");
   return folder;
@@ -108,7 +108,7 @@ int accept_command(const AcceptOptions& options) {
   }
   edit.finish(options.dry_run);
   if (refused == 0) return 0;
-  std::cout << std::format("Refused {} that did not pass: such a result is never a baseline\n",
+  std::cout << fmt::format("Refused {} that did not pass: such a result is never a baseline\n",
                            counted(refused, "case"));
   return 1;
 }

@@ -1,13 +1,12 @@
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <iostream>
 
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
 #include "harness/cli/commands.h"
-#include "harness/verdict/headroom.h"
-#include "harness/verdict/judge.h"
+#include "reports/headroom.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 
@@ -24,7 +23,7 @@ Json parse_settings(const Op& op, const Names& settings) {
   for (const std::string& setting : settings) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos)
-      throw UsageError(std::format("--set takes NAME=VALUE, not \"{}\"", setting));
+      throw UsageError(fmt::format("--set takes NAME=VALUE, not \"{}\"", setting));
     scalars[pick("setting of " + op.name, setting.substr(0, equals), valid)] =
         parse_scalar(setting.substr(equals + 1));
   }
@@ -46,7 +45,7 @@ Dump read_source(const std::string& source, const Filter& wanted, std::string lo
   }
   Dump dump = read_dump(path);
   if (dump.tensors.size() != 1)
-    throw UsageError(std::format("{}: a name is for a file of one tensor", source));
+    throw UsageError(fmt::format("{}: a name is for a file of one tensor", source));
   auto only = dump.tensors.extract(dump.tensors.begin());
   only.key() = lone;
   dump.tensors.insert(std::move(only));
@@ -56,7 +55,7 @@ Dump read_source(const std::string& source, const Filter& wanted, std::string lo
 void add(Dump& all, Dump dump, const std::string& source) {
   for (auto& [name, tensor] : dump.tensors) {
     if (!all.tensors.emplace(name, std::move(tensor)).second)
-      throw UsageError(std::format("{}: the tensor \"{}\" is given twice", source, name));
+      throw UsageError(fmt::format("{}: the tensor \"{}\" is given twice", source, name));
   }
   all.metadata.merge(dump.metadata);
   all.skipped.insert(all.skipped.end(), dump.skipped.begin(), dump.skipped.end());
@@ -75,13 +74,13 @@ Dump read_outputs(const Op& op, const Names& sources) {
   for (const std::string& source : sources) {
     Dump dump = read_source(source, wanted, names.size() == 1 ? names[0] : "");
     if (dump.tensors.empty() || !wanted(dump.tensors.begin()->first)) {
-      throw UsageError(std::format("{} holds no result of {}, whose names are: {}", source, op.name,
+      throw UsageError(fmt::format("{} holds no result of {}, whose names are: {}", source, op.name,
                                    join(names)));
     }
     for (auto& [name, tensor] : dump.tensors) {
       if (all.tensors.emplace(lowercase(name), std::move(tensor)).second) continue;
       throw UsageError(
-          std::format("{} holds a second \"{}\", which would not be judged; check each by itself",
+          fmt::format("{} holds a second \"{}\", which would not be judged; check each by itself",
                       source, name));
     }
     std::ranges::copy_if(dump.skipped, std::back_inserter(all.skipped),
@@ -94,7 +93,7 @@ std::string some_of(const std::set<std::string>& names) {
   constexpr size_t kMostNamed = 8;
   const size_t shown = std::min(names.size(), kMostNamed);
   return join({names.begin(), std::next(names.begin(), shown)}) +
-         (names.size() > shown ? std::format(" and {} more", names.size() - shown) : "");
+         (names.size() > shown ? fmt::format(" and {} more", names.size() - shown) : "");
 }
 
 // Programs with no 16-bit type widen their tensors to save them, which loses nothing.
@@ -103,8 +102,30 @@ void narrow(HostTensor& tensor, const std::string& name, DType working) {
   tensor = tensor.map(working, [&](double x) {
     if (std::isnan(x) || format_of(working).round(x) == x) return x;
     throw UsageError(
-        std::format("\"{}\" holds {:.9g}, which is no {} number", name, x, name_of(working)));
+        fmt::format("\"{}\" holds {:.9g}, which is no {} number", name, x, name_of(working)));
   });
+}
+
+// The inputs, the reference's named intermediates and the results.
+std::string describe_headroom(const Inputs& inputs, const Oracle& oracle) {
+  const Op& op = oracle.op();
+  const auto noun = [&](bool by_row) { return by_row ? op.row_noun : "slice"; };
+  reports::HeadroomTable table;
+  for (const Argument& argument : op.arguments) {
+    if (!inputs.tensors.contains(argument.name) || argument.kind > Kind::kAnyFloat) continue;
+    const HostTensor& tensor = inputs.tensors.at(argument.name);
+    table.add("input " + argument.name, tensor.shape, tensor.values(), noun(argument.per_row));
+  }
+  for (const reference::Intermediate& value : oracle.intermediates())
+    table.add(value, noun(std::ssize(value.largest) == oracle.outputs()[0].dim(0)));
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    const reference::Array& output = oracle.outputs()[i];
+    std::vector<double> values(output.size());
+    std::ranges::transform(output.data, values.begin(), &reference::Tracked::value);
+    if (is_floating(oracle.dtype(i)))
+      table.add("output " + op.outputs[i].name, output.shape, values, noun(i == 0));
+  }
+  return table.text();
 }
 
 }  // namespace
@@ -112,11 +133,9 @@ void narrow(HostTensor& tensor, const std::string& name, DType working) {
 int check_command(const CheckOptions& options) {
   const Op& op = find_op(options.op);
   Case c;
-  c.id = c.op = op.name;
+  c.op = op.name;
   c.name = "dump";
   c.kernel = join(options.outputs);
-  const Json settings{{"contract", brief(options.contract)}};
-  amend(c, Node(settings, "check"));
 
   Dump dump;
   for (const std::string& source : options.inputs)
@@ -148,18 +167,22 @@ int check_command(const CheckOptions& options) {
   }
   c.given = std::make_shared<Inputs>(
       complete(op, std::move(inputs), parse_settings(op, options.settings)));
+  const Json settings{{"contract", brief(options.contract)}};
+  const auto adjust = [&](Case& each) { amend(each, Node(settings, "check")); };
+  c = plan({.cases = std::vector{c}, .adjust = adjust}).cases.at(0);
+  c.id = op.name;
   if (options.outputs.empty()) {
     const Json& scalars = c.given->scalars;
     const Oracle oracle(
         op, *c.given, scalars,
         contract_for(op.working_dtype(*c.given, scalars), c.contract, std::nullopt));
-    std::cout << reports::describe_headroom(*c.given, oracle) << '\n';
+    std::cout << describe_headroom(*c.given, oracle) << '\n';
     if (outputs.empty()) {
       std::cout << "These are the reference's values. No kernel was judged; --outputs gives its "
                    "results.\n";
       if (unused.empty()) return 0;
       throw UsageError(
-          std::format("nothing was judged, and {} has no tensor named {}; name a result \"{}\"",
+          fmt::format("nothing was judged, and {} has no tensor named {}; name a result \"{}\"",
                       op.name, some_of(unused), op.outputs[0].name));
     }
   }
@@ -177,11 +200,11 @@ int check_command(const CheckOptions& options) {
   if (options.out) write_run(run, *options.out / "results.json");
   std::cout << reports::describe(run.results[0]);
   for (const std::string& line : run.not_judged)
-    std::cout << reports::printable(std::format("Not judged: {}.\n", line));
-  std::cout << reports::printable(reports::judged_in_words(run)) << '\n';
+    std::cout << printable(fmt::format("Not judged: {}.\n", line));
+  std::cout << printable(reports::judged_in_words(run)) << '\n';
   const reports::Verdict verdict = reports::verdict_of(run);
   if (verdict.exit_status != 0)
-    std::cout << std::format("Exit status {}: {}.\n", verdict.exit_status, verdict.reason);
+    std::cout << fmt::format("Exit status {}: {}.\n", verdict.exit_status, verdict.reason);
   return verdict.exit_status;
 }
 

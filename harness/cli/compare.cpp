@@ -1,18 +1,13 @@
-#include "harness/cli/compare.h"
-
 #include <cstdint>
 #include <iostream>
 
+#include "harness/cli/commands.h"
 #include "reports/comparison.h"
 
 namespace guardbit::harness {
-namespace {
-
-constexpr size_t kMostListed = 10;
-
-}  // namespace
 
 int compare_command(const CompareOptions& options) {
+  constexpr size_t kMostListed = 10;
   const Run before = read_run(options.before);
   const reports::Comparison comparison =
       reports::compare_runs(before, read_run(options.after), options.device_types);

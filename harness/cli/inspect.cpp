@@ -1,12 +1,9 @@
 // The commands that only show things.
-#include <format>
+#include <fmt/format.h>
 #include <iostream>
 
 #include "harness/cli/commands.h"
-#include "harness/ops/op.h"
-#include "harness/probes/torch/device.h"
 #include "harness/run/worker.h"
-#include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
@@ -19,15 +16,15 @@ void show_op(const Op& op) {
   }
   Names outputs;
   for (const OutputSpec& output : op.outputs) outputs.push_back(output.name);
-  std::cout << std::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n",
+  std::cout << fmt::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n",
                            op.name, join(arguments), join(outputs), op.kernel, join(op.dimensions),
                            join(op.families));
   if (!op.rounding_points.empty())
-    std::cout << std::format("  may_round  {}\n", join(op.rounding_points));
+    std::cout << fmt::format("  may_round  {}\n", join(op.rounding_points));
   for (const Parameter& parameter : op.parameters) {
     const std::string choices =
         parameter.choices.empty() ? "" : " (" + join(parameter.choices) + ")";
-    std::cout << std::format("  argument   {} = {}{}\n", parameter.name,
+    std::cout << fmt::format("  argument   {} = {}{}\n", parameter.name,
                              plain(parameter.default_value), choices);
   }
 }
@@ -37,7 +34,7 @@ void show_settings(const Json& settings) {
     if (value.is_object()) {
       show_settings(value);
     } else {
-      std::cout << std::format("  {:28} {}\n", name, plain(value));
+      std::cout << fmt::format("  {:28} {}\n", name, plain(value));
     }
   }
 }
@@ -50,8 +47,8 @@ int list_command(const Selection& selection, bool ops) {
       show_op(find_op(name));
   } else {
     const Shard shard = selection.share();
-    for (const Case& c : selection.select(selection.load())) {
-      if (shard.holds(c.id)) std::cout << reports::printable(c.id) << '\n';
+    for (const Case& c : announced_plan({selection}).cases) {
+      if (shard.holds(c.id)) std::cout << printable(c.id) << '\n';
     }
   }
   return 0;
@@ -62,13 +59,13 @@ int doctor_command() {
   for (const std::string& kind : kDeviceKinds) {
     try {
       const DeviceInfo info = Worker(program_path(), kind, {}).device();
-      std::cout << std::format("\n{}: available; baselines in {}/, as machine {}\n", kind,
+      std::cout << fmt::format("\n{}: available; baselines in {}/, as machine {}\n", kind,
                                info.type, info.machine());
       show_settings(
           {{"accumulator", info.tensor_core.value_or("float32")}, {"bfloat16", info.has_bfloat16}});
       show_settings(info.fingerprint);
     } catch (const UsageError& error) {
-      std::cout << std::format("\n{}: {}\n", kind, error.what());
+      std::cout << fmt::format("\n{}: {}\n", kind, error.what());
     }
   }
   return 0;

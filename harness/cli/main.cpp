@@ -6,10 +6,7 @@
 #include <iostream>
 
 #include "harness/cli/commands.h"
-#include "harness/cli/compare.h"
-#include "harness/probes/torch/kernel.h"
 #include "harness/run/worker.h"
-#include "reports/terminal.h"
 
 namespace guardbit::harness {
 namespace {
@@ -55,7 +52,7 @@ void add_selection(CLI::App& app, Selection& selection) {
                  "I/N: part I of N, counting from 1 (default: a Slurm array task's place)");
 }
 
-CLI::App* add_run(CLI::App& parent, RunOptions& options) {
+void add_run(CLI::App& parent, RunOptions& options) {
   CLI::App& app = *parent.add_subcommand("run", "Verify kernels, and compare them with baselines");
   add_selection(app, options.selection);
   add_repeatable(app, "--device", options.devices,
@@ -93,10 +90,9 @@ CLI::App* add_run(CLI::App& parent, RunOptions& options) {
   app.add_option("--out", options.out,
                  "Folder for results.json, the reports and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
-  return &app;
 }
 
-CLI::App* add_report(CLI::App& parent, ReportOptions& options) {
+void add_report(CLI::App& parent, ReportOptions& options) {
   CLI::App& app =
       *parent.add_subcommand("report", "Merge shards and devices, and write the reports");
   app.add_option("runs", options.inputs, "Runs' folders or archives, or folders of those")
@@ -107,10 +103,9 @@ CLI::App* add_report(CLI::App& parent, ReportOptions& options) {
   app.add_option("--out", options.out,
                  "Folder for results.json, the reports and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
-  return &app;
 }
 
-CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
+void add_accept(CLI::App& parent, AcceptOptions& options) {
   CLI::App& app = *parent.add_subcommand("accept", "Make a run's results the baselines");
   app.add_option("results,--out", options.results,
                  "A run's folder, results.json or archive (default: reports/latest)");
@@ -120,10 +115,9 @@ CLI::App* add_accept(CLI::App& parent, AcceptOptions& options) {
   app.add_option("--cases", options.selection.paths,
                  "For --prune: cases that exist besides those in cases/ and in the run");
   app.add_flag("--dry-run", options.dry_run, "Show what would change, and write nothing");
-  return &app;
 }
 
-CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
+void add_check(CLI::App& parent, CheckOptions& options) {
   CLI::App& app = *parent.add_subcommand("check", "Judge tensors that any program dumped");
   app.add_option("op", options.op, "The op; `guardbit list --ops` shows them")->required();
   add_repeatable(app, "--inputs", options.inputs,
@@ -143,10 +137,9 @@ CLI::App* add_check(CLI::App& parent, CheckOptions& options) {
   add_shrink_time(app, options.shrink_seconds);
   app.add_option("--out", options.out,
                  "Folder for results.json and a bundle (default: none is written)");
-  return &app;
 }
 
-CLI::App* add_repro(CLI::App& parent, ReproOptions& options) {
+void add_repro(CLI::App& parent, ReproOptions& options) {
   CLI::App& app = *parent.add_subcommand("repro", "Run a failure's bundle again");
   app.add_option("bundle", options.bundle, "A file that a failure left in OUT/repro/")->required();
   app.add_option("--kernel", options.kernel, "Run this kernel in place of the bundle's");
@@ -161,10 +154,9 @@ CLI::App* add_repro(CLI::App& parent, ReproOptions& options) {
   app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
   app.add_flag("--bisect", options.bisect,
                "For `git bisect run`: exit 125 if it cannot be run as it was");
-  return &app;
 }
 
-CLI::App* add_compare(CLI::App& parent, CompareOptions& options) {
+void add_compare(CLI::App& parent, CompareOptions& options) {
   CLI::App& app = *parent.add_subcommand("compare", "Show how two runs differ");
   app.add_option("first", options.before, "A run's folder, results.json or archive")->required();
   app.add_option("second", options.after, "Another, or the same with --devices")->required();
@@ -173,7 +165,6 @@ CLI::App* add_compare(CLI::App& parent, CompareOptions& options) {
       ->allow_extra_args(false);
   app.add_flag("--markdown", options.markdown, "Print Markdown");
   app.add_flag("-v,--verbose", options.verbose, "List every difference");
-  return &app;
 }
 
 [[noreturn]] void become_program(char** argv) {
@@ -196,15 +187,14 @@ int dispatch(int argc, char** argv) {
   ReportOptions report;
   AcceptOptions accept;
   CheckOptions check;
-  const CLI::App* const running = add_run(app, run);
-  const CLI::App* const reporting = add_report(app, report);
-  const CLI::App* const accepting = add_accept(app, accept);
-  const CLI::App* const checking = add_check(app, check);
-
   ReproOptions repro;
-  const CLI::App* const reproducing = add_repro(app, repro);
   CompareOptions compare;
-  const CLI::App* const comparing = add_compare(app, compare);
+  add_run(app, run);
+  add_report(app, report);
+  add_accept(app, accept);
+  add_check(app, check);
+  add_repro(app, repro);
+  add_compare(app, compare);
   for (const auto& [name, help] : kPrograms) app.add_subcommand(name, help);
 
   Selection listed;
@@ -212,9 +202,7 @@ int dispatch(int argc, char** argv) {
   CLI::App* const listing = app.add_subcommand("list", "Show the ids of the selected cases");
   add_selection(*listing, listed);
   listing->add_flag("--ops", list_ops, "Show the ops, and what a case may set for each");
-
-  const CLI::App* const doctor =
-      app.add_subcommand("doctor", "Show devices, versions and precision switches");
+  app.add_subcommand("doctor", "Show devices, versions and precision switches");
 
   std::string device;
   Names libraries;
@@ -227,15 +215,15 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
-  if (*running) return run_command(run);
-  if (*reporting) return report_command(report);
-  if (*accepting) return accept_command(accept);
-  if (*checking) return check_command(check);
-  if (*reproducing) return repro_command(repro);
-  if (*comparing) return compare_command(compare);
-  if (*listing) return list_command(listed, list_ops);
-  if (*doctor) return doctor_command();
-  if (*worker) return serve(device, libraries);
+  if (app.got_subcommand("run")) return run_command(run);
+  if (app.got_subcommand("report")) return report_command(report);
+  if (app.got_subcommand("accept")) return accept_command(accept);
+  if (app.got_subcommand("check")) return check_command(check);
+  if (app.got_subcommand("repro")) return repro_command(repro);
+  if (app.got_subcommand("compare")) return compare_command(compare);
+  if (app.got_subcommand("list")) return list_command(listed, list_ops);
+  if (app.got_subcommand("doctor")) return doctor_command();
+  if (app.got_subcommand("worker")) return serve(device, libraries);
   std::cerr << app.help();
   return kUsageStatus;
 }
@@ -247,7 +235,7 @@ int main(int argc, char** argv) {
   try {
     return guardbit::harness::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "guardbit: " << guardbit::reports::printable(guardbit::harness::message_of(error))
+    std::cerr << "guardbit: " << guardbit::harness::printable(guardbit::harness::message_of(error))
               << '\n';
     return guardbit::harness::kUsageStatus;
   }

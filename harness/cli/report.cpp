@@ -1,14 +1,13 @@
 #include <reproc++/run.hpp>
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
-#include <iostream>
 #include <list>
 
 #include "harness/cli/commands.h"
-#include "harness/cli/outputs.h"
 #include "harness/results/journal.h"
 #include "harness/results/merge.h"
+#include "reports/files.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"
 
@@ -89,7 +88,7 @@ void refuse_to_drop_a_run(const ReportOptions& options) {
   if (!exists(options.out / kJournalName)) return;
   for (const fs::path& input : options.inputs) {
     if (*proximate(absolute(options.out), absolute(input)).begin() == "..") continue;
-    throw UsageError(std::format("{} holds one of the runs in {}; choose another --out",
+    throw UsageError(fmt::format("{} holds one of the runs in {}; choose another --out",
                                  options.out.string(), input.string()));
   }
 }
@@ -102,7 +101,7 @@ int report_command(const ReportOptions& options) {
   };
   if (std::ranges::none_of(options.inputs, is_in_out)) {
     refuse_to_drop_a_run(options);
-    remove_outputs(options.out);
+    reports::remove_files(options.out);
   }
 
   Merge merge;
@@ -113,7 +112,7 @@ int report_command(const ReportOptions& options) {
       reader.read(input);
       merge.set_unread(name, std::nullopt);
     } catch (const std::exception& error) {
-      const std::string reason = std::format("cannot merge {}: {}", input.string(), error.what());
+      const std::string reason = fmt::format("cannot merge {}: {}", input.string(), error.what());
       if (is_in_out(input)) throw UsageError(reason);  // What cannot be read is not written over.
       merge.set_unread(name, reason);
     }
@@ -121,7 +120,7 @@ int report_command(const ReportOptions& options) {
   for (const std::string& pattern : options.expected_devices) merge.expect_device(pattern);
   Run run = merge.finish(options.out);
   run.require_baseline |= options.require_baseline;
-  const fs::path results_file = write_outputs(run, options.out);
+  const fs::path results_file = reports::write_files(run, options.out);
 
   reports::Terminal terminal(run.results.size(), options.verbose);
   for (const Result& result : run.results) terminal.finished(result);

@@ -1,11 +1,9 @@
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <iostream>
 
 #include "harness/cases/node.h"
 #include "harness/cli/commands.h"
-#include "harness/probes/torch/device.h"
-#include "harness/probes/torch/kernel.h"
 #include "harness/run/repro/export.h"
 #include "harness/run/repro/replay.h"
 #include "harness/run/repro/shrink.h"
@@ -26,7 +24,7 @@ void start_worker(std::optional<Worker>& worker, RunSettings& here, const ReproO
     worker.emplace(program_path(), here.device, options.libraries);
   } catch (const UsageError& error) {
     if (options.device || options.bisect || here.device == "cpu") throw;
-    std::cout << reports::printable(std::format("Running on cpu, since {}.\n", error.what()));
+    std::cout << printable(fmt::format("Running on cpu, since {}.\n", error.what()));
     worker.emplace(program_path(), here.device = "cpu", options.libraries);
   }
   here.info = worker->device();
@@ -46,10 +44,10 @@ std::string kernel_to_run(const Bundle& bundle, const ReproOptions& options, con
 void require_built_in(const Bundle& bundle) {
   const Case& c = bundle.failure.c;
   try {
-    find_kernel(c.kernel, op_of(c));
+    open_subject("cpu")->select(c);
   } catch (const UsageError&) {
     const Names& libraries = bundle.settings.libraries;
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "the kernel {} came from {}: give that with --load, or another kernel with --kernel",
         c.kernel, libraries.empty() ? "a library" : join(libraries)));
   }
@@ -72,9 +70,8 @@ Replay run_kernel(Bundle& bundle, const ReproOptions& options) {
         shrink(outcome.now.c, outcome.now, kDefaultSeed, supports, invoke, options.shrink_seconds),
         here};
     write_bundle(bundle, *options.shrunk);
-    outcome.text +=
-        reports::printable(std::format("Wrote {}, shrunk {}\n", options.shrunk->string(),
-                                       join(bundle.failure.result.shrunk, "; ")));
+    outcome.text += printable(fmt::format("Wrote {}, shrunk {}\n", options.shrunk->string(),
+                                          join(bundle.failure.result.shrunk, "; ")));
   }
   return outcome;
 }
@@ -97,8 +94,7 @@ int reproduce(const ReproOptions& options) {
         write_case(bundle, has_kernel ? &outcome.now.result : nullptr, *options.case_folder));
   if (options.report_folder)
     std::ranges::copy(write_report(bundle, *options.report_folder), std::back_inserter(written));
-  if (!written.empty())
-    std::cout << reports::printable(std::format("Wrote {}\n", join(written, " and ")));
+  if (!written.empty()) std::cout << printable(fmt::format("Wrote {}\n", join(written, " and ")));
   return reports::verdict_of({bundle.settings.seed, {}, {outcome.now.result}, ""}).exit_status;
 }
 
@@ -109,7 +105,7 @@ int repro_command(const ReproOptions& options) {
     return reproduce(options);
   } catch (const std::exception& error) {
     if (!options.bisect) throw;
-    std::cerr << "guardbit: " << reports::printable(message_of(error)) << '\n';
+    std::cerr << "guardbit: " << printable(message_of(error)) << '\n';
     return kBisectSkip;
   }
 }

@@ -1,18 +1,17 @@
+#include <fmt/format.h>
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
-#include <format>
 #include <iostream>
 #include <random>
 
+#include "harness/base/hash.h"
 #include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
-#include "harness/cli/outputs.h"
-#include "harness/probes/torch/device.h"
-#include "harness/results/coverage.h"
 #include "harness/results/journal.h"
 #include "harness/run/jobs.h"
 #include "harness/run/not_judged.h"
+#include "reports/files.h"
+#include "reports/overview.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -115,7 +114,7 @@ void refuse_to_forget_own_cases(const fs::path& baselines, const std::string& de
   for (const auto& [id, baseline] : read_all_baselines("baselines", device_type)) {
     if (!baseline.source || !baseline.source->file.starts_with("cases/")) continue;
     throw UsageError(
-        std::format("baselines/ holds {}, but {} is gone; restore it, or delete its baselines", id,
+        fmt::format("baselines/ holds {}, but {} is gone; restore it, or delete its baselines", id,
                     baseline.source->file));
   }
 }
@@ -130,9 +129,29 @@ void account_for(const Job& job, std::vector<Case> existing, const RunOptions& o
       find_idle_baselines(read_all_baselines(run.baselines, info.type), existing, options);
   part.unreached = idle.unreached;
   if (idle.of_others == 0) return;
-  run.not_judged.push_back(std::format("{} in {}, of case files or kernels that were not asked for",
+  run.not_judged.push_back(fmt::format("{} in {}, of case files or kernels that were not asked for",
                                        counted(idle.of_others, "baseline"),
                                        (fs::path(run.baselines) / info.type).string()));
+}
+
+// A name for these cases with their kernels and settings, whichever folder their files lie in. Of
+// the `libraries`, only Python files count, since each machine may compile its own.
+std::string name_request(const std::vector<Case>& cases, const Names& libraries,
+                         bool with_fresh_seed) {
+  std::set<std::string> descriptions;
+  for (Case c : cases) {
+    c.file.clear();
+    c.place.clear();
+    for (auto& [name, source] : c.inputs)
+      source.file = std::filesystem::path(source.file).filename();
+    descriptions.insert(to_text(c));
+  }
+  for (const std::string& file : libraries) {
+    if (is_python_file(file)) descriptions.insert(stamp_of(file));
+  }
+  Hash hash;
+  for (const std::string& description : descriptions) hash.add(description);
+  return hash.add(with_fresh_seed ? "fresh" : "fixed").hex();
 }
 
 // The code, baselines and inputs that a job's results depend on.
@@ -151,9 +170,9 @@ void stamp_files(const Job& job, Stamps& stamps) {
 }
 
 // Shares the selected cases out among the jobs, and describes the run that is about to start.
-JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
-                     const std::vector<Case>& existing, const RunOptions& options,
-                     std::optional<uint64_t> fresh_seed) {
+JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const RunOptions& options,
+                          std::optional<uint64_t> fresh_seed) {
+  const std::vector<Case>& cases = planned.cases;
   JournalContents start{
       {},
       {options.libraries, options.baselines.has_value(), options.max_memory, options.allow_new},
@@ -180,13 +199,13 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
     if (std::ranges::any_of(cases, [&](const Case& c) { return c.runs_on(info.kind); })) {
       any = true;
     } else {
-      run.not_judged.push_back(std::format(
+      run.not_judged.push_back(fmt::format(
           "{}, where nothing ran, since the selected cases are for other devices", job.device));
     }
     part.device_type = info.type;
     part.machine = info.machine();
     assign(job, cases, part, options, run);
-    account_for(job, existing, options, part, run);
+    account_for(job, planned.existing, options, part, run);
     coverage.parts.push_back(part);
     stamp_files(job, start.stamps);
   }
@@ -200,9 +219,7 @@ JournalContents plan(std::list<Job>& jobs, const std::vector<Case>& cases,
 bool is_worth_retrying(const Result& result) {
   if (result.status == Status::kError) return true;
   if (result.status == Status::kInconclusive) return result.findings[0].check == "resources";
-  return std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, [&](int signal) {
-    return !result.findings.empty() && result.findings[0].message.starts_with(death_by(signal));
-  });
+  return !result.findings.empty() && result.findings[0].kind == Finding::kKilled;
 }
 
 // Takes over those of an earlier run's results that still hold.
@@ -218,7 +235,7 @@ void resume(std::list<Job>& jobs, JournalContents& start, const JournalContents&
     }
   }
   start.stamps = old.stamps;
-  std::cout << std::format("Resuming after {}\n", counted(std::ssize(start.run.results), "case"));
+  std::cout << fmt::format("Resuming after {}\n", counted(std::ssize(start.run.results), "case"));
 }
 
 Run collect(std::list<Job>& jobs, Run run) {
@@ -242,33 +259,28 @@ Run collect(std::list<Job>& jobs, Run run) {
 }  // namespace
 
 int run_command(const RunOptions& options) {
-  remove_outputs(options.out);
+  reports::remove_files(options.out);
   const fs::path journal_file = options.out / kJournalName;
   auto old = options.resume ? read_journal(journal_file) : std::nullopt;
 
   // Everything that can be wrong with the request is found before any case runs.
   const Shard shard = options.selection.share();
   std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
-  std::vector<Case> existing = options.selection.load();
   std::list<Job> jobs = start_workers(options);
-  existing = with_run_kernels(std::move(existing), options, jobs.front().worker->loaded_kernels());
-  const std::vector<Case> limited = with_limits(existing, options);
-  const std::vector<Case> cases = options.selection.select(limited);
-  // A kernel's limits move cases to other ids.
-  if (options.supports) existing = limited;
-  JournalContents start = plan(jobs, cases, existing, options, fresh_seed);
+  const Plan planned = announced_plan(request_of(options, jobs.front().worker->loaded_kernels()));
+  JournalContents start = share_out(jobs, planned, options, fresh_seed);
   if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
-    std::cout << reports::printable(std::format("Starting again, since {}\n", *reason));
+    std::cout << printable(fmt::format("Starting again, since {}\n", *reason));
     old.reset();
     fresh_seed = choose_fresh_seed(options, old);
-    start = plan(jobs, cases, existing, options, fresh_seed);
+    start = share_out(jobs, planned, options, fresh_seed);
   }
 
   size_t total = 0;
   for (const Job& job : jobs) total += job.tasks.size();
   if (shard.count > 1)
-    std::cout << std::format("Shard {}/{}: {}\n", shard.index, shard.count, counted(total, "case"));
-  if (fresh_seed) std::cout << std::format("Fresh seed: {}\n", *fresh_seed);
+    std::cout << fmt::format("Shard {}/{}: {}\n", shard.index, shard.count, counted(total, "case"));
+  if (fresh_seed) std::cout << fmt::format("Fresh seed: {}\n", *fresh_seed);
   if (old) resume(jobs, start, *old);
   std::cout << std::flush;
 
@@ -284,7 +296,7 @@ int run_command(const RunOptions& options) {
             }});
 
   const Run run = collect(jobs, std::move(start.run));
-  const fs::path results_file = write_outputs(run, options.out);
+  const fs::path results_file = reports::write_files(run, options.out);
   if (total > 0) terminal.summarise(run, results_file);
   return reports::verdict_of(run).exit_status;
 }

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "harness/cases/case.h"
-
 namespace guardbit::harness {
 
 Names special_layouts() {

@@ -1,7 +1,7 @@
 #include "harness/ops/op.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <utility>
 
 #include "harness/tensors/tensor_values.h"
@@ -67,6 +67,11 @@ reference::Array read_input(const HostTensor& tensor, reference::Evaluator& eval
   return array;
 }
 
+size_t Op::kernel_arguments() const {
+  const auto has_gradient = [](const OutputSpec& output) { return output.gradient.has_value(); };
+  return arguments.size() - std::ranges::count_if(outputs, has_gradient);
+}
+
 const Argument& Op::argument(const std::string& argument_name) const {
   const std::string owner = argument_name.substr(0, argument_name.find('.'));
   Names names;
@@ -88,7 +93,7 @@ void Op::validate(const Inputs& inputs) const {
   std::map<std::string, int64_t> sizes;
   for (const Argument& each : arguments) {
     const auto fail = [&](const std::string& problem) {
-      throw UsageError(std::format("{}: the argument \"{}\" {}", name, each.name, problem));
+      throw UsageError(fmt::format("{}: the argument \"{}\" {}", name, each.name, problem));
     };
     if (!(each.is_tensor() ? inputs.tensors.contains(each.name)
                            : inputs.scalars.contains(each.name))) {
@@ -103,24 +108,24 @@ void Op::validate(const Inputs& inputs) const {
       continue;
     }
     const HostTensor& tensor = inputs.tensors.at(each.name);
-    const DType working = working_dtype(inputs, Json::object());
-    if (const auto wanted = wanted_dtype(each.kind, tensor.dtype, working)) {
-      fail(std::format("must hold {}, not {}", *wanted, name_of(tensor.dtype)));
+    if (const auto wanted =
+            wanted_dtype(each.kind, tensor.dtype, working_dtype(inputs, Json::object()))) {
+      fail(fmt::format("must hold {}, not {}", *wanted, name_of(tensor.dtype)));
     }
     if (!bind_axes(each.axes, tensor.shape, sizes)) {
-      fail(std::format("must have the shape [{}]{}, not {}", join(each.axes),
+      fail(fmt::format("must have the shape [{}]{}, not {}", join(each.axes),
                        sizes.empty() ? "" : " with " + to_text(sizes), to_string(tensor.shape)));
     }
   }
   for (const auto& [axis, size] : sizes) {
-    if (size == 0 && axis != dimensions[0] && !tracer) {
-      throw UsageError(std::format("{}: the size {} must not be 0", name, axis));
+    if (size == 0 && axis != dimensions[0] && !takes_empty_axes) {
+      throw UsageError(fmt::format("{}: the size {} must not be 0", name, axis));
     }
   }
 }
 
 DType Op::working_dtype(const Inputs& inputs, const Json& options) const {
-  if (tracer) return dtypes[0];
+  if (working) return *working;
   for (const Argument& each : arguments) {
     const auto found = inputs.tensors.find(each.name);
     if (each.kind == Kind::kWorking && found != inputs.tensors.end()) return found->second.dtype;
@@ -143,14 +148,14 @@ Json Operands::option(const std::string& name) const {
   const Json value = options_.value(name, usual);
   const bool is_index = value.is_number_integer() && (usual.is_null() || usual.is_number());
   if (is_index || value.type() == usual.type()) return value;
-  throw UsageError(std::format("{}: the option {} cannot be {}; its default is {}", op_.name, name,
+  throw UsageError(fmt::format("{}: the option {} cannot be {}; its default is {}", op_.name, name,
                                to_text(value), to_text(usual)));
 }
 
 const HostTensor& Operands::tensor(const std::string& name) const {
   const auto found = inputs_.tensors.find(name);
   if (found == inputs_.tensors.end()) {
-    throw UsageError(std::format("{}: the tensor \"{}\" is missing", op_.name, name));
+    throw UsageError(fmt::format("{}: the tensor \"{}\" is missing", op_.name, name));
   }
   return found->second;
 }
@@ -171,6 +176,13 @@ std::optional<reference::Array> Operands::optional(const std::string& name) cons
   return inputs_.tensors.contains(name) ? std::optional((*this)[name]) : std::nullopt;
 }
 
+Inputs take_rows(const Op& op, const Inputs& inputs, const reference::Indices& rows) {
+  Inputs part{{}, inputs.scalars, inputs.strides};
+  for (const auto& [name, tensor] : inputs.tensors)
+    part.tensors[name] = op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
+  return part;
+}
+
 Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_t start,
              int64_t stop) {
   Inputs part{{}, inputs.scalars, inputs.strides};
@@ -188,6 +200,11 @@ Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_
     });
   }
   return part;
+}
+
+std::map<std::string, CheckpointReader>& checkpoint_readers() {
+  static std::map<std::string, CheckpointReader> readers;
+  return readers;
 }
 
 bool register_op(Op op) {

@@ -11,17 +11,11 @@
 
 #include "harness/base/json.h"
 #include "harness/base/names.h"
+#include "harness/tensors/dump.h"
 #include "harness/tensors/host_tensor.h"
 #include "harness/tensors/layout.h"
 #include "reference/evaluator.h"
 #include "reference/random.h"
-
-namespace at {
-class Tensor;
-}
-namespace c10 {
-struct IValue;
-}
 
 namespace guardbit::harness {
 
@@ -72,11 +66,10 @@ struct Argument {
   bool optional = false;
   /// The axis that its values, unless negative, are positions along.
   std::optional<std::string> indexes = std::nullopt;
-  /// Reads this argument, and any that come with it, from a checkpoint.
-  Inputs (*load)(const std::filesystem::path& file, const std::string& tensor) = nullptr;
-  /// Makes an object from its description and its tensors.
-  c10::IValue (*build)(const Json& description,
-                       const std::map<std::string, at::Tensor>& parts) = nullptr;
+  /// The key in checkpoint_readers() of what reads it, and any arguments that come with it.
+  std::optional<std::string> checkpoint = std::nullopt;
+  bool is_fixed = false;    ///< It keeps its values, even in the decoy.
+  bool is_limited = false;  ///< It is fixed, or stays within a range.
 
   bool is_tensor() const { return kind <= Kind::kBytes; }
 };
@@ -84,6 +77,11 @@ struct Argument {
 struct OutputSpec {
   std::string name = "out";
   std::optional<DType> dtype = std::nullopt;  ///< The working dtype if not given.
+  bool is_scalar = false;              ///< It has no axes, and is held as one element along one.
+  bool may_be_view = false;            ///< Of an argument.
+  bool may_be_first_argument = false;  ///< As a cast to the dtype that it has already.
+  /// The argument that holds its gradient, if gradients are verified and it has one.
+  std::optional<std::string> gradient = std::nullopt;
 };
 
 /// A setting of an op's input generator. A text one takes one of its `choices`, if it has any.
@@ -94,7 +92,25 @@ struct Parameter {
 };
 
 class Operands;
-class Tracer;
+struct Op;
+
+/// What an op's formula needs besides the arguments. This class serves a formula in code, which
+/// needs nothing; a traced one needs its graph.
+class Definition {
+ public:
+  virtual ~Definition() = default;
+
+  /// The hash of a call, given that of its inputs.
+  virtual std::string hash(const Inputs&, const std::string& of_inputs) const { return of_inputs; }
+  /// Adds to a dump the arguments that are no tensors, and all that defines the op.
+  virtual void store(const Inputs& inputs, Dump& dump) const;
+  /// The arguments in a dump, but not their strides.
+  virtual Inputs load(const Op& op, const Dump& dump) const;
+  /// Inputs that were cut, with the arguments whose shapes follow from the others' cut to match.
+  virtual Inputs refit(Inputs inputs) const { return inputs; }
+  /// Whether the formula only moves an argument's elements into this output.
+  virtual bool is_view(const Inputs&, size_t /*output*/) const { return false; }
+};
 
 struct Op {
   std::string name;
@@ -119,9 +135,15 @@ struct Op {
   Names rounding_points = {};
   std::function<Inputs(const Recipe&)> generate;
   std::function<std::vector<reference::Array>(const Operands&)> reference;
-  /// Gives the graph that `reference` evaluates, if the op is a traced function.
-  std::shared_ptr<const Tracer> tracer = nullptr;
+  std::shared_ptr<const Definition> definition = std::make_shared<Definition>();
+  /// The arguments whose gradients follow the kernel's results among the outputs.
+  Names differentiated = {};
+  /// The working dtype, if it does not follow from the inputs.
+  std::optional<DType> working = std::nullopt;
+  bool takes_empty_axes = false;  ///< Besides the first dimension.
 
+  /// How many of the arguments the kernel takes. The outputs' gradients follow those.
+  size_t kernel_arguments() const;
   const Argument& argument(const std::string& argument_name) const;
   /// The size of each named axis of valid inputs.
   std::map<std::string, int64_t> axis_sizes(const Inputs& inputs) const;
@@ -155,18 +177,35 @@ class Operands {
   reference::Evaluator& evaluator_;
 };
 
+/// Reads a scalar as JSON or Python would print it: 64, True, None, (4, 8), nf4.
+Json parse_scalar(const std::string& text);
+
 /// A tensor as a kernel reads it. One with no axes becomes an array of one element.
 reference::Array read_input(const HostTensor& tensor, reference::Evaluator& evaluator);
+
+/// The call on only these of its independent rows.
+Inputs take_rows(const Op& op, const Inputs& inputs, const reference::Indices& rows);
 
 /// The inputs with only positions `start` to before `stop` of a named axis. Indices into that axis
 /// are folded into what remains.
 Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_t start,
              int64_t stop);
 
+/// Nothing, if the tensor is no part of such a checkpoint.
+using CheckpointReader = std::optional<Inputs> (*)(const std::filesystem::path& file,
+                                                   const std::string& tensor);
+/// By kind of checkpoint. Reading one takes LibTorch, so probes/torch/ fills this in.
+std::map<std::string, CheckpointReader>& checkpoint_readers();
+
 /// Adds an op to the catalogue. Each op's file calls this once, to initialise a constant.
 bool register_op(Op op);
 Names op_names();
 /// An unknown name is a UsageError.
 const Op& find_op(std::string_view name);
+
+/// For each output, where it is NaN because its value depends on an input that is. That leaves
+/// out 0 times NaN, which a kernel that skips masked terms never computes.
+std::vector<reference::Indices> find_required_nans(const Op& op, const Inputs& inputs,
+                                                   const Json& options);
 
 }  // namespace guardbit::harness

@@ -1,8 +1,8 @@
-#include "harness/ops/required_nans.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
+
+#include "harness/ops/op.h"
 
 namespace guardbit::harness {
 

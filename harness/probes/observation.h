@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,6 @@
 #include "harness/tensors/host_tensor.h"
 
 namespace guardbit::harness {
-
-using Tensors = std::vector<HostTensor>;
 
 /// Fresh memory is filled with the first byte for a kernel's first two calls and with the second
 /// after that. The first makes a NaN of every floating type, the second a large number.
@@ -44,6 +43,7 @@ struct Rerun {
   std::string change;  ///< What differed between the calls, such as "on 1 thread".
   Tensors before;
   Tensors after;
+  enum Kind { kInvariance, kRepeat, kRepeatOfDecoy } kind = kInvariance;
 };
 
 struct MemoryFaults {
@@ -55,16 +55,21 @@ struct MemoryFaults {
   bool result_was_late = false;  ///< It was still changing after the current stream had finished.
 };
 
+enum class Probe { kCalls, kOutputDevices, kMemory };
+
 struct Observation {
   std::optional<std::string> crash;
   Tensors outputs;
-  Names output_devices;    ///< Empty for tensors that were not seen being made.
+  Names output_devices;
   Tensors repeat_outputs;  ///< Of the same call, with the other poison.
   /// The first two calls have different inputs, and the later ones repeat them in turn.
   std::vector<CallRecord> calls;
   std::vector<CallRecord> other_calls;  ///< Those made for invariances.
   std::vector<Rerun> reruns;
   MemoryFaults memory;
+  std::set<Probe> probes = {};  ///< Those that ran. The silence of any other says nothing.
+  bool is_process_damaged = false;
+  std::string thrown = {};  ///< What the exception behind `crash` said.
 };
 
 }  // namespace guardbit::harness

@@ -1,14 +1,14 @@
 #include "harness/results/baseline.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <regex>
 
 namespace guardbit::harness {
 namespace {
 
 // Adding a key keeps the version. Any other change raises it, and reading converts older files.
-constexpr int kFormatVersion = 1;
+constexpr int kBaselineVersion = 1;
 
 std::string one_per_line(const Json& object) {
   Names lines;
@@ -25,7 +25,7 @@ std::filesystem::path baseline_path(const std::filesystem::path& root,
   static const std::regex plain_name("[a-z0-9_-]+");
   for (const std::string& name : {device_type, op}) {
     if (name.size() > 200 || !std::regex_match(name, plain_name)) {
-      throw UsageError(std::format("\"{}\" cannot name a device type or an op", name));
+      throw UsageError(fmt::format("\"{}\" cannot name a device type or an op", name));
     }
   }
   return root / device_type / (op + ".json");
@@ -48,11 +48,11 @@ std::vector<std::filesystem::path> baseline_files(const std::filesystem::path& r
 BaselineFile read_baselines(const std::filesystem::path& file) {
   if (!exists(file)) return {};
   const Json document = read_json(file);
-  require_format_version(document, kFormatVersion, file);
+  require_format_version(document, kBaselineVersion, file);
   try {
     return {document.at("fingerprints"), document.at("cases")};
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("{}: not a baseline file: {}", file.string(), error.what()));
+    throw UsageError(fmt::format("{}: not a baseline file: {}", file.string(), error.what()));
   }
 }
 
@@ -75,8 +75,8 @@ void write_baselines(const BaselineFile& baselines, const std::filesystem::path&
   }
   write_atomically(
       file,
-      std::format("{{\n \"format_version\": {},\n \"fingerprints\": {},\n \"cases\": {}\n}}\n",
-                  kFormatVersion, one_per_line(fingerprints), one_per_line(cases)));
+      fmt::format("{{\n \"format_version\": {},\n \"fingerprints\": {},\n \"cases\": {}\n}}\n",
+                  kBaselineVersion, one_per_line(fingerprints), one_per_line(cases)));
 }
 
 }  // namespace guardbit::harness

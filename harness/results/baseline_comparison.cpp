@@ -1,7 +1,7 @@
 // The rules by which a result is held against its baseline.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/results/baseline.h"
 #include "harness/results/margins.h"
@@ -14,13 +14,13 @@ std::string arrow(std::string_view name, const Json& before, const Json& after) 
     if (value.is_null() || (value.is_array() && value.empty())) return std::string("none");
     return value.is_array() ? join(value.get<Names>()) : plain(value);
   };
-  return std::format("{}: {} → {}", name, text(before), text(after));
+  return fmt::format("{}: {} → {}", name, text(before), text(after));
 }
 
 std::string peak_change(int64_t before, int64_t after) {
   const std::string share =
-      before == 0 ? "" : std::format(" ({:+.1f}%)", 100.0 * (after - before) / before);
-  return std::format("peak memory: {} → {} bytes{}", before, after, share);
+      before == 0 ? "" : fmt::format(" ({:+.1f}%)", 100.0 * (after - before) / before);
+  return fmt::format("peak memory: {} → {} bytes{}", before, after, share);
 }
 
 class Comparison {
@@ -76,7 +76,7 @@ class Comparison {
     if (*now.score <= score_limit && now.wrong_elements <= kKnownFailureCount.limit(wrong)) return;
     report(
         Status::kLessAccurate,
-        std::format("the known failure is worse than its baseline; error score: {:.3g} → {:.3g}, "
+        fmt::format("the known failure is worse than its baseline; error score: {:.3g} → {:.3g}, "
                     "elements outside their bounds: {} → {}",
                     *before.score, *now.score, wrong, now.wrong_elements.value_or(0)));
   }
@@ -122,7 +122,7 @@ class Comparison {
     if (!before || !now || (!steady && !result_.score_is_portable)) return skip("score");
     if (const double limit = (steady ? kSameMachine : kOtherMachine).limit(*before); *now > limit) {
       report(Status::kLessAccurate,
-             std::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
+             fmt::format("error score: {:.3g} → {:.3g} (limit {:.3g})", *before, *now, limit));
     }
   }
 

@@ -4,11 +4,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <cerrno>
 #include <cstring>
-#include <format>
-
-#include "reports/terminal.h"
 
 namespace guardbit::harness {
 
@@ -58,7 +56,7 @@ void BaselineEdit::accept(Result result, const DeviceInfo& device) {
   Names changes = result.notes;
   for (const Finding& finding : result.findings) changes.push_back(finding.message);
   if (old->second.kernel != fresh.kernel)
-    changes.push_back(std::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
+    changes.push_back(fmt::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
 
   if (changes.empty()) {
     // What held within its margin stays as reviewed, so that small drifts cannot add up.
@@ -79,7 +77,7 @@ void BaselineEdit::accept(Result result, const DeviceInfo& device) {
   }
   if (others > 0)
     changes.push_back(
-        std::format("drops the outdated records of {}", counted(others, "other machine")));
+        fmt::format("drops the outdated records of {}", counted(others, "other machine")));
   list("change", device.type, result.id, changes);
   old->second = fresh;
 }
@@ -110,7 +108,7 @@ void BaselineEdit::finish(bool dry_run) {
     write_baselines(file.edited, path);
     remove_leftovers(path);
   }
-  out_ << std::format("{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
+  out_ << fmt::format("{} {}: {} added, {} changed, {} removed, {} recorded for a new machine\n",
                       dry_run ? "Would update" : "Updated", root_.string(), counts_["add"],
                       counts_["change"], counts_["remove"], new_machines_);
 }
@@ -120,7 +118,7 @@ void BaselineEdit::lock() {
   create_directories(root_);
   lock_ = ::open(root_.c_str(), O_RDONLY | O_CLOEXEC);
   if (lock_ < 0 || flock(lock_, LOCK_EX) != 0)
-    throw UsageError(std::format("{}: cannot lock: {}", root_.string(), std::strerror(errno)));
+    throw UsageError(fmt::format("{}: cannot lock: {}", root_.string(), std::strerror(errno)));
 }
 
 BaselineFile& BaselineEdit::open(const fs::path& path) {
@@ -135,9 +133,8 @@ BaselineFile& BaselineEdit::open(const fs::path& path) {
 void BaselineEdit::list(const std::string& action, const std::string& device_type,
                         const std::string& id, const Names& details) {
   ++counts_[action];
-  out_ << reports::printable(std::format("{:7} {}  {}\n", action, id, device_type));
-  for (const std::string& detail : details)
-    out_ << "          " << reports::printable(detail) << '\n';
+  out_ << printable(fmt::format("{:7} {}  {}\n", action, id, device_type));
+  for (const std::string& detail : details) out_ << "          " << printable(detail) << '\n';
 }
 
 }  // namespace guardbit::harness

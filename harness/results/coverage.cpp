@@ -1,14 +1,11 @@
 #include "harness/results/coverage.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <format>
-#include <set>
 
 #include "harness/base/hash.h"
-#include "harness/base/provenance.h"
-#include "harness/run/worker.h"
 
 namespace guardbit::harness {
 namespace {
@@ -46,7 +43,7 @@ Names missing_from(uint64_t count, const std::vector<const Part*>& parts) {
       problems.emplace_back("and more");
       break;
     }
-    const std::string name = count == 1 ? "the run" : std::format("shard {}/{}", index, count);
+    const std::string name = count == 1 ? "the run" : fmt::format("shard {}/{}", index, count);
     problems.push_back(name + (found == finished.end() ? " is missing" : " did not finish"));
   }
   return problems;
@@ -71,9 +68,9 @@ void check_shards(const Coverage& coverage, Findings& gaps) {
       for (const auto& [count, parts] : splits)
         problems.push_back(join(missing_from(count, parts)));
       if (std::erase(problems, "") > 0 && !has_abandoned_machine(splits)) continue;
-      std::string message = std::format("on {}, {}", type, join(problems, "; "));
+      std::string message = fmt::format("on {}, {}", type, join(problems, "; "));
       if (requests.size() > 1) {
-        message += std::format(
+        message += fmt::format(
             " (of request {}; other results there are of a different request: other cases, "
             "kernels or flags)",
             request);
@@ -92,7 +89,7 @@ void check_sameness(const Coverage& coverage, Findings& gaps) {
   }
   const auto check = [&](const char* what, const std::set<std::string>& values) {
     if (values.size() < 2) return;
-    gaps.push_back({what, std::format("these results are of different {}: {}", what,
+    gaps.push_back({what, fmt::format("these results are of different {}: {}", what,
                                       join(Names(values.begin(), values.end())))});
   };
   check("commits", commits);
@@ -110,7 +107,7 @@ void check_devices(const Coverage& coverage, const Run& run, Findings& gaps) {
     if (std::ranges::any_of(ran, [&](const auto& name) { return matches_glob(expected, name); }))
       continue;
     gaps.push_back(
-        {"devices", std::format("no case ran on the expected device {}; there are: {}", expected,
+        {"devices", fmt::format("no case ran on the expected device {}; there are: {}", expected,
                                 ran.empty() ? "none" : join({ran.begin(), ran.end()}))});
   }
 }
@@ -127,7 +124,7 @@ Shard parse_shard(const std::string& text) {
   const Shard shard{whole_number(text.substr(0, slash)).value_or(0),
                     whole_number(text.substr(std::min(slash + 1, text.size()))).value_or(0)};
   if (shard.index >= 1 && shard.index <= shard.count && shard.count <= kMaxShards) return shard;
-  throw UsageError(std::format("--shard takes I/N with I from 1 to N, not \"{}\"", text));
+  throw UsageError(fmt::format("--shard takes I/N with I from 1 to N, not \"{}\"", text));
 }
 
 // A task is told only its own number and the array's ends and size. If every task finds itself on
@@ -146,28 +143,10 @@ std::optional<Shard> slurm_shard() {
     if (step > 0 && span % (*count - 1) == 0 && offset % step == 0 && offset <= span)
       return Shard{offset / step + 1, *count};
   }
-  throw UsageError(std::format(
+  throw UsageError(fmt::format(
       "task {} cannot tell its place in this Slurm array, which is not an evenly spaced range; "
       "give --shard I/N",
       *id));
-}
-
-std::string name_request(const std::vector<Case>& cases, const Names& libraries,
-                         bool with_fresh_seed) {
-  std::set<std::string> descriptions;
-  for (Case c : cases) {
-    c.file.clear();
-    c.place.clear();
-    for (auto& [name, source] : c.inputs)
-      source.file = std::filesystem::path(source.file).filename();
-    descriptions.insert(to_text(c));
-  }
-  for (const std::string& file : libraries) {
-    if (is_python_file(file)) descriptions.insert(stamp_of(file));
-  }
-  Hash hash;
-  for (const std::string& description : descriptions) hash.add(description);
-  return hash.add(with_fresh_seed ? "fresh" : "fixed").hex();
 }
 
 std::string origin_of(const std::string& path) {

@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
 #include "harness/results/result.h"
 
 namespace guardbit::harness {
@@ -56,11 +55,6 @@ struct Coverage {
   std::map<std::string, std::string> unread;  ///< Why these inputs of a merge could not be read.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Coverage, requests, parts, expected_devices, unread)
-
-/// A name for these cases with their kernels and settings, whichever folder their files lie in. Of
-/// the `libraries`, only Python files count, since each machine may compile its own.
-std::string name_request(const std::vector<Case>& cases, const Names& libraries,
-                         bool with_fresh_seed);
 
 /// A name for a path as it is seen from the current folder.
 std::string origin_of(const std::string& path);

@@ -2,17 +2,18 @@
 // {"file", "stamp"} and {"result"}.
 #include "harness/results/journal.h"
 
+#include <fmt/format.h>
 #include <cerrno>
 #include <cstring>
-#include <format>
 
 #include "harness/base/provenance.h"
-#include "harness/results/run_heading.h"
 
 namespace guardbit::harness {
 namespace {
 
-std::string line_for(const Result& result) { return to_text({{"result", result}}) + "\n"; }
+std::string line_for(const Result& result) {
+  return to_text({{"result", to_message(result)}}) + "\n";
+}
 
 }  // namespace
 
@@ -28,7 +29,7 @@ std::optional<JournalContents> read_journal(const std::filesystem::path& file) {
       const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
       if (!entry.is_object()) break;
       if (entry.contains("result")) {
-        contents.run.results.push_back(entry.at("result"));
+        contents.run.results.push_back(from_message(entry.at("result")));
         continue;
       }
       // A file that changed during the run matches nothing.
@@ -37,7 +38,7 @@ std::optional<JournalContents> read_journal(const std::filesystem::path& file) {
     }
     return contents;
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("{}: not a journal: {}", file.string(), error.what()));
+    throw UsageError(fmt::format("{}: not a journal: {}", file.string(), error.what()));
   }
 }
 
@@ -68,7 +69,7 @@ Journal::Journal(std::filesystem::path file, const JournalContents& contents)
 
 void Journal::add(const Result& result, const Stamps& stamps) {
   if (!(out_ << lines_for(stamps) << line_for(result) << std::flush))
-    throw UsageError(std::format("{}: cannot write: {}", file_.string(), std::strerror(errno)));
+    throw UsageError(fmt::format("{}: cannot write: {}", file_.string(), std::strerror(errno)));
 }
 
 std::string Journal::lines_for(const Stamps& stamps) {

@@ -1,7 +1,7 @@
 #include "harness/results/merge.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <tuple>
 
 #include "harness/base/hash.h"
@@ -37,7 +37,7 @@ void copy_bundle(Result& result, const fs::path& out) {
     return;
   }
   std::string name = from.stem();
-  const std::string mark = std::format("-{:.8}", Hash().add(result.device).hex());
+  const std::string mark = fmt::format("-{:.8}", Hash().add(result.device).hex());
   if (result.device != own_name(result.device) && !name.ends_with(mark)) name += mark;
   const fs::path to = out / "repro" / (name + ".safetensors");
   create_directories(to.parent_path());
@@ -109,8 +109,8 @@ std::string Merge::key_of(const Column& column) const {
   const auto earlier = std::count_if(columns_.data(), &column, [&](const Column& other) {
     return other.name == column.name && other.info.machine() == column.info.machine();
   });
-  return std::format("{}@{}{}", column.name, column.info.machine(),
-                     earlier == 0 ? "" : std::format("-{}", earlier + 1));
+  return fmt::format("{}@{}{}", column.name, column.info.machine(),
+                     earlier == 0 ? "" : fmt::format("-{}", earlier + 1));
 }
 
 // As one run would have them: by device, the fixed seed first, and then as the case files list

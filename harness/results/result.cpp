@@ -2,18 +2,17 @@
 
 #include <reproc++/run.hpp>
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/base/hash.h"
-#include "harness/results/run_heading.h"
 
 namespace guardbit::harness {
 namespace {
 
 // Adding a key or a status keeps the version. Any other change raises it, and read_run converts
 // older files.
-constexpr int kFormatVersion = 1;
+constexpr int kResultsVersion = 1;
 
 Json read_from_archive(const std::filesystem::path& archive) {
   std::string text;
@@ -22,7 +21,7 @@ Json read_from_archive(const std::filesystem::path& archive) {
       reproc::run(Names{"tar", "-xzOf", std::filesystem::absolute(archive), "./results.json"}, {},
                   reproc::sink::string(text), reproc::sink::string(complaint));
   if (status != 0 || error) {
-    throw UsageError(std::format("{}: cannot read results.json from this archive {}",
+    throw UsageError(fmt::format("{}: cannot read results.json from this archive {}",
                                  archive.string(), complaint));
   }
   return Json::parse(text);
@@ -46,7 +45,7 @@ std::optional<std::string> never_judged(const std::vector<Result*>& results) {
     });
   }
   if (!outputs || outputs->empty()) return std::nullopt;
-  return std::format(
+  return fmt::format(
       "no case could judge {}: all zeros would pass, or it hangs on decisions that rounding could "
       "turn. Use other inputs or a tighter contract, or pass the decisions as an argument",
       join(*outputs));
@@ -54,12 +53,49 @@ std::optional<std::string> never_judged(const std::vector<Result*>& results) {
 
 }  // namespace
 
+#define GUARDBIT_RESULT_FIELDS                                                                  \
+  id, op, kernel, device, status, findings, notes, input_hash, exact_hash, behaviour, measured, \
+      bound_is_vacuous, score_is_portable, not_compared, rerun, shared_process, where, cause,   \
+      fits, shrunk, bundle, common_rules, seed, undecided, errors, baseline, said, judged,      \
+      unjudged_outputs, overflowed, contract, source
+
+// nlohmann's macros fix the names of these variables.
+void to_json(Json& nlohmann_json_j, const Result& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, GUARDBIT_RESULT_FIELDS))
+  if (nlohmann_json_t.sample) NLOHMANN_JSON_TO(sample)
+}
+
+void from_json(const Json& nlohmann_json_j, Result& nlohmann_json_t) {
+  static const Result nlohmann_json_default_obj{};
+  NLOHMANN_JSON_EXPAND(
+      NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM_WITH_DEFAULT, sample, GUARDBIT_RESULT_FIELDS))
+}
+
+Json to_message(const Result& result) {
+  Json message = result;
+  message["cause_seconds"] = result.cause_seconds;
+  for (size_t i = 0; const Finding& finding : result.findings)
+    message["findings"][i++].update({{"kind", finding.kind}, {"about", finding.about}});
+  return message;
+}
+
+Result from_message(const Json& message) {
+  Result result = message;
+  result.cause_seconds = message.value("cause_seconds", 0.0);
+  for (size_t i = 0; Finding& finding : result.findings) {
+    const Json& given = message.at("findings").at(i++);
+    finding.kind = given.value("kind", Finding::kGeneral);
+    finding.about = given.value("about", "");
+  }
+  return result;
+}
+
 std::string DeviceInfo::machine() const {
   return Hash().add(to_text(fingerprint)).hex().substr(0, 8);
 }
 
 Json heading_of(const Run& run) {
-  return {{"format_version", kFormatVersion},
+  return {{"format_version", kResultsVersion},
           {"seed", run.seed},
           {"baselines", run.baselines},
           {"require_baseline", run.require_baseline},
@@ -72,7 +108,7 @@ Json heading_of(const Run& run) {
 }
 
 Run run_from_heading(const Json& heading, const std::string& source) {
-  require_format_version(heading, kFormatVersion, source);
+  require_format_version(heading, kResultsVersion, source);
   Run run;
   heading.at("seed").get_to(run.seed);
   heading.at("devices").get_to(run.devices);
@@ -90,7 +126,7 @@ void write_run(const Run& run, const std::filesystem::path& file) {
   std::string text = "{\n";
   const Json heading = heading_of(run);
   for (const auto& [key, value] : heading.items())
-    text += std::format(" \"{}\": {},\n", key, to_text(value));
+    text += fmt::format(" \"{}\": {},\n", key, to_text(value));
   // One result a line: as a tree, all of them at once would take ten times their text.
   text += " \"results\": [";
   for (const Result& result : run.results)
@@ -107,7 +143,7 @@ Run read_run(const std::filesystem::path& path) {
     document.at("results").get_to(run.results);
     return run;
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("{}: not a results file: {}", path.string(), error.what()));
+    throw UsageError(fmt::format("{}: not a results file: {}", path.string(), error.what()));
   }
 }
 

@@ -13,9 +13,36 @@
 
 namespace guardbit::harness {
 
+inline const Names kChecks{"bias",   "bits",  "bound",     "crash", "engaged", "exact",
+                           "memory", "noise", "placement", "range", "vacuous", "warnings"};
+
 struct Finding {
+  /// What code may tell apart within one check. Nothing branches on the message.
+  enum Kind {
+    kGeneral,
+    kRepeatDiffers,  ///< Of "bits": with nothing changed between the calls.
+    kTimedOut,       ///< Of "crash", as is the next.
+    kKilled,         ///< From outside.
+    kChangedInput,   ///< These six are of "memory".
+    kWroteOutside,
+    kAliasedInput,
+    kChangedLater,
+    kLate,
+    kUnwritten,
+    kOutputCount,  ///< These are of "placement".
+    kShape,
+    kDType,
+    kDevice,
+    kTransfers,
+    kSyncs,
+    kPath
+  };
+
   std::string check;
   std::string message;
+  Kind kind = kGeneral;
+  /// The tensor that it concerns, or what the kernel said.
+  std::string about = {};
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, check, message)
 
@@ -112,51 +139,64 @@ struct ErrorProfile {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ErrorProfile, output, budget, histogram, rows,
                                                 columns, map)
 
-struct Result {
+/// What judging a case gives.
+struct Judgement {
   std::string id;
   std::string op;
   std::string kernel;
-  std::string device;
+  Json contract;  ///< Its changes to the op's default; null, if they are not recorded.
+  /// Whether earlier cases may have used up warnings that are given once in a process.
+  bool shared_process = false;
   Status status = Status::kPass;
   Findings findings;
   Names notes;
   std::string input_hash;
   std::optional<std::string> exact_hash;  ///< Of outputs that the contract fixes on every machine.
   Behaviour behaviour;
+  Names said;                         ///< The first few different warnings and notices.
+  std::optional<std::string> sample;  ///< The note on which rows were judged, if not all were.
+};
+
+/// What is measured on the outputs' values.
+struct ValueFigures {
   Measurement measured;
+  /// How many output elements were judged. Nothing, in a file that does not record it.
+  std::optional<int64_t> judged;
+  int64_t undecided = 0;   ///< Elements that hang on a decision which rounding could turn.
+  int64_t overflowed = 0;  ///< Elements whose true value is too large for their dtype.
+  Names unjudged_outputs;  ///< Those for which all zeros would pass.
   bool bound_is_vacuous = false;
   /// Whether enough unrelated errors make up the score for another machine's to be comparable.
   bool score_is_portable = false;
-  Names not_compared;  ///< What the baseline could not speak for.
-  std::string rerun;
-  /// Whether earlier cases may have used up warnings that are given once in a process.
-  bool shared_process = false;
+  std::optional<ErrorProfile> errors;
+  std::map<std::string, bool> common_rules;  ///< Whether each accepts the outputs, if asked for.
+};
+
+/// What following up a failure adds.
+struct FollowUp {
   std::optional<std::string> where;  ///< How the wrong elements lie.
   std::optional<Cause> cause;
-  Json fits;     ///< Changes to the contract under which the kernel passes, or null.
-  Names shrunk;  ///< What the failure shrank to, and the thresholds that this crossed.
+  double cause_seconds = 0;  ///< The time that the search for it took. It is not stored.
+  Json fits;                 ///< Changes to the contract under which the kernel passes, or null.
+  Names shrunk;              ///< What the failure shrank to, and the thresholds that this crossed.
   std::optional<std::string> bundle;
-  std::map<std::string, bool> common_rules;  ///< Whether each accepts the outputs, if asked for.
-  std::optional<uint64_t> seed;              ///< If it is not the run's.
-  int64_t undecided = 0;  ///< Output elements that hang on a decision which rounding could turn.
-  std::optional<ErrorProfile> errors;
-  std::optional<Measurement> baseline;  ///< What `measured` was held against.
-  Names said;                           ///< The first few different warnings and notices.
-  /// How many output elements were judged. Nothing, in a file that does not record it.
-  std::optional<int64_t> judged;
-  Names unjudged_outputs;  ///< Those for which all zeros would pass.
-  int64_t overflowed = 0;  ///< Elements whose true value is too large for their dtype.
-  Json contract;           ///< Its changes to the op's default; null, if they are not recorded.
-  std::optional<CaseSource> source;
-  double cause_seconds = 0;  ///< The time that the search for its cause took. It is not stored.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Result, id, op, kernel, device, status, findings,
-                                                notes, input_hash, exact_hash, behaviour, measured,
-                                                bound_is_vacuous, score_is_portable, not_compared,
-                                                rerun, shared_process, where, cause, fits, shrunk,
-                                                bundle, common_rules, seed, undecided, errors,
-                                                baseline, said, judged, unjudged_outputs,
-                                                overflowed, contract, source)
+
+/// Those, and what the run adds.
+struct Result : Judgement, ValueFigures, FollowUp {
+  std::string device;
+  std::optional<uint64_t> seed;  ///< If it is not the run's.
+  std::optional<CaseSource> source;
+  std::string rerun;
+  std::optional<Measurement> baseline;  ///< What `measured` was held against.
+  Names not_compared;                   ///< What the baseline could not speak for.
+};
+void to_json(Json& out, const Result& result);
+void from_json(const Json& in, Result& result);
+
+/// A result for a worker's parent or a journal: with all that a results file leaves out.
+Json to_message(const Result& result);
+Result from_message(const Json& message);
 
 struct DeviceInfo {
   std::string kind;  ///< "cpu", "sim", "cuda" or "mps".
@@ -186,6 +226,11 @@ struct Run {
   Json benchmarks = Json::array();  ///< The outcomes of `guardbit bench` that were merged into it.
   Names not_judged = {};            ///< Files, kernels, devices and baselines that no case used.
 };
+
+/// All that a run holds besides its results, as results.json and the journal both store it.
+Json heading_of(const Run& run);
+/// A run with no results. A newer format version is a UsageError that names `source`.
+Run run_from_heading(const Json& heading, const std::string& source);
 
 void write_run(const Run& run, const std::filesystem::path& file);
 /// Reads a results.json, a folder that holds one, or a .tar.gz of such a folder's contents.

@@ -1,7 +1,7 @@
 #include "harness/run/jobs.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <future>
 #include <iostream>
 #include <map>
@@ -19,7 +19,7 @@ struct Lane {
   size_t number;
 
   std::string device() const {
-    return job->any_gpu && number > 0 ? std::format("cuda:{}", number) : job->device;
+    return job->any_gpu && number > 0 ? fmt::format("cuda:{}", number) : job->device;
   }
 };
 

@@ -1,7 +1,7 @@
 #include "harness/run/not_judged.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <fstream>
 #include <regex>
 
@@ -23,8 +23,8 @@ bool is_within(const fs::path& file, const fs::path& path) {
 // Which of the baselines that have no case the run was asked to cover.
 class Scope {
  public:
-  Scope(const StoredBaselines& stored, const std::vector<Case>& cases, const RunOptions& options)
-      : options_(options),
+  Scope(const StoredBaselines& stored, const std::vector<Case>& cases, const Request& request)
+      : request_(request),
         runs_bundled_(!cases.empty() && !cases[0].is_user_kernel && is_bundled(cases[0])) {
     for (const Case& c : cases) {
       entries_.insert(entry_of(c.id));
@@ -35,11 +35,11 @@ class Scope {
   }
 
   bool covers(const std::string& id, const Baseline& baseline) const {
-    if (options_.kernel && baseline.kernel != *options_.kernel) return false;
+    if (request_.kernel && baseline.kernel != *request_.kernel) return false;
     const std::optional<CaseSource>& source = baseline.source;
     // With no record of where it came from, only a baseline that is surely of this run counts.
     if (!source) {
-      return (options_.selection.paths.empty() && entries_.contains(entry_of(id))) ||
+      return (request_.selection.paths.empty() && entries_.contains(entry_of(id))) ||
              (is_of_a_loaded_kernel(id, baseline) && is_mentioned(baseline.kernel));
     }
     // A file that was renamed, or is named from another folder, is known by its other baselines.
@@ -52,7 +52,7 @@ class Scope {
 
  private:
   bool is_loaded(const std::string& name) const {
-    return std::ranges::any_of(options_.libraries,
+    return std::ranges::any_of(request_.libraries,
                                [&](const fs::path& file) { return file.filename() == name; });
   }
 
@@ -60,7 +60,7 @@ class Scope {
   bool is_mentioned(const std::string& kernel) const {
     const std::string name = op_named_by(kernel).value_or("");
     const std::regex word("(^|[^.\\w])" + name + "\\b");
-    for (const std::string& library : options_.libraries) {
+    for (const std::string& library : request_.libraries) {
       std::ifstream in(is_python_file(library) && !name.empty() ? library : "");
       for (std::string line; std::getline(in, line);) {
         if (line.find(name) != std::string::npos && std::regex_search(line.substr(0, 1000), word))
@@ -71,7 +71,7 @@ class Scope {
   }
 
   bool is_asked_for(const fs::path& file) const {
-    const std::vector<fs::path>& paths = options_.selection.paths;
+    const std::vector<fs::path>& paths = request_.selection.paths;
     if (file.empty()) return false;
     if (paths.empty()) return is_within(file, "cases");
     return std::ranges::any_of(paths, [&](const fs::path& path) { return is_within(file, path); });
@@ -79,15 +79,15 @@ class Scope {
 
   // Whether this command would run the kernel on that bundled case, if a library still offered it.
   bool is_of_a_loaded_kernel(const std::string& id, const Baseline& baseline) const {
-    if (options_.libraries.empty() || (!options_.selection.paths.empty() && !options_.with_bundled))
+    if (request_.libraries.empty() || (!request_.selection.paths.empty() && !request_.with_bundled))
       return false;
     const auto bundled = std::ranges::find_if(
         bundled_cases(), [entry = entry_of(id)](const Case& c) { return c.id.starts_with(entry); });
     return bundled != bundled_cases().end() && baseline.kernel != bundled->kernel &&
-           (options_.kernel || op_named_by(baseline.kernel) == bundled->op);
+           (request_.kernel || op_named_by(baseline.kernel) == bundled->op);
   }
 
-  const RunOptions& options_;
+  const Request& request_;
   bool runs_bundled_;
   std::set<std::string> entries_;
   std::set<std::pair<std::string, std::string>> sources_;
@@ -96,15 +96,15 @@ class Scope {
 }  // namespace
 
 IdleBaselines find_idle_baselines(const StoredBaselines& stored, const std::vector<Case>& cases,
-                                  const RunOptions& options) {
+                                  const Request& request) {
   const std::set<std::string> existing = ids_of(cases);
   std::set<std::string> ids = existing;
   for (const auto& [id, baseline] : stored) ids.insert(id);
-  const Scope scope(stored, cases, options);
+  const Scope scope(stored, cases, request);
   IdleBaselines idle;
-  for (const std::string& id : options.selection.matching(std::move(ids))) {
+  for (const std::string& id : request.selection.matching(std::move(ids))) {
     if (existing.contains(id) ||
-        !is_selected(id, stored.at(id), options.selection.is_nightly(), options.dtypes))
+        !is_selected(id, stored.at(id), request.selection.is_nightly(), request.dtypes))
       continue;
     if (scope.covers(id, stored.at(id))) {
       idle.unreached.push_back(id);
@@ -115,7 +115,7 @@ IdleBaselines find_idle_baselines(const StoredBaselines& stored, const std::vect
   return idle;
 }
 
-Names find_unused_inputs(const std::vector<Case>& selected, const RunOptions& options,
+Names find_unused_inputs(const std::vector<Case>& selected, const Request& request,
                          const std::map<std::string, Names>& kernels_by_library) {
   std::set<std::string> files;
   std::set<std::string> kernels;
@@ -124,13 +124,13 @@ Names find_unused_inputs(const std::vector<Case>& selected, const RunOptions& op
     kernels.insert(c.kernel);
   }
   Names unused;
-  for (const fs::path& path : options.selection.paths) {
+  for (const fs::path& path : request.selection.paths) {
     if (std::ranges::none_of(files, [&](const fs::path& file) { return is_within(file, path); }))
-      unused.push_back(std::format("{}, since none of its cases is selected", path.string()));
+      unused.push_back(fmt::format("{}, since none of its cases is selected", path.string()));
   }
   const auto is_named_after_its_op = [](const Case& c) { return op_named_by(c.kernel) == c.op; };
-  if (!options.libraries.empty() && !options.kernel && std::ranges::none_of(selected, is_bundled) &&
-      !options.with_bundled && std::ranges::any_of(selected, is_named_after_its_op))
+  if (!request.libraries.empty() && !request.kernel && std::ranges::none_of(selected, is_bundled) &&
+      !request.with_bundled && std::ranges::any_of(selected, is_named_after_its_op))
     unused.emplace_back("the bundled cases, which --with-bundled adds");
   for (auto [library, offered] : kernels_by_library) {
     const size_t count = offered.size();
@@ -144,8 +144,8 @@ Names find_unused_inputs(const std::vector<Case>& selected, const RunOptions& op
                                   [](const auto& k) { return op_named_by(k).has_value(); });
     const size_t others = offered.size() - std::min(offered.size(), kMostNamed);
     offered.resize(offered.size() - others);
-    unused.push_back(std::format("{}{} of {}, which no selected case runs", join(offered),
-                                 others > 0 ? std::format(" and {} more", others) : "",
+    unused.push_back(fmt::format("{}{} of {}, which no selected case runs", join(offered),
+                                 others > 0 ? fmt::format(" and {} more", others) : "",
                                  fs::path(library).filename().string()));
   }
   return unused;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "harness/cli/commands.h"
+#include "harness/run/plan.h"
 #include "harness/run/stored_baselines.h"
 
 namespace guardbit::harness {
@@ -16,10 +16,10 @@ struct IdleBaselines {
 /// The baselines that none of `cases` has. Those are all that exist for the device, before any is
 /// left out by a filter, a tier, a dtype or a shard.
 IdleBaselines find_idle_baselines(const StoredBaselines& stored, const std::vector<Case>& cases,
-                                  const RunOptions& options);
+                                  const Request& request);
 
 /// A sentence for each case file, loaded file and loaded kernel that none of `selected` uses.
-Names find_unused_inputs(const std::vector<Case>& selected, const RunOptions& options,
+Names find_unused_inputs(const std::vector<Case>& selected, const Request& request,
                          const std::map<std::string, Names>& kernels_by_library);
 
 }  // namespace guardbit::harness

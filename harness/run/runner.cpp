@@ -1,13 +1,12 @@
 #include "harness/run/runner.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <chrono>
-#include <format>
 
 #include "harness/base/hash.h"
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
-#include "harness/probes/torch/kernel.h"
 #include "harness/run/repro/bundle.h"
 #include "harness/run/repro/shrink.h"
 #include "harness/verdict/looser.h"
@@ -18,7 +17,7 @@ namespace {
 // An id is anyone's text, so only its plain characters reach the name of a file.
 std::string bundle_name(const Case& c, const RunSettings& settings) {
   std::string name =
-      std::format("{}-{:.40}-{}-{}", c.op, c.name, c.dtype, c.is_generated() ? c.family : "");
+      fmt::format("{}-{:.40}-{}-{}", c.op, c.name, c.dtype, c.is_generated() ? c.family : "");
   std::erase_if(name, [](unsigned char x) {
     return x > 127 || (std::isalnum(x) == 0 && x != '-' && x != '_');
   });
@@ -26,7 +25,7 @@ std::string bundle_name(const Case& c, const RunSettings& settings) {
   Hash hash;
   hash.add(c.id).add(c.kernel).add(settings.device);
   if (settings.seed != kDefaultSeed) hash.add(std::to_string(settings.seed));
-  return std::format("{}-{:.8}.safetensors", name, hash.hex());
+  return fmt::format("{}-{:.8}.safetensors", name, hash.hex());
 }
 
 }  // namespace
@@ -80,7 +79,7 @@ void Runner::compare(const Case& c, Result& result) const {
       result.status != Status::kSkipped) {
     result.status = std::min(result.status, Status::kBehaviourChanged);
     result.findings.push_back(
-        {"baseline", std::format("kernel: {} → {}", stored->second.kernel, c.kernel)});
+        {"baseline", fmt::format("kernel: {} → {}", stored->second.kernel, c.kernel)});
   }
   if (result.status != Status::kNew || !has_baselines_) return;
   // Where a NaN lands is for the checks to say, and the other cases already hold the kernel's bits.

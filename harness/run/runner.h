@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -15,14 +14,9 @@
 #include "harness/results/baseline.h"
 #include "harness/results/result.h"
 #include "harness/verdict/follow_up_time.h"
+#include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
-
-/// Takes a case to its verdict: in a worker, in this process, or on outputs that are at hand.
-using Invoker = std::function<Result(const Case&)>;
-
-/// Whether a case that says nothing is skipped: a user's kernel did not choose generated inputs.
-inline bool may_be_skipped(const Case& c) { return c.is_user_kernel && c.is_generated(); }
 
 /// How a bundle's kernel can be found again.
 enum class Origin {

@@ -1,8 +1,8 @@
+#include "harness/run/selection.h"
+
 #include <algorithm>
-#include <format>
 
 #include "harness/base/paths.h"
-#include "harness/cli/commands.h"
 #include "harness/ops/op.h"
 
 namespace guardbit::harness {
@@ -33,26 +33,6 @@ std::set<std::string> Selection::matching(std::set<std::string> ids) const {
   const std::string pattern = is_pattern ? *filter : "*" + *filter + "*";
   std::erase_if(ids, [&](const std::string& id) { return !matches_glob(pattern, id); });
   return ids;
-}
-
-std::vector<Case> Selection::load() const {
-  std::vector<Case> cases = load_cases(paths.empty() ? std::vector{default_cases()} : paths);
-  if (op) std::erase_if(cases, [name = find_op(*op).name](const Case& c) { return c.op != name; });
-  return cases;
-}
-
-std::vector<Case> Selection::select(std::vector<Case> cases) const {
-  const bool nightly = is_nightly();
-  const std::set<std::string> chosen = matching(ids_of(cases));
-  const size_t total = cases.size();
-  std::erase_if(cases, [&](const Case& c) {
-    return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly);
-  });
-  if (cases.empty()) {
-    throw UsageError(std::format("nothing is selected, out of {}; `guardbit list` shows their ids",
-                                 counted(total, "case")));
-  }
-  return cases;
 }
 
 Shard Selection::share() const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "harness/cases/case.h"
-#include "harness/tensors/host_tensor.h"
 
 namespace guardbit::harness {
 namespace {
@@ -42,8 +41,7 @@ bool is_selected(const std::string& id, const Baseline& baseline, bool nightly,
 bool is_no_longer_judged(const Result& result, const StoredBaselines& stored) {
   if (result.status != Status::kSkipped || result.seed) return false;
   const auto found = stored.find(result.id);
-  return found != stored.end() && found->second.kernel == result.kernel &&
-         result.id.find("/nonfinite") == std::string::npos;
+  return found != stored.end() && found->second.kernel == result.kernel && !has_nan(result.id);
 }
 
 }  // namespace guardbit::harness

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "harness/results/baseline.h"
 
@@ -18,6 +17,9 @@ StoredBaselines read_all_baselines(const std::filesystem::path& root,
 
 /// "op/name/": what the ids of one entry of a case file have in common.
 std::string entry_of(const std::string& id);
+
+/// Whether an id is that of a case of a `nonfinite` family, which needs no baseline.
+inline bool has_nan(const std::string& id) { return id.find("/nonfinite") != std::string::npos; }
 
 /// Whether a baseline's case is of this tier or a quicker one, and of one of these dtypes, if any
 /// are given.

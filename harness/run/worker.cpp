@@ -9,13 +9,12 @@
 
 #include <reproc++/reproc.hpp>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
-#include <format>
 #include <fstream>
 #include <iostream>
 #include <thread>
@@ -92,7 +91,7 @@ class Worker::Process {
                     {reproc::stop::kill, reproc::infinite},
                     {}};
     if (const std::error_code error = child_.start(command, options)) {
-      throw UsageError(std::format("cannot start {}: {}", command[0], error.message()));
+      throw UsageError(fmt::format("cannot start {}: {}", command[0], error.message()));
     }
   }
   // The end of its input tells the child to leave; should that fail, it is killed.
@@ -131,18 +130,26 @@ class Worker::Process {
   }
 
   // Ends a child that has stopped answering, and says what became of it.
-  std::string how_it_ended(double timeout) {
+  Finding how_it_ended(double timeout) {
     const reproc::milliseconds grace(timed_out_ ? 0 : 2000);
     const int status =
         child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
             .first;
-    lacked_memory_ = !timed_out_ && (status == kPastMaxMemory || status == 128 + SIGKILL);
-    std::string text = timed_out_ ? std::format("timed out: no answer within {} s", timeout)
+    const int signal = status - 128;
+    lacked_memory_ = !timed_out_ && (status == kPastMaxMemory || signal == SIGKILL);
+    std::string text = timed_out_ ? fmt::format("timed out: no answer within {} s", timeout)
                        : status == kPastMaxMemory ? "the process took more than --max-memory allows"
-                       : status > 128 ? death_by(status - 128)
-                                      : std::format("the process exited with status {}", status);
+                       : status > 128 ? fmt::format("the process died of signal {} ({})", signal,
+                                                    strsignal(signal))
+                                      : fmt::format("the process exited with status {}", status);
     while (output_.ends_with('\n')) output_.pop_back();
-    return output_.empty() ? text : text + "; its last output was:\n" + output_;
+    const bool was_killed =
+        std::ranges::count(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, signal) > 0;
+    return {"crash", output_.empty() ? text : text + "; its last output was:\n" + output_,
+            timed_out_   ? Finding::kTimedOut
+            : was_killed ? Finding::kKilled
+                         : Finding::kGeneral,
+            (signal > 0 ? strsignal(signal) : "") + output_};
   }
 
   // Whether it ended as one does that runs out of memory.
@@ -182,7 +189,7 @@ void Worker::start() {
   const std::optional<Json> hello = receive(Clock::now() + kStartTime);
   if (!hello) {
     throw UsageError("the worker did not start: " +
-                     process_->how_it_ended(std::chrono::seconds(kStartTime).count()));
+                     process_->how_it_ended(std::chrono::seconds(kStartTime).count()).message);
   }
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("ready").at("device");
@@ -224,30 +231,24 @@ Result Worker::run(const Case& c, uint64_t seed) {
   while (const std::optional<Json> message = receive(deadline)) {
     if (message->contains("result")) {
       if (tainted) process_.reset();
-      Result result = message->at("result").at(0);
-      result.cause_seconds = message->at("result").at(1);
-      return abridged(std::move(result));
+      return abridged(from_message(message->at("result")));
     }
     const Progress progress = message->at("progress");
     deadline = progress == Progress::kCalling ? in_seconds(c.timeout) : std::nullopt;
     called = true;
     tainted |= progress == Progress::kTainted;
   }
-  const std::string how_it_ended = process_->how_it_ended(c.timeout);
+  const Finding end = process_->how_it_ended(c.timeout);
   // The time limit runs only while the kernel does.
   const bool in_the_harness = !deadline && process_->lacked_memory();
   process_.reset();
   if (in_the_harness)
-    return inconclusive(c, "while guardbit made the inputs or the reference, " + how_it_ended);
-  if (called) return conclude(c, {{"crash", how_it_ended}});
+    return inconclusive(c, "while guardbit made the inputs or the reference, " + end.message);
+  if (called) return conclude(c, {end});
   Result result = conclude(c, {});
   result.status = Status::kError;
-  result.findings = {{"usage", "before the kernel was called, " + how_it_ended}};
+  result.findings = {{"usage", "before the kernel was called, " + end.message}};
   return result;
-}
-
-std::string death_by(int signal) {
-  return std::format("the process died of signal {} ({})", signal, strsignal(signal));
 }
 
 bool is_python_file(const std::filesystem::path& file) {
@@ -270,9 +271,9 @@ int serve(const std::string& device_name, const Names& libraries,
     if (Names now = loaded_libraries(); now != code) answer("code", code = std::move(now));
   };
 
-  std::unique_ptr<Device> device;
+  std::unique_ptr<Subject> subject;
   try {
-    device = open_device(device_name);
+    subject = open_subject(device_name);
     std::map<std::string, Names> added;
     for (const std::string& library : libraries) {
       const Names before = kernel_names();
@@ -284,7 +285,7 @@ int serve(const std::string& device_name, const Names& libraries,
       std::ranges::set_difference(kernel_names(), before, std::back_inserter(added[library]));
     }
     name_code();
-    answer("ready", {{"device", device->info()}, {"kernels", added}});
+    answer("ready", {{"device", subject->device()}, {"kernels", added}});
   } catch (const std::exception& error) {
     answer("error", message_of(error));
     return 2;
@@ -292,12 +293,12 @@ int serve(const std::string& device_name, const Names& libraries,
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
     const Result result =
-        verify(request.at("case"), *device, request.at("seed"), nullptr, [&](Progress progress) {
+        verify(request.at("case"), *subject, request.at("seed"), [&](Progress progress) {
           end_if_past_max_memory();
           answer("progress", progress);
         });
     name_code();
-    answer("result", Json::array({result, result.cause_seconds}));
+    answer("result", to_message(result));
   }
   // Unloading LibTorch takes longer than most cases, and after a crash it may hang.
   std::_Exit(0);

@@ -8,7 +8,6 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "harness/cases/case.h"
 #include "harness/results/result.h"
@@ -50,9 +49,6 @@ class Worker {
   std::map<std::string, std::string> code_;
   std::unique_ptr<Process> process_;
 };
-
-/// How a finding begins that tells of a worker's death by this signal.
-std::string death_by(int signal);
 
 bool is_python_file(const std::filesystem::path& file);
 

@@ -2,17 +2,21 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
+#include <array>
 #include <set>
 
-#include "harness/base/names.h"
-#include "harness/probes/torch/tensor.h"
 #include "harness/tensors/npy.h"
+#include "kernels/io/safetensors_format.h"
 
 namespace guardbit::harness {
 
 namespace fs = std::filesystem;
+
+// In the order of DType.
+constexpr auto kSafetensorsNames = std::to_array<std::string_view>(
+    {"F64", "F32", "BF16", "F16", "F8_E4M3", "F8_E5M2", "I64", "I32", "U8", "BOOL", "I16", "I8"});
 
 Dump read_dump(const fs::path& path, const std::function<bool(const std::string&)>& wanted) {
   if (lowercase(path.extension().string()) == ".npz")
@@ -28,11 +32,17 @@ Dump read_dump(const fs::path& path, const std::function<bool(const std::string&
   }
   Dump dump;
   if (!std::ranges::all_of(files, is_npy)) {
-    TensorFile file = read_safetensors(path, wanted);
-    dump.metadata = std::move(file.metadata);
-    dump.skipped = std::move(file.skipped);
-    for (auto& [name, tensor] : file.tensors)
-      dump.tensors[name] = to_host(std::exchange(tensor, {}));
+    SafetensorsRest rest = read_stored_tensors(path, wanted, [&](const StoredTensor& stored) {
+      const auto known = std::ranges::find(kSafetensorsNames, stored.dtype);
+      if (known == kSafetensorsNames.end())
+        throw UsageError(fmt::format("no op takes or gives {} tensors", stored.dtype));
+      HostTensor& tensor = dump.tensors[stored.name];
+      tensor = {DType(known - kSafetensorsNames.begin()), stored.shape,
+                std::vector<std::byte>(stored.bytes)};
+      return tensor.bytes.data();
+    });
+    dump.metadata = std::move(rest.metadata);
+    dump.skipped = std::move(rest.skipped);
   }
   for (const fs::path& file : files) {
     if (!is_npy(file)) continue;
@@ -46,12 +56,15 @@ Dump read_dump(const fs::path& path, const std::function<bool(const std::string&
 }
 
 void write_dump(const Dump& dump, const fs::path& file) {
-  TensorFile contents{{}, dump.metadata};
-  for (const auto& [name, tensor] : dump.tensors) contents.tensors[name] = as_torch(tensor);
+  std::vector<StoredTensor> stored;
+  for (const auto& [name, tensor] : dump.tensors) {
+    stored.push_back({name, std::string(kSafetensorsNames[static_cast<size_t>(tensor.dtype)]),
+                      tensor.shape, std::ssize(tensor.bytes), tensor.bytes.data()});
+  }
   create_directories(absolute(file).parent_path());
-  const fs::path draft = std::format("{}.{}.tmp", file.string(), getpid());
+  const fs::path draft = fmt::format("{}.{}.tmp", file.string(), getpid());
   try {
-    write_safetensors(draft, contents);
+    write_stored_tensors(draft, std::move(stored), dump.metadata);
   } catch (const std::exception&) {
     remove(draft);
     throw;

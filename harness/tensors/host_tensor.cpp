@@ -1,15 +1,12 @@
 #include "harness/tensors/host_tensor.h"
 
-#include <c10/util/BFloat16.h>
-#include <c10/util/Float8_e4m3fn.h>
-#include <c10/util/Float8_e5m2.h>
-#include <c10/util/Half.h>
-
+#include <fmt/format.h>
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
-#include <format>
-#include <type_traits>
+#include <numeric>
 #include <utility>
 
 #include "harness/base/names.h"
@@ -25,6 +22,33 @@ struct DTypeInfo {
   void (*load)(const std::byte* from, int64_t step, std::span<double> to);
   void (*store)(std::span<const double> from, std::byte* to);
   const reference::Format* format;
+};
+
+// A floating-point number of 8 or 16 bits. It is made only of values that it holds exactly.
+template <typename Bits, int kFraction, Bits kNan, bool kHasInfinity = true>
+struct SmallFloat {
+  static constexpr int kWidth = 8 * sizeof(Bits);
+  static constexpr Bits kMagnitude = (1 << (kWidth - 1)) - 1;
+  static constexpr Bits kNotFinite = kHasInfinity ? kMagnitude >> kFraction << kFraction : kNan;
+  // Moved to a double's places, the fields give a number that is too small by this factor.
+  static constexpr double kScale = reference::pow2(1024 - (1 << (kWidth - 2 - kFraction)));
+
+  Bits bits;
+
+  explicit SmallFloat(double x) {
+    const uint64_t fields = std::bit_cast<uint64_t>(std::abs(x) / kScale) >> (52 - kFraction);
+    bits = std::isnan(x) ? kNan : std::isinf(x) ? kNotFinite : static_cast<Bits>(fields);
+    // As in PyTorch, a NaN of bfloat16 has no sign.
+    if (std::signbit(x) && (kFraction != 7 || !std::isnan(x))) bits |= 1 << (kWidth - 1);
+  }
+  explicit operator double() const {
+    const uint64_t fields = bits & kMagnitude;
+    const double special = kHasInfinity && fields == kNotFinite ? INFINITY : NAN;
+    const double size =
+        fields < kNotFinite ? std::bit_cast<double>(fields << (52 - kFraction)) * kScale : special;
+    return std::bit_cast<double>(std::bit_cast<uint64_t>(size) | uint64_t{bits} >> (kWidth - 1)
+                                                                                       << 63);
+  }
 };
 
 template <typename T>
@@ -43,9 +67,7 @@ void load(const std::byte* from, int64_t step, std::span<double> to) {
 template <typename T>
 void store(std::span<const double> from, std::byte* to) {
   for (const double x : from) {
-    // What c10 makes of an infinity in a type that has none depends on its version.
-    const bool is_lost = std::is_same_v<T, c10::Float8_e4m3fn> && std::isinf(x);
-    const auto value = static_cast<T>(is_lost ? std::copysign(NAN, x) : x);
+    const auto value = static_cast<T>(x);
     std::memcpy(to, &value, sizeof(T));
     to += sizeof(T);
   }
@@ -61,12 +83,14 @@ constexpr DTypeInfo describe(std::string_view name, std::array<std::string_view,
 constexpr std::array kDTypes{
     describe<double>("float64", {"f64", "fp64", "double"}, &reference::kFloat64),
     describe<float>("float32", {"f32", "fp32", "float"}, &reference::kFloat32),
-    describe<c10::BFloat16>("bfloat16", {"bf16", "bf16", "bf16"}, &reference::kBFloat16),
-    describe<c10::Half>("float16", {"f16", "fp16", "half"}, &reference::kFloat16),
-    describe<c10::Float8_e4m3fn>("float8_e4m3fn", {"e4m3", "fp8_e4m3", "f8_e4m3"},
-                                 &reference::kFloat8E4M3),
-    describe<c10::Float8_e5m2>("float8_e5m2", {"e5m2", "fp8_e5m2", "f8_e5m2"},
-                               &reference::kFloat8E5M2),
+    describe<SmallFloat<uint16_t, 7, 0x7FC0>>("bfloat16", {"bf16", "bf16", "bf16"},
+                                              &reference::kBFloat16),
+    describe<SmallFloat<uint16_t, 10, 0x7E00>>("float16", {"f16", "fp16", "half"},
+                                               &reference::kFloat16),
+    describe<SmallFloat<uint8_t, 3, 0x7F, false>>("float8_e4m3fn", {"e4m3", "fp8_e4m3", "f8_e4m3"},
+                                                  &reference::kFloat8E4M3),
+    describe<SmallFloat<uint8_t, 2, 0x7F>>("float8_e5m2", {"e5m2", "fp8_e5m2", "f8_e5m2"},
+                                           &reference::kFloat8E5M2),
     describe<int64_t>("int64", {"i64", "long", "long"}),
     describe<int32_t>("int32", {"i32", "int", "int"}),
     describe<uint8_t>("uint8", {"u8", "byte", "byte"}),
@@ -101,7 +125,7 @@ DType parse_dtype(std::string_view name) {
 
 const reference::Format& format_of(DType dtype) {
   if (info(dtype).format == nullptr) {
-    throw UsageError(std::format("expected a floating dtype, got {}", name_of(dtype)));
+    throw UsageError(fmt::format("expected a floating dtype, got {}", name_of(dtype)));
   }
   return *info(dtype).format;
 }
@@ -117,7 +141,7 @@ HostTensor HostTensor::generate(DType dtype, Shape shape,
   double elements = 1;
   for (const int64_t size : shape) elements *= static_cast<double>(size);
   if (elements > kMaxElements) {
-    throw UsageError(std::format("a tensor of shape {} is past the limit of {} elements",
+    throw UsageError(fmt::format("a tensor of shape {} is past the limit of {} elements",
                                  to_string(shape), kMaxElements));
   }
   const DTypeInfo& type = info(dtype);
@@ -129,7 +153,6 @@ HostTensor HostTensor::generate(DType dtype, Shape shape,
     const int64_t first = piece * kPieceSize;
     std::vector<double> values(std::min(kPieceSize, count - first));
     for (int64_t i = first / width, k = first % width; double& x : values) {
-      // c10 would round to float32 on the way to 16 bits, which is a second rounding.
       x = type.format != nullptr ? type.format->round(value(i, k)) : value(i, k);
       if (++k < width) continue;
       k = 0;
@@ -155,8 +178,6 @@ std::vector<double> HostTensor::values() const {
 std::span<const std::byte> HostTensor::element_bytes(int64_t index) const {
   return std::span(bytes).subspan(index * size_of(dtype), size_of(dtype));
 }
-
-HostTensor HostTensor::rows_from(int64_t first) const { return slice(0, first, shape[0]); }
 
 HostTensor HostTensor::slice(size_t axis, int64_t start, int64_t stop) const {
   HostTensor part{dtype, shape, {}};
@@ -186,6 +207,12 @@ void read_values(const HostTensor& tensor, int64_t first, int64_t step, std::spa
 bool same_bytes(const HostTensor& a, const HostTensor& b) {
   return a.bytes.size() == b.bytes.size() &&
          (a.bytes.empty() || std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0);
+}
+
+reference::Indices rows_between(int64_t first, int64_t last) {
+  reference::Indices rows(last - first);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
 }
 
 HostTensor take_rows(const HostTensor& tensor, const reference::Indices& rows) {

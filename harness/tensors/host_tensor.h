@@ -64,12 +64,16 @@ struct HostTensor {
   std::vector<double> values() const;
   std::span<const std::byte> element_bytes(int64_t index) const;
 
-  /// The rows from `first` on, along the first axis.
-  HostTensor rows_from(int64_t first) const;
   /// The elements from `start` to before `stop` along an axis.
   HostTensor slice(size_t axis, int64_t start, int64_t stop) const;
   /// The same shape in `to`, with each value x replaced by change(x).
   HostTensor map(DType to, const std::function<double(double)>& change) const;
 };
+
+using Tensors = std::vector<HostTensor>;
+
+/// A hash of the values. NaN payloads vary by instruction set, so all NaNs hash alike; where
+/// `exact` is checked so may the sign of zero.
+std::string hash_of(const Tensors& outputs, bool merge_zeros);
 
 }  // namespace guardbit::harness

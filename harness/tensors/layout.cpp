@@ -1,10 +1,8 @@
 #include "harness/tensors/layout.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <numeric>
-
-#include "harness/base/names.h"
 
 namespace guardbit::harness {
 namespace {
@@ -44,7 +42,7 @@ int64_t extent_of(const Shape& shape, const Strides& strides) {
   // Gaps are filled too, so a few bytes of metadata must not be able to ask for gigabytes of them.
   const int64_t limit = std::max(kLargestGaps, 16 * reference::element_count(shape));
   if (!valid || extent > static_cast<double>(limit)) {
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "the strides {} and offset {} do not place a tensor of shape {} within {} elements",
         to_string(strides.strides), strides.offset, to_string(shape), limit));
   }

@@ -1,9 +1,8 @@
 // The format: a magic string, a version, a length, a Python dict of that length, then the data.
 #include "harness/tensors/npy.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <array>
-#include <format>
 #include <fstream>
 #include <regex>
 
@@ -35,11 +34,11 @@ std::string read_header(std::istream& in) {
   if (!start.starts_with(kMagic)) throw UsageError("it is not a .npy file");
   const int version = static_cast<uint8_t>(start[kMagic.size()]);
   if (version < 1 || version > 3)
-    throw UsageError(std::format("its version {} is unknown", version));
+    throw UsageError(fmt::format("its version {} is unknown", version));
   uint32_t length = 0;
   read_bytes(in, &length, version == 1 ? 2 : 4);
   if (length > kLongestHeader)
-    throw UsageError(std::format("its header would be {} bytes long", length));
+    throw UsageError(fmt::format("its header would be {} bytes long", length));
   std::string header(length, '\0');
   read_bytes(in, header.data(), length);
   return header;
@@ -48,7 +47,7 @@ std::string read_header(std::istream& in) {
 std::string field(const std::string& header, const std::string& key, const std::string& value) {
   std::smatch found;
   if (!std::regex_search(header, found, std::regex("['\"]" + key + "['\"] *: *" + value)))
-    throw UsageError(std::format("its header has no valid \"{}\"", key));
+    throw UsageError(fmt::format("its header has no valid \"{}\"", key));
   return found[1];
 }
 
@@ -61,7 +60,7 @@ Shape parse_shape(const std::string& sizes) {
     elements *= std::max(size, 1.0);
     if (elements > HostTensor::kMaxElements) {
       throw UsageError(
-          std::format("its shape is past the limit of {} elements", HostTensor::kMaxElements));
+          fmt::format("its shape is past the limit of {} elements", HostTensor::kMaxElements));
     }
     shape.push_back(static_cast<int64_t>(size));
   }
@@ -91,14 +90,14 @@ HostTensor read_file(const std::filesystem::path& file) {
   description.erase(0, description.find_first_not_of("<>|="));
   if (description == "u2" || description == "i2") description = "V2";
   if (!kDescriptions.contains(description))
-    throw UsageError(std::format("no op takes its dtype \"{}\"", description));
+    throw UsageError(fmt::format("no op takes its dtype \"{}\"", description));
 
   HostTensor tensor{
       kDescriptions.at(description), parse_shape(field(header, "shape", R"(\(([\d, ]*)\))")), {}};
   const size_t width = size_of(tensor.dtype);
   const uint64_t held = file_size(file) - static_cast<uint64_t>(in.tellg());
   if (const uint64_t needed = tensor.size() * width; held != needed) {
-    throw UsageError(std::format("{}the header describes {} bytes of data, and the file holds {}",
+    throw UsageError(fmt::format("{}the header describes {} bytes of data, and the file holds {}",
                                  held < needed ? "it is truncated: " : "", needed, held));
   }
   tensor.bytes.resize(held);
@@ -119,7 +118,7 @@ HostTensor read_npy(const std::filesystem::path& file) {
   try {
     return read_file(file);
   } catch (const UsageError& error) {
-    throw UsageError(std::format("cannot read {}: {}", file.string(), error.what()));
+    throw UsageError(fmt::format("cannot read {}: {}", file.string(), error.what()));
   }
 }
 

@@ -1,10 +1,8 @@
-#include "harness/tensors/output_hash.h"
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <fmt/format.h>
 #include <cmath>
-#include <format>
 #include <limits>
 
 #include "harness/tensors/tensor_values.h"
@@ -28,7 +26,7 @@ std::string hash_of(const Tensors& outputs, bool merge_zeros) {
     }
     hash = XXH3_64bits_digest(&state);
   }
-  return std::format("{:016x}", hash);
+  return fmt::format("{:016x}", hash);
 }
 
 }  // namespace guardbit::harness

@@ -49,6 +49,9 @@ reference::Indices positions_where(const HostTensor& tensor, Matches matches) {
 
 bool same_bytes(const HostTensor& a, const HostTensor& b);
 
+/// first, first + 1, ... before last.
+reference::Indices rows_between(int64_t first, int64_t last);
+
 /// tensor[rows], along the first axis.
 HostTensor take_rows(const HostTensor& tensor, const reference::Indices& rows);
 

@@ -1,17 +1,12 @@
 #include "harness/verdict/judge.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <chrono>
-#include <format>
 #include <memory>
 
-#include "harness/base/hash.h"
 #include "harness/cases/inputs.h"
 #include "harness/causes/explain.h"
-#include "harness/checks/scores.h"
-#include "harness/ops/traced/op.h"
-#include "harness/probes/torch/observe.h"
-#include "harness/tensors/output_hash.h"
 #include "harness/verdict/common_rules.h"
 #include "harness/verdict/error_profile.h"
 #include "harness/verdict/measure.h"
@@ -27,7 +22,7 @@ Names first_said(const Observation& seen) {
   Names said;
   for (const auto kind : {&CallRecord::warnings, &CallRecord::notices}) {
     for (const std::string& text : collect(seen.calls, kind, std::ssize(seen.calls))) {
-      const std::string start = std::format("{:.300}", text);
+      const std::string start = fmt::format("{:.300}", text);
       if (said.size() < kMostSaid && std::ranges::count(said, start) == 0) said.push_back(start);
     }
   }
@@ -40,7 +35,7 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   Behaviour& behaviour = result.behaviour;
   for (size_t i = 0; i < seen.outputs.size(); ++i) {
     const std::string& device = seen.output_devices[i];
-    behaviour.outputs.push_back(std::format("{}{} on {}", name_of(seen.outputs[i].dtype),
+    behaviour.outputs.push_back(fmt::format("{}{} on {}", name_of(seen.outputs[i].dtype),
                                             to_string(seen.outputs[i].shape),
                                             device.substr(0, device.find(':'))));
   }
@@ -53,9 +48,10 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   result.measured.peak_bytes = last.peak_bytes;
 }
 
-// A guest's warnings are not counted over the process, and a worker for Python is slow to start.
-bool is_tainted(const Observation& seen, const Case& c, const Device& device) {
-  if (seen.memory.overrun_allocations > 0 || (seen.crash && device.has_streams())) return true;
+// The warnings of a user's kernel are not counted over the process, and a worker for Python is slow
+// to start.
+bool is_tainted(const Observation& seen, const Case& c) {
+  if (seen.is_process_damaged) return true;
   if (c.is_user_kernel) return false;
   const auto spoke = [](const CallRecord& call) {
     return !call.warnings.empty() || !call.notices.empty();
@@ -65,9 +61,9 @@ bool is_tainted(const Observation& seen, const Case& c, const Device& device) {
 }
 
 // Spells options as the kernel does. Those that a substitute lacks move to `lacking`.
-Json match_options(const Json& options, const Case& c, const Kernel& kernel, Json& lacking) {
+Json match_options(const Json& options, const Case& c, const Json& defaults, Json& lacking) {
   Names known;
-  for (const auto& [name, value] : kernel.defaults.items()) known.push_back(name);
+  for (const auto& [name, value] : defaults.items()) known.push_back(name);
   Json matched = Json::object();
   for (const auto& [name, value] : options.items()) {
     if (c.substituted && std::ranges::count(known, lowercase(name), lowercase) == 0) {
@@ -85,25 +81,17 @@ bool can_do_without(const Case& c, const Op& op, const std::string& option, cons
   return op.meaningful_options.value(option, value) == value;
 }
 
-Result skipped(const Case& c, std::string reason) {
-  Result result = conclude(c, {});
-  result.status = Status::kSkipped;
-  result.findings.clear();
-  result.notes = {std::move(reason)};
-  return result;
-}
-
 // Fits a case's options to its kernel, with a note for each that is left out. Returns whether the
 // case can still be run; if not, the last note says why.
-bool fit_options(Case& c, const Kernel& kernel, Names& notes) {
+bool fit_options(Case& c, const Json& defaults, Names& notes) {
   Json lacking = Json::object();
-  c.options = match_options(c.options, c, kernel, lacking);
+  c.options = match_options(c.options, c, defaults, lacking);
   for (Invariance& invariance : c.invariant) {
     if (invariance.kind == "options")
-      invariance.value = match_options(invariance.value, c, kernel, lacking);
+      invariance.value = match_options(invariance.value, c, defaults, lacking);
   }
   for (const auto& [name, value] : lacking.items()) {
-    notes.push_back(std::format("{} has no option \"{}\"", c.kernel, name));
+    notes.push_back(fmt::format("{} has no option \"{}\"", c.kernel, name));
     if (!can_do_without(c, op_of(c), name, value)) return false;
   }
   return true;
@@ -158,11 +146,7 @@ struct ObservedCall {
   }
 
   void finish(Result& result) const {
-    result.input_hash = hash_of(call.inputs);
-    // Another graph is another case, and so are other weights inside it.
-    if (const auto& tracer = call.op.tracer)
-      result.input_hash =
-          Hash().add(result.input_hash).add(tracer->trace(call.inputs)->hash()).hex();
+    result.input_hash = call.op.definition->hash(call.inputs, hash_of(call.inputs));
     const bool has_steady_bits = c.contract.deterministic && result.behaviour.fails != "bits" &&
                                  result.behaviour.fails != "memory";
     if (result.measured.score && has_steady_bits)
@@ -188,13 +172,13 @@ struct ObservedCall {
   }
 
   Result judge_in_part(int64_t stride) const {
-    Result measured;
+    ValueFigures measured;
     int64_t judged = 0;
     const SampledVerdict verdict = judge_sample(
         call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
           Findings findings;
           const Result part_result = check_part(part, oracle, findings);
-          if (main) measured = part_result;
+          if (main) measured = static_cast<const ValueFigures&>(part_result);
           judged += *part_result.judged;
           if (part_result.errors && part_result.errors->budget > 1)
             measured.errors = part_result.errors;
@@ -202,15 +186,9 @@ struct ObservedCall {
         });
     Result result = conclude(c, verdict.findings);
     result.notes.push_back(verdict.note);
-    result.measured = measured.measured;
-    result.score_is_portable = measured.score_is_portable;
-    result.bound_is_vacuous = measured.bound_is_vacuous;
-    result.common_rules = measured.common_rules;
-    result.errors = measured.errors;
-    result.undecided = measured.undecided;
+    result.sample = verdict.note;
+    static_cast<ValueFigures&>(result) = measured;
     result.judged = judged;
-    result.unjudged_outputs = measured.unjudged_outputs;
-    result.overflowed = measured.overflowed;
     finish(result);
     return result;
   }
@@ -221,18 +199,17 @@ struct ObservedCall {
   }
 };
 
-Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kernel,
-                       const ProgressHook& progress) {
+Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHook& progress) {
   const Op& op = op_of(c);
   Names notes;
-  if (!fit_options(c, kernel, notes)) return skipped(c, notes.back());
+  Json options = subject.select(c);
+  if (!fit_options(c, options, notes)) return skipped(c, notes.back());
   const std::shared_ptr<const Inputs> held = inputs_of(c, seed);
   const Inputs& inputs = *held;
   adopt_options(c, inputs);
-  Json options = kernel.defaults;
   options.update(c.options);
 
-  const DeviceInfo info = device.info();
+  const DeviceInfo info = subject.device();
   const DType working = op.working_dtype(inputs, options);
   const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
   if (!info.has_bfloat16 &&
@@ -244,9 +221,9 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
     Case variant = c;
     variant.layout = layout;
     progress(Progress::kCalling);
-    Observation seen = observe(variant, these, kernel, device);
+    Observation seen = subject.observe(variant, these);
     progress(Progress::kReturned);
-    if (is_tainted(seen, c, device)) progress(Progress::kTainted);
+    if (is_tainted(seen, c)) progress(Progress::kTainted);
     return seen;
   };
   // The kernel runs first, so that it cannot find the reference's answer in freed memory.
@@ -255,7 +232,7 @@ Result verify_or_throw(Case c, Device& device, uint64_t seed, const Kernel& kern
   const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
   const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
-  const std::string output_device = on_host ? "cpu" : device.torch_device().str();
+  const std::string output_device = on_host ? "cpu" : subject.device_name();
   Result result =
       ObservedCall{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
@@ -279,6 +256,14 @@ Result within_limits(const Case& c, const std::function<Result()>& verdict) {
 }
 
 }  // namespace
+
+Result skipped(const Case& c, std::string reason) {
+  Result result = conclude(c, {});
+  result.status = Status::kSkipped;
+  result.findings.clear();
+  result.notes = {std::move(reason)};
+  return result;
+}
 
 Result inconclusive(const Case& c, const std::string& reason) {
   Result result = conclude(c, {});
@@ -305,7 +290,7 @@ Result conclude(const Case& c, Findings findings) {
       result.status = Status::kUnexpectedPass;
       findings.push_back(
           {known->check,
-           std::format("this check passes, but the case expects it to fail ({})", known->reason)});
+           fmt::format("this check passes, but the case expects it to fail ({})", known->reason)});
     } else if (std::ranges::count(findings, known->check, &Finding::check) > 0 &&
                std::ranges::all_of(findings, related)) {
       result.status = Status::kKnownFailure;
@@ -317,15 +302,10 @@ Result conclude(const Case& c, Findings findings) {
   return result;
 }
 
-Result verify(const Case& c, Device& device, uint64_t seed, const Kernel* kernel,
-              const ProgressHook& progress) {
+Result verify(const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress) {
   try {
-    return within_limits(c, [&] {
-      const Case whole = with_its_graph(c);
-      return verify_or_throw(whole, device, seed,
-                             kernel != nullptr ? *kernel : find_kernel(c.kernel, op_of(whole)),
-                             progress);
-    });
+    return within_limits(c,
+                         [&] { return verify_or_throw(with_its_op(c), subject, seed, progress); });
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;
@@ -349,16 +329,6 @@ Result judge_outputs(const Case& c, Tensors outputs,
   seen.outputs = std::move(outputs);
   return within_limits(
       c, [&] { return ObservedCall{full, {op, inputs, full.options, contract}, seen}.judge(); });
-}
-
-Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
-                     const ContractChanges& changes, Tensors outputs) {
-  Case c;
-  c.id = c.op = op.name;
-  c.given = std::make_shared<Inputs>(inputs);
-  c.options = options;
-  c.contract = changes;
-  return judge_outputs(c, std::move(outputs), std::nullopt);
 }
 
 reference::Contract contract_for(DType working, const ContractChanges& changes,

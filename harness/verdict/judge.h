@@ -6,8 +6,7 @@
 
 #include "harness/cases/case.h"
 #include "harness/checks/check.h"
-#include "harness/probes/torch/device.h"
-#include "harness/probes/torch/kernel.h"
+#include "harness/probes/subject.h"
 #include "harness/results/result.h"
 
 namespace guardbit::harness {
@@ -18,17 +17,15 @@ enum class Progress {
   kTainted    ///< It warned, gave a notice, threw or overran memory; the process is not fresh.
 };
 
+/// Takes a case to its verdict: in a worker, in this process, or on outputs that are at hand.
+using Invoker = std::function<Result(const Case&)>;
+
 using ProgressHook = std::function<void(Progress)>;
 
-/// Runs a case with the kernel that it names, or with `kernel` if one is given, and judges it.
+/// Runs a case and judges it.
 /// Baselines play no part. A signal in the kernel ends the process; Worker survives that.
 Result verify(
-    const Case& c, Device& device, uint64_t seed, const Kernel* kernel = nullptr,
-    const ProgressHook& progress = [](Progress) {});
-
-/// Judges outputs that were made elsewhere.
-Result judge_outputs(const Op& op, const Inputs& inputs, const Json& options,
-                     const ContractChanges& changes, Tensors outputs);
+    const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress = [](Progress) {});
 
 /// As verify, for outputs that were made elsewhere, on a device with that tensor core. An input
 /// that cannot be judged is a UsageError.
@@ -38,10 +35,15 @@ Result judge_outputs(const Case& c, Tensors outputs, const std::optional<std::st
 reference::Contract contract_for(DType working, const ContractChanges& changes,
                                  const std::optional<std::string>& device_core);
 
+Result skipped(const Case& c, std::string reason);
+
 /// The result of a case for which guardbit itself lacked memory or time.
 Result inconclusive(const Case& c, const std::string& reason);
 
 /// The verdict on a case that ended with these findings, given the failure that it expects.
 Result conclude(const Case& c, Findings findings);
+
+/// Whether a case that says nothing is skipped: a user's kernel did not choose generated inputs.
+inline bool may_be_skipped(const Case& c) { return c.is_user_kernel && c.is_generated(); }
 
 }  // namespace guardbit::harness

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "harness/cases/inputs.h"
-#include "harness/probes/torch/device.h"
 #include "reference/execution/stop.h"
 
 namespace guardbit::harness {
@@ -19,8 +18,8 @@ bool has(const Names& names, std::string_view name) { return std::ranges::count(
 // Whether a failure is only of precision or of repeatability, which a contract can give up.
 bool may_be_precision(const Failed& failed) {
   return std::ranges::all_of(failed.result->findings, [](const Finding& finding) {
-    if (finding.check == "bits") return finding.message.find("repeated") != std::string::npos;
-    return has({"bound", "exact", "noise", "bias"}, finding.check);
+    return finding.kind == Finding::kRepeatDiffers ||
+           has({"bound", "exact", "noise", "bias"}, finding.check);
   });
 }
 
@@ -205,6 +204,18 @@ class Search {
   std::vector<const Case*> hard_;
   ContractChanges found_;
 };
+
+// PyTorch's switches that are set to let matrix products lose precision.
+Names loose_switches(const Json& fingerprint) {
+  if (fingerprint.is_null()) return {};  // A dump comes from no device of ours.
+  const bool on_gpu = fingerprint.contains("gpu");
+  const Json switches = fingerprint.value("switches", Json::object());
+  Names loose;
+  for (const auto& [name, value] : switches.items()) {
+    if (value == true && name.starts_with("cublas") == on_gpu) loose.push_back(name);
+  }
+  return loose;
+}
 
 void name_for_group(Group group, const DeviceInfo& device, Trials& trials) {
   const Blame blame(group);

@@ -3,7 +3,8 @@
 
 #include <vector>
 
-#include "harness/run/runner.h"
+#include "harness/verdict/follow_up_time.h"
+#include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
 

@@ -1,11 +1,10 @@
 #include "harness/verdict/measure.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/checks/elements.h"
-#include "harness/checks/vacuous.h"
 #include "reference/graph/decisions.h"
 
 namespace guardbit::harness {
@@ -42,7 +41,7 @@ void count_elements(const Oracle& oracle, Result& result) {
     result.undecided += undecided;
     result.overflowed += overflowed;
     if (overflowed > 0) {
-      result.notes.push_back(std::format(
+      result.notes.push_back(fmt::format(
           "{} overflows {} in {} of {} elements: its true value reaches {:.3g}, past {:g}", name,
           format.name, overflowed, right.size(), reached, largest));
     }

@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
-#include <numeric>
 #include <set>
 
 #include "harness/checks/row_numbers.h"
@@ -22,35 +21,23 @@ constexpr double kMostElements = 0x1p25;
 constexpr double kMostWork = 0x1p38;
 constexpr int64_t kFewestRows = 16;
 constexpr int64_t kEdgeRows = 2;
-
-Indices first_rows(int64_t count) {
-  Indices rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
-Inputs rows_of(const Call& call, const Indices& rows) {
-  Inputs part{{}, call.inputs.scalars};
-  for (const auto& [name, tensor] : call.inputs.tensors)
-    part.tensors[name] = call.op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
-  return part;
-}
+constexpr std::string_view kSampled = "too large to judge whole";
 
 double work_of(const Call& call, int64_t rows) {
-  const Inputs part = rows_of(call, first_rows(rows));
+  const Inputs part = take_rows(call.op, call.inputs, rows_between(0, rows));
   const Oracle oracle(call.op, part, call.options, call.contract);
   return oracle.outputs()[0].evaluator->work;
 }
 
 // A kernel is not to blame for a result that no memory could hold.
 void require_room_for_outputs(const Call& call, int64_t rows) {
-  const Inputs part = rows_of(call, first_rows(1));
+  const Inputs part = take_rows(call.op, call.inputs, rows_between(0, 1));
   const Oracle oracle(call.op, part, call.options, call.contract);
   double bytes = 0;
   for (size_t i = 0; i < oracle.outputs().size(); ++i)
     bytes += 1.0 * rows * oracle.outputs()[i].size() * size_of(oracle.dtype(i));
   if (bytes > 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) {
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "the outputs would take {:.0f} GB, more than this machine's memory", bytes / 1e9));
   }
 }
@@ -151,14 +138,14 @@ SampledVerdict judge_sample(const Call& call, const Observation& seen, int64_t s
   };
   if (const auto odd = std::ranges::find_if_not(seen.outputs, has_all_rows);
       odd != seen.outputs.end()) {
-    return {{{"placement", std::format("an output has the shape {}, but the inputs have {}",
+    return {{{"placement", fmt::format("an output has the shape {}, but the inputs have {}",
                                        to_string(odd->shape), all_rows)}},
-            std::format("{}, and no value was judged", kSampled)};
+            fmt::format("{}, and no value was judged", kSampled)};
   }
 
   SampledVerdict verdict;
-  Observation part{seen.crash,       {},          seen.output_devices, {}, seen.calls,
-                   seen.other_calls, seen.reruns, seen.memory};
+  Observation part{seen.crash,       {},          seen.output_devices, {},         seen.calls,
+                   seen.other_calls, seen.reruns, seen.memory,         seen.probes};
   int64_t judged = 0;
   for (const Indices& batch : batches_of(call, seen.outputs, stride)) {
     part.outputs.clear();
@@ -166,7 +153,7 @@ SampledVerdict judge_sample(const Call& call, const Observation& seen, int64_t s
     for (const HostTensor& output : seen.outputs) part.outputs.push_back(take_rows(output, batch));
     for (const HostTensor& output : seen.repeat_outputs)
       part.repeat_outputs.push_back(has_all_rows(output) ? take_rows(output, batch) : output);
-    const Inputs inputs = rows_of(call, batch);
+    const Inputs inputs = take_rows(call.op, call.inputs, batch);
     const SampledRows numbering(batch);
     const bool main = judged == 0;
     verdict.findings = judge(part, Oracle(call.op, inputs, call.options, call.contract), main);
@@ -176,7 +163,7 @@ SampledVerdict judge_sample(const Call& call, const Observation& seen, int64_t s
     judged += std::ssize(batch);
     if (!verdict.findings.empty()) break;
   }
-  verdict.note = std::format(
+  verdict.note = fmt::format(
       "{}: all outputs were searched for NaN and infinity, but values were "
       "judged in {} of {} (one in {}, both edges, and those that stand out), so a fault within "
       "fewer than {} adjacent {}s can be missed",

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "harness/checks/check.h"
-#include "harness/results/sampled.h"
 
 namespace guardbit::harness {
 
@@ -23,7 +22,7 @@ int64_t affordable_stride(const Call& call, const Observation& seen);
 
 struct SampledVerdict {
   Findings findings;
-  std::string note;  ///< What was judged, for the result. It starts with kSampled.
+  std::string note;  ///< What was judged, for the result.
 };
 
 /// Gives the findings on some rows of a call, as if they were all of it. `main` marks the sample

@@ -1,31 +1,16 @@
-// The format: an 8-byte length, a JSON header of that length, then the tensors end to end.
 #include "kernels/io/safetensors.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/util/safe_numerics.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <fstream>
-#include <optional>
-#include <set>
 #include <utility>
-#include <vector>
 
 #include "kernels/io/json.h"
-#include "kernels/io/other_formats.h"
 #include "kernels/support.h"
 
 namespace guardbit {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
-
-constexpr uint64_t kLengthBytes = sizeof(uint64_t);
-// The limit of the format's own reader.
-constexpr uint64_t kLongestHeader = 100'000'000;
-constexpr const char* kMetadataKey = "__metadata__";
 
 using DtypeTag = std::pair<std::string_view, at::ScalarType>;
 constexpr auto kDtypeTags = std::to_array<DtypeTag>({
@@ -46,176 +31,38 @@ constexpr auto kDtypeTags = std::to_array<DtypeTag>({
     {"F64", at::kDouble},
 });
 
-struct Entry {
-  std::string name;
-  std::optional<at::ScalarType> dtype;  // Nothing, if it is not wanted.
-  std::vector<int64_t> shape;
-  int64_t begin;
-  int64_t end;
-};
-
-Entry parse_entry(const std::string& name, const nlohmann::json& json, bool is_wanted) {
-  const std::vector<int64_t> shape = read_sizes(json, "shape");
-  const std::vector<int64_t> offsets = read_sizes(json, "data_offsets");
-  TORCH_CHECK_VALUE(offsets.size() == 2, "data_offsets must be [begin, end], got ", offsets.size(),
-                    " numbers");
-  TORCH_CHECK_VALUE(offsets[0] <= offsets[1], "its data_offsets end before they begin");
-  if (!is_wanted) return {name, std::nullopt, shape, offsets[0], offsets[1]};
-  const std::string tag = json.value("dtype", "");
-  const auto known = std::ranges::find(kDtypeTags, tag, &DtypeTag::first);
-  TORCH_CHECK_VALUE(known != kDtypeTags.end(), "its dtype \"", tag, "\" is not supported");
-  auto bytes = static_cast<int64_t>(c10::elementSize(known->second));
-  for (const int64_t size : shape) {
-    TORCH_CHECK_VALUE(!c10::mul_overflows(bytes, size, &bytes), "its shape is too large");
-  }
-  TORCH_CHECK_VALUE(offsets[1] - offsets[0] == bytes, "its shape and dtype need ", bytes,
-                    " bytes, but its data_offsets span ", offsets[1] - offsets[0]);
-  return {name, known->second, shape, offsets[0], offsets[1]};
-}
-
-// The tensors in file order. They must tile the data, which bounds what reading them allocates.
-std::vector<Entry> parse_entries(const nlohmann::json& header, int64_t data_bytes,
-                                 const TensorFilter& wanted) {
-  std::vector<Entry> entries;
-  for (const auto& item : header.items()) {
-    if (item.key() == kMetadataKey) continue;
-    entries.push_back(with_context("tensor \"" + item.key() + "\"", [&] {
-      return parse_entry(item.key(), item.value(), !wanted || wanted(item.key()));
-    }));
-  }
-  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
-  int64_t position = 0;
-  for (const Entry& entry : entries) {
-    TORCH_CHECK_VALUE(entry.begin == position, "tensor \"", entry.name, "\" must start at byte ",
-                      position, " of the data, with no gap or overlap, got ", entry.begin);
-    position = entry.end;
-  }
-  TORCH_CHECK_VALUE(position == data_bytes, position > data_bytes ? "it is truncated: " : "",
-                    "the header describes ", position, " bytes of data, and the file holds ",
-                    data_bytes);
-  return entries;
-}
-
-void read_bytes(std::istream& in, void* to, uint64_t count) {
-  in.read(static_cast<char*>(to), static_cast<std::streamsize>(count));
-  TORCH_CHECK_VALUE(in, "reading failed");
-}
-
-void read_file(const std::filesystem::path& path, const TensorFilter& wanted, TensorFile& file) {
-  TORCH_CHECK_VALUE(std::filesystem::is_regular_file(path),
-                    std::filesystem::exists(path) ? "it is not a file" : "there is no such file");
-  if (const auto advice = other_format_of(path)) TORCH_CHECK_VALUE(false, *advice);
-  const uint64_t size = std::filesystem::file_size(path);
-  TORCH_CHECK_VALUE(size >= kLengthBytes, "it is truncated: it has only ", size, " bytes");
-  std::ifstream in(path, std::ios::binary);
-  TORCH_CHECK_VALUE(in, "it cannot be opened");
-  uint64_t length = 0;
-  read_bytes(in, &length, kLengthBytes);
-  TORCH_CHECK_VALUE(length <= kLongestHeader, "it is not safetensors: its header would be ", length,
-                    " bytes long");
-  TORCH_CHECK_VALUE(length <= size - kLengthBytes, "it is truncated: its header needs ", length,
-                    " bytes, and ", size - kLengthBytes, " follow");
-  std::string text(length, '\0');
-  read_bytes(in, text.data(), length);
-  const nlohmann::json header = parse_json_object(text);
-
-  if (const auto metadata = header.find(kMetadataKey);
-      metadata != header.end() && !metadata->is_null()) {
-    with_context(kMetadataKey,
-                 [&] { file.metadata.merge(metadata->get<std::map<std::string, std::string>>()); });
-  }
-  for (const Entry& entry : parse_entries(header, size - kLengthBytes - length, wanted)) {
-    if (!entry.dtype) {
-      file.skipped.push_back(entry.name);
-      continue;
-    }
-    TORCH_CHECK_VALUE(!file.tensors.contains(entry.name), "tensor \"", entry.name,
-                      "\" is in another file of this folder too");
-    const at::Tensor& tensor = file.tensors[entry.name] = at::empty(entry.shape, *entry.dtype);
-    in.seekg(static_cast<std::streamoff>(kLengthBytes + length) + entry.begin);
-    read_bytes(in, tensor.data_ptr(), tensor.nbytes());
-  }
-}
-
-std::set<std::filesystem::path> files_of(const std::filesystem::path& folder) {
-  std::set<std::filesystem::path> files;
-  if (const auto index = folder / "model.safetensors.index.json"; exists(index)) {
-    std::ifstream in(index, std::ios::binary);
-    const std::string text(std::istreambuf_iterator<char>(in), {});
-    const nlohmann::json document = parse_json_object(text);
-    for (const std::string name : document.at("weight_map")) {
-      TORCH_CHECK_VALUE(name.find('/') == std::string::npos, "its index names ", name,
-                        ", which is not in this folder");
-      files.insert(folder / name);
-    }
-    return files;
-  }
-  for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
-    if (is_safetensors(file)) files.insert(file);
-  }
-  TORCH_CHECK_VALUE(!files.empty(), "it is not a file, nor a folder with .safetensors files");
-  return files;
-}
-
-void write_file(const std::filesystem::path& path, const TensorFile& file) {
-  // Widest elements first, so that each tensor is aligned for a reader that maps the file.
-  std::vector<std::pair<std::string, at::Tensor>> tensors(file.tensors.begin(), file.tensors.end());
-  for (const auto& [name, tensor] : tensors) {
-    TORCH_CHECK_VALUE(tensor.defined() && tensor.layout() == at::kStrided, "tensor \"", name,
-                      "\" must be a strided tensor");
-    TORCH_CHECK_VALUE(name != kMetadataKey, "a tensor cannot be named ", kMetadataKey);
-  }
-  std::ranges::stable_sort(tensors, {},
-                           [](const auto& item) { return -item.second.element_size(); });
-
-  nlohmann::json header = nlohmann::json::object();
-  if (!file.metadata.empty()) header[kMetadataKey] = file.metadata;
-  size_t position = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const auto known = std::ranges::find(kDtypeTags, tensor.scalar_type(), &DtypeTag::second);
-    TORCH_CHECK_VALUE(known != kDtypeTags.end(), "tensor \"", name, "\" has dtype ",
-                      dtype_name(tensor.scalar_type()), ", which is not supported");
-    header[name] = {{"dtype", known->first},
-                    {"shape", tensor.sizes().vec()},
-                    {"data_offsets", {position, position + tensor.nbytes()}}};
-    position += tensor.nbytes();
-  }
-  std::string text = header.dump();
-  text.resize(ceil_div(std::ssize(text), kLengthBytes) * kLengthBytes, ' ');
-
-  std::ofstream out(path, std::ios::binary);
-  TORCH_CHECK_VALUE(out, "it cannot be created");
-  const uint64_t length = text.size();
-  out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor dense = tensor.cpu().contiguous();
-    out.write(static_cast<const char*>(dense.const_data_ptr()),
-              static_cast<std::streamsize>(dense.nbytes()));
-  }
-  out.close();
-  TORCH_CHECK_VALUE(out, "writing failed");
+StoredTensor as_stored(const std::string& name, const at::Tensor& tensor, at::Tensor& dense) {
+  TORCH_CHECK_VALUE(tensor.defined() && tensor.layout() == at::kStrided, "tensor \"", name,
+                    "\" must be a strided tensor");
+  const auto known = std::ranges::find(kDtypeTags, tensor.scalar_type(), &DtypeTag::second);
+  TORCH_CHECK_VALUE(known != kDtypeTags.end(), "tensor \"", name, "\" has dtype ",
+                    dtype_name(tensor.scalar_type()), ", which is not supported");
+  dense = tensor.cpu().contiguous();
+  return {name, std::string(known->first), dense.sizes().vec(),
+          static_cast<int64_t>(dense.nbytes()), dense.const_data_ptr()};
 }
 
 }  // namespace
 
-bool is_safetensors(const std::filesystem::path& file) {
-  std::string name = file.filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name.ends_with(".safetensors") && !name.starts_with('.');
-}
-
 TensorFile read_safetensors(const std::filesystem::path& path, const TensorFilter& wanted) {
-  const auto files = with_context("cannot read " + path.string(), [&] {
-    return is_directory(path) ? files_of(path) : std::set{path};
+  TensorFile file;
+  auto [metadata, skipped] = read_stored_tensors(path, wanted, [&](const StoredTensor& stored) {
+    const at::ScalarType dtype =
+        std::ranges::find(kDtypeTags, stored.dtype, &DtypeTag::first)->second;
+    return (file.tensors[stored.name] = at::empty(stored.shape, dtype)).data_ptr();
   });
-  TensorFile contents;
-  for (const std::filesystem::path& file : files)
-    with_context("cannot read " + file.string(), [&] { read_file(file, wanted, contents); });
-  return contents;
+  file.metadata = std::move(metadata);
+  return file;
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
-  with_context("cannot write " + path.string(), [&] { write_file(path, file); });
+  std::vector<at::Tensor> dense;
+  std::vector<StoredTensor> stored;
+  with_context("cannot write " + path.string(), [&] {
+    for (const auto& [name, tensor] : file.tensors)
+      stored.push_back(as_stored(name, tensor, dense.emplace_back()));
+  });
+  write_stored_tensors(path, std::move(stored), file.metadata);
 }
 
 }  // namespace guardbit

@@ -1,7 +1,7 @@
 #include "reference/graph/decisions.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <functional>
 #include <numbers>
 #include <stdexcept>
@@ -75,7 +75,7 @@ class Ranking {
  public:
   Ranking(std::span<const Tracked> line, int64_t count) : line_(line) {
     if (count < 1 || count > std::ssize(line))
-      throw std::invalid_argument(std::format("cannot take {} of {} elements", count, line.size()));
+      throw std::invalid_argument(fmt::format("cannot take {} of {} elements", count, line.size()));
     lowest_ = ends(count, [](const Tracked& x) { return -reach(x); });
     highest_ = ends(count, reach);
     for (int64_t k = 0; k < std::ssize(line); ++k) {

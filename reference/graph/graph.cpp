@@ -1,8 +1,8 @@
 #include "reference/graph/graph.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -72,7 +72,7 @@ class Evaluation {
     Operand stored = leaves_(source);
     if (stored.shape() != source.shape)
       throw std::invalid_argument(
-          std::format("\"{}\" has another shape than was traced", source.name));
+          fmt::format("\"{}\" has another shape than was traced", source.name));
     return stored;
   }
 
@@ -95,7 +95,7 @@ class Evaluation {
 };
 
 const Format& format_of(const Step& step) {
-  if (!step.format) throw std::invalid_argument(std::format("{} needs a dtype", step.op));
+  if (!step.format) throw std::invalid_argument(fmt::format("{} needs a dtype", step.op));
   return *step.format;
 }
 
@@ -246,10 +246,10 @@ void Graph::validate() const {
     const Step& step = steps[i];
     const auto found = primitives().find(step.op);
     if (found == primitives().end() && !is_leaf(step))
-      throw std::invalid_argument(std::format("step {} is the unknown \"{:.100}\"", i, step.op));
+      throw std::invalid_argument(fmt::format("step {} is the unknown \"{:.100}\"", i, step.op));
     if (step.args.size() != (is_leaf(step) ? 0 : found->second.arguments) ||
         !are_before(step.args, i) || step.shape.empty() || std::ranges::min(step.shape) < 0)
-      throw std::invalid_argument(std::format("step {} is no valid \"{}\"", i, step.op));
+      throw std::invalid_argument(fmt::format("step {} is no valid \"{}\"", i, step.op));
   }
   if (!are_before(outputs, steps.size())) throw std::invalid_argument("an output is no step");
 }
@@ -271,7 +271,7 @@ std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator&
     evaluation.start(i);
     Array result = primitive.run(evaluation);
     if (result.shape != step.shape)
-      throw std::invalid_argument(std::format("step {} has another shape than was traced", i));
+      throw std::invalid_argument(fmt::format("step {} has another shape than was traced", i));
     if (!primitive.keeps_choices) result.open_choices.clear();
     // Choices differ within a line only while the lines stay as they are.
     result.distinct &=

@@ -1,8 +1,8 @@
 #include "reference/graph/indexing.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -36,7 +36,7 @@ class Targets {
   int64_t operator[](int64_t i) const {
     const double at = position(i).value;
     if (std::isnan(at) || at < -whole_[1] || at >= whole_[1])
-      throw std::out_of_range(std::format("index {} is outside [0, {})", at, whole_[1]));
+      throw std::out_of_range(fmt::format("index {} is outside [0, {})", at, whole_[1]));
     return line_start(i) + (std::llround(at) + whole_[1]) % whole_[1] * whole_[2];
   }
 

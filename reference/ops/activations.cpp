@@ -1,8 +1,8 @@
 #include "reference/ops/activations.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -46,7 +46,7 @@ Array causal_attention(const std::string& name, const Array& q, const Array& k, 
 
 // One transformer block's activations, by hook name.
 Hooks block(const Gpt2& model, int64_t layer, const Array& residual) {
-  const std::string name = std::format("h.{}.", layer);
+  const std::string name = fmt::format("h.{}.", layer);
   const auto normalised = [&](const char* norm, const Array& x) {
     return may_round(name + norm, layer_norm(model, name + norm, x));
   };
@@ -83,7 +83,7 @@ Array activation_at(const Gpt2& model, const Array& tokens, std::string_view hoo
   Array residual = embedded + positions;
   for (int64_t layer = 0; layer < model.layers; ++layer) {
     Hooks hooks = block(model, layer, residual);
-    const std::string prefix = std::format("blocks.{}.", layer);
+    const std::string prefix = fmt::format("blocks.{}.", layer);
     if (hook.starts_with(prefix)) {
       if (const auto found = hooks.find(hook.substr(prefix.size())); found != hooks.end()) {
         return std::move(found->second);
@@ -93,7 +93,7 @@ Array activation_at(const Gpt2& model, const Array& tokens, std::string_view hoo
     residual = std::move(hooks["hook_resid_post"]);
   }
   throw std::invalid_argument(
-      std::format("a GPT-2 of {} layers has no hook named \"{}\"", model.layers, hook));
+      fmt::format("a GPT-2 of {} layers has no hook named \"{}\"", model.layers, hook));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "reference/ops/capture_copy.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 
 #include "reference/elementwise.h"
@@ -14,7 +14,7 @@ Array capture_copy(Array buffer, const Array& hidden, const std::optional<Array>
   const int64_t width = hidden.dim(1);
   if (buffer.dim(1) % width != 0 || slot < 0 || slot >= buffer.dim(1) / width ||
       hidden.dim(0) > buffer.dim(0)) {
-    throw std::out_of_range(std::format("{} rows of {} do not fit slot {} of a buffer of {} by {}",
+    throw std::out_of_range(fmt::format("{} rows of {} do not fit slot {} of a buffer of {} by {}",
                                         hidden.dim(0), width, slot, buffer.dim(0), buffer.dim(1)));
   }
   const Array total = residual ? round_to(promoted, add_exactly(hidden, *residual)) : hidden;

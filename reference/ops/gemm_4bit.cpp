@@ -1,9 +1,9 @@
 #include "reference/ops/gemm_4bit.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <format>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
@@ -26,7 +26,7 @@ void check_lengths(std::span<const uint8_t> packed, int64_t count, const Array& 
                    int64_t blocksize) {
   if (scales.size() != block_count(count, blocksize) || std::ssize(packed) < (count + 1) / 2) {
     throw std::invalid_argument(
-        std::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
+        fmt::format("{} bytes and {} scales do not describe {} weights in blocks of {}",
                     packed.size(), scales.size(), count, blocksize));
   }
 }
@@ -36,7 +36,7 @@ template <typename Product>
 Array add_bias(const Array& a, int64_t columns, const std::optional<Array>& bias, Product product) {
   if (bias && bias->size() != columns) {
     throw std::invalid_argument(
-        std::format("the bias must have {} elements, not {}", columns, bias->size()));
+        fmt::format("the bias must have {} elements, not {}", columns, bias->size()));
   }
   if (!bias || !a.evaluator->contract().allows(kSumBeforeBias)) return product(bias);
   return may_round(kSumBeforeBias, product(std::nullopt)) + *bias;
@@ -46,7 +46,7 @@ Array add_bias(const Array& a, int64_t columns, const std::optional<Array>& bias
 
 int64_t block_count(int64_t elements, int64_t blocksize) {
   if (blocksize < 1 || blocksize > 4096) {
-    throw std::invalid_argument(std::format("blocksize must be from 1 to 4096, not {}", blocksize));
+    throw std::invalid_argument(fmt::format("blocksize must be from 1 to 4096, not {}", blocksize));
   }
   return (elements + blocksize - 1) / blocksize;
 }
@@ -58,7 +58,7 @@ std::array<double, 16> code_values(std::string_view quant_type) {
                                               0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000};
   constexpr std::array<double, 8> kFp4Twelfths{0, 0.0625, 8, 12, 4, 6, 2, 3};
   if (quant_type != "nf4" && quant_type != "fp4") {
-    throw std::invalid_argument(std::format("quant_type must be nf4 or fp4, not {}", quant_type));
+    throw std::invalid_argument(fmt::format("quant_type must be nf4 or fp4, not {}", quant_type));
   }
   std::array<double, 16> values{};
   for (size_t code = 0; code < values.size(); ++code) {

@@ -1,7 +1,7 @@
 #include "reference/ops/lm_head.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 #include <stdexcept>
 #include <utility>
 
@@ -29,7 +29,7 @@ std::vector<Array> with_logits(const Array& hidden, const Operand& weight, const
                                const FromLogits& formula) {
   for (const Tracked& t : temperature.data) {
     if (!(t.value > 0))
-      throw std::invalid_argument(std::format("a temperature is {}, not positive", t.value));
+      throw std::invalid_argument(fmt::format("a temperature is {}, not positive", t.value));
   }
   const Array temperatures = column(temperature);
   const int64_t words = std::max<int64_t>(1, weight.dim(0));
@@ -50,7 +50,7 @@ std::vector<Array> with_logits(const Array& hidden, const Operand& weight, const
 // The element of each token's row that its label names.
 Tracked& labelled(Array& x, int64_t token, int64_t label) {
   if (label < 0 || label >= x.dim(1)) {
-    throw std::out_of_range(std::format("label {} is outside [0, {})", label, x.dim(1)));
+    throw std::out_of_range(fmt::format("label {} is outside [0, {})", label, x.dim(1)));
   }
   return x.line(token)[label];
 }

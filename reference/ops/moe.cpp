@@ -1,8 +1,8 @@
 #include "reference/ops/moe.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <map>
 #include <numeric>
 #include <stdexcept>
@@ -36,7 +36,7 @@ std::vector<Array> route(const Array& logits, int64_t k, std::string_view scorin
                          bool renormalize) {
   if (k < 1 || k > logits.dim(1) || (scoring != "softmax" && scoring != "sigmoid")) {
     throw std::invalid_argument(
-        std::format("cannot choose {} of {} experts by \"{}\"", k, logits.dim(1), scoring));
+        fmt::format("cannot choose {} of {} experts by \"{}\"", k, logits.dim(1), scoring));
   }
   const Array scores = scoring == "softmax" ? softmax(logits) : sigmoid(logits);
   Array ids(logits.evaluator, {logits.dim(0), k});

@@ -1,6 +1,6 @@
 #include "reference/ops/norms.h"
 
-#include <format>
+#include <fmt/format.h>
 #include <stdexcept>
 
 #include "reference/elementwise.h"
@@ -13,7 +13,7 @@ namespace {
 Array mean(const Array& x) { return sum(x) / constant(x, x.dim(-1)); }
 
 Array normalise(const Array& x, double eps) {
-  if (!(eps >= 0)) throw std::invalid_argument(std::format("eps is {}, below 0", eps));
+  if (!(eps >= 0)) throw std::invalid_argument(fmt::format("eps is {}, below 0", eps));
   const Array mean_square = could_round("mean square", mean(could_round("squares", square(x))));
   return x *
          could_round("scale", rsqrt(could_round("mean square", mean_square + constant(x, eps))));

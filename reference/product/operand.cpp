@@ -1,6 +1,6 @@
 #include "reference/product/operand.h"
 
-#include <format>
+#include <fmt/format.h>
 #include <stdexcept>
 #include <utility>
 
@@ -13,7 +13,7 @@ Operand::Operand(Shape shape, Reader reader)
 
 Operand Operand::operator[](int64_t index) const {
   if (index < 0 || index >= dim(0)) {
-    throw std::out_of_range(std::format("index {} is outside [0, {})", index, dim(0)));
+    throw std::out_of_range(fmt::format("index {} is outside [0, {})", index, dim(0)));
   }
   Operand part = *this;
   part.shape_.erase(part.shape_.begin());

@@ -1,8 +1,8 @@
 // Matrix products, tile by tile. Only a tile of either operand is ever unpacked.
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <optional>
 #include <stdexcept>
 
@@ -224,7 +224,7 @@ Array linear(Evaluator& evaluator, const Operand& x, const Operand& w) {
   const int64_t terms = x.dim(-1);
   if (terms != w.dim(-1)) {
     throw std::invalid_argument(
-        std::format("cannot multiply rows of {} with rows of {}", terms, w.dim(-1)));
+        fmt::format("cannot multiply rows of {} with rows of {}", terms, w.dim(-1)));
   }
   const int64_t columns = w.dim(-2);
   Shape shape = x.shape();

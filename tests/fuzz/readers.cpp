@@ -24,8 +24,10 @@ void check_dump(std::string_view bytes) {
   for (const std::string& name : op_names()) {
     const Op& op = find_op(name);
     try {
-      const Inputs inputs = complete(op, inputs_in(op, dump), Json::object());
-      judge_outputs(op, inputs, inputs.scalars, {}, outputs_in(op, dump, "dump"));
+      Case c;
+      c.op = name;
+      c.given = std::make_shared<Inputs>(complete(op, inputs_in(op, dump), Json::object()));
+      judge_outputs(c, outputs_in(op, dump, "dump"), std::nullopt);
     } catch (const std::exception&) {
       continue;
     }

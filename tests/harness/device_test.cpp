@@ -5,6 +5,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "harness/probes/torch/observe.h"
 #include "harness/probes/torch/sim.h"
 #include "harness/verdict/judge.h"
 
@@ -44,7 +45,7 @@ TEST_CASE("sim's autocast lowers products and raises softmax, as CUDA's does") {
 }
 
 TEST_CASE("no portable path puts float64 on the device") {
-  const auto sim = open_device("sim");
+  const auto sim = open_subject("sim");
   const int64_t before = sim_float64_tensors();
   for (const Case& c : small_cases()) {
     CAPTURE(c.id);
@@ -56,7 +57,7 @@ TEST_CASE("no portable path puts float64 on the device") {
 }
 
 TEST_CASE("bfloat16 cases are skipped, with the reason, on a device without it") {
-  OldDevice device;
+  TorchSubject device(std::make_unique<OldDevice>());
   for (const Case& c : small_cases()) {
     if (c.family != "normal") continue;
     CAPTURE(c.id);

@@ -106,7 +106,10 @@ TEST_CASE("a sample does not pass an output that has too few rows") {
 
 TEST_CASE("a call that is too large to judge whole says so, and a small one does not") {
   const auto judge = [](const Outer& call, const Fault& fault) {
-    return judge_outputs(find_op("linear"), call.inputs(), kNoOptions, {}, call.outputs(fault));
+    Case c;
+    c.op = "linear";
+    c.given = std::make_shared<Inputs>(call.inputs());
+    return judge_outputs(c, call.outputs(fault), std::nullopt);
   };
   CHECK(judge({60, 40}, kSound).notes.empty());
   const Result result = judge({8200, 4100}, [](int64_t i, int64_t j, double right) {
@@ -116,7 +119,7 @@ TEST_CASE("a call that is too large to judge whole says so, and a small one does
   CHECK_THAT(to_text(result.findings),
              ContainsSubstring("1 of") && ContainsSubstring("out[4001, 77]"));
   CHECK_THAT(result.notes.at(0),
-             StartsWith(std::string(kSampled)) && ContainsSubstring("one in 3"));
+             StartsWith("too large to judge whole") && ContainsSubstring("one in 3"));
 }
 
 TEST_CASE("a reference that takes its rows in tiles puts each in its place") {

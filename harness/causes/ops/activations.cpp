@@ -1,5 +1,4 @@
 // Known mistakes in activations.
-#include <cmath>
 
 #include "harness/causes/families.h"
 #include "harness/checks/scores.h"
@@ -20,7 +19,7 @@ Explanation lowered_unasked(Analysis& analysis) {
                "to bfloat16 gives"};
 }
 
-const bool kRegistered = register_mistakes({"activations"}, {.test = lowered_unasked});
+const bool kActivations = register_mistakes({"activations"}, {.test = lowered_unasked});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

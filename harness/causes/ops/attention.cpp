@@ -1,8 +1,8 @@
 // Known mistakes in attention.
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
@@ -95,7 +95,7 @@ void add_roundings(const Format& working, Hypotheses& hypotheses) {
     if (format != working && format != reference::kBFloat16) continue;
     const Change round = [format](double x) { return format.round_precision(x); };
     const auto rounded = [&](const char* step) {
-      return std::format("\"{}\" is rounded to {}, so only {} bits survive", step, format.name,
+      return fmt::format("\"{}\" is rounded to {}, so only {} bits survive", step, format.name,
                          format.precision);
     };
     for (const Change& also : {Change(), round}) {
@@ -106,7 +106,7 @@ void add_roundings(const Format& working, Hypotheses& hypotheses) {
     }
     if (format != working)
       add("narrow intermediate", rounded("probabilities"), {.probabilities = round});
-    add("truncation", std::format("\"probabilities\" is truncated to {}, not rounded", format.name),
+    add("truncation", fmt::format("\"probabilities\" is truncated to {}, not rounded", format.name),
         {.probabilities = [format](double x) {
           return std::trunc(x / format.ulp(x)) * format.ulp(x);
         }});
@@ -144,7 +144,7 @@ Explanation unshifted_scores(Analysis& analysis) {
       analysis, 0, [](const Operands& in) { return Arrays{Steps().logits(in)}; }, "q");
 }
 
-const bool kRegistered = register_mistakes({"attention"}, {attention_mistakes, unshifted_scores});
+const bool kAttention = register_mistakes({"attention"}, {attention_mistakes, unshifted_scores});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

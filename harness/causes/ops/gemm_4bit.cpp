@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "harness/causes/families.h"
-#include "harness/causes/split_sums.h"
 #include "reference/ops/gemm_4bit.h"
 
 namespace guardbit::harness::causes {
@@ -112,7 +111,7 @@ Explanation converted_storage(Analysis& analysis) {
                    ", not reinterpreted: the same bytes as uint8 give the right result"};
 }
 
-const bool kRegistered =
+const bool kGemm4bit =
     register_mistakes({"gemm_4bit", "dequantize_4bit"}, {reading_mistakes, converted_storage});
 
 }  // namespace

@@ -1,5 +1,4 @@
 // Known mistakes in lm_head and its backward.
-#include <algorithm>
 
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"

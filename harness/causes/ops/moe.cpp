@@ -1,7 +1,7 @@
 // Known mistakes in route, expert_matmul and moe_ffn.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
@@ -41,7 +41,7 @@ Hypotheses route_mistakes(const Analysis& analysis) {
     };
     hypotheses.push_back(
         {{"padding counted",
-          std::format("the zeros that pad E from {} to {} are counted", experts, length)},
+          fmt::format("the zeros that pad E from {} to {} are counted", experts, length)},
          {.formula = padded}});
   }
   return hypotheses;
@@ -72,7 +72,7 @@ Explanation limited_capacity(Analysis& analysis) {
       !analysis.compare(analysis.evidence.seen.outputs, *prediction)[0].wrong.empty())
     return std::nullopt;
   return Cause{"dropped tail",
-               std::format("an expert takes only its first {} rows; {} more are dropped", capacity,
+               fmt::format("an expert takes only its first {} rows; {} more are dropped", capacity,
                            dropped)};
 }
 

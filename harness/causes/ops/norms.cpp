@@ -1,7 +1,7 @@
 // Known mistakes in rms_norm and layer_norm.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/families.h"
 #include "reference/elementwise.h"
@@ -76,7 +76,7 @@ Hypotheses norm_mistakes(const Analysis& analysis) {
   for (const std::string& point : analysis.op.rounding_points) {
     hypotheses.push_back(
         {{"narrow intermediate",
-          std::format("\"{}\" is rounded to {}, so only {} bits survive", point, working.name,
+          fmt::format("\"{}\" is rounded to {}, so only {} bits survive", point, working.name,
                       working.precision),
           {point}},
          {.formula = Norm{.centres = centres, .narrow_step = point}, .witness = 2}});
@@ -94,7 +94,7 @@ Hypotheses norm_mistakes(const Analysis& analysis) {
   hypotheses.insert(hypotheses.end(), of_mean.begin(), of_mean.end());
   const int64_t size = analysis.outputs[0].right.dim(-1);
   for (const int64_t length : padded_lengths(size)) {
-    const std::string words = std::format("the zeros that pad N from {} to {}", size, length);
+    const std::string words = fmt::format("the zeros that pad N from {} to {}", size, length);
     hypotheses.push_back({{"padding counted", words + " are centred, and counted in the variance"},
                           {.formula = Norm{.centres = true, .padding = length - size}}});
     hypotheses.push_back({{"padding counted", words + " are counted in the variance's divisor"},
@@ -155,7 +155,7 @@ Explanation cancelled_variance(Analysis& analysis) {
   }
   if (!predicts(sample.outputs, {predicted})) return std::nullopt;
   return Cause{"cancellation",
-               std::format("the variance is taken as E[x²] - E[x]², which loses about {:.0f} bits "
+               fmt::format("the variance is taken as E[x²] - E[x]², which loses about {:.0f} bits "
                            "where the mean is {:.3g} times the deviation",
                            std::log2(worst), std::sqrt(worst))};
 }

@@ -1,6 +1,5 @@
 // Known mistakes in quantize_4bit. Its results are choices, so each mistake is known by a sign.
 #include <algorithm>
-#include <cmath>
 
 #include "harness/causes/families.h"
 #include "reference/ops/gemm_4bit.h"
@@ -71,7 +70,7 @@ Explanation quantize_signs(Analysis& analysis) {
   return std::nullopt;
 }
 
-const bool kRegistered = register_mistakes({"quantize_4bit"}, {.test = quantize_signs});
+const bool kQuantize = register_mistakes({"quantize_4bit"}, {.test = quantize_signs});
 
 }  // namespace
 }  // namespace guardbit::harness::causes

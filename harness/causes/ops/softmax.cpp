@@ -1,7 +1,7 @@
 // Known mistakes in softmax and log_softmax.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
@@ -59,7 +59,7 @@ Hypotheses softmax_mistakes(const Analysis& analysis) {
   for (int64_t tile = 16; tile < std::min<int64_t>(analysis.outputs[0].right.dim(-1), 4097);
        tile *= 2) {
     hypotheses.push_back(
-        {{"formula", std::format("the running sum is not rescaled when a later tile "
+        {{"formula", fmt::format("the running sum is not rescaled when a later tile "
                                  "of {} raises the maximum",
                                  tile)},
          {.formula = with_sum(never_rescaled(tile))}});
@@ -67,7 +67,7 @@ Hypotheses softmax_mistakes(const Analysis& analysis) {
   const Format& working = analysis.contract.working;
   const auto narrow = [&](const char* step, const Softmax& formula, const Names& points = {}) {
     hypotheses.push_back({{"narrow intermediate",
-                           std::format("{} rounded to {}, so only {} bits survive", step,
+                           fmt::format("{} rounded to {}, so only {} bits survive", step,
                                        working.name, working.precision),
                            points},
                           {.formula = formula, .witness = 2}});
@@ -99,7 +99,7 @@ Explanation logarithm_of_zero(Analysis& analysis) {
     std::ranges::copy_if(output.wrong, std::back_inserter(lost), is_lost);
     if (!lost.empty() && std::ranges::all_of(lost, is_alone) && analysis.all_wrong(is_tiny)) {
       return Cause{"underflow",
-                   std::format("the logarithm is taken of a probability that has underflowed: only "
+                   fmt::format("the logarithm is taken of a probability that has underflowed: only "
                                "results below {:.0f} are wrong, and some are -inf",
                                lowest)};
     }

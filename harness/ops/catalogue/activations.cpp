@@ -1,15 +1,14 @@
 #include "reference/ops/activations.h"
 
+#include <fmt/format.h>
 #include <cmath>
-#include <format>
 
-#include "harness/ops/catalogue/checkpoints.h"
 #include "harness/ops/families.h"
 
 namespace guardbit::harness {
 namespace {
 
-Inputs generate(const Recipe& r) {
+Inputs generate_activations(const Recipe& r) {
   const int64_t width = r["heads"] * r["d_head"];
   Inputs inputs;
   const auto add = [&](const std::string& name, const Shape& shape, double deviation,
@@ -33,7 +32,7 @@ Inputs generate(const Recipe& r) {
   add("wte.weight", {r["V"], width}, 1);
   add("wpe.weight", {r["S"] + 1, width}, 0.5);
   for (int64_t layer = 0; layer < r["layers"]; ++layer) {
-    const std::string block = std::format("h.{}.", layer);
+    const std::string block = fmt::format("h.{}.", layer);
     add_norm(block + "ln_1");
     add_projection(block + "attn.c_attn", width, 3 * width, r.family == "peaked" ? 2.5 : 1);
     add_projection(block + "attn.c_proj", width, width, 0.5);
@@ -53,7 +52,7 @@ Inputs generate(const Recipe& r) {
   return inputs;
 }
 
-std::vector<reference::Array> evaluate(const Operands& in) {
+std::vector<reference::Array> evaluate_activations(const Operands& in) {
   const Json& config = in.scalar("model");
   const reference::Gpt2 model{config.at("layers"), config.at("heads"), config.at("layer_norm_eps"),
                               [&](const std::string& name) { return in["model." + name]; }};
@@ -66,7 +65,7 @@ std::vector<reference::Array> evaluate(const Operands& in) {
   return {activations(model, in["tokens"], in.scalar("hook").get<std::string>(), selection)};
 }
 
-const bool kRegistered = register_op({
+const bool kActivations = register_op({
     .name = "activations",
     .kernel = "guardbit::activations",
     .dimensions = {"B", "S", "layers", "heads", "d_head", "V"},
@@ -74,7 +73,7 @@ const bool kRegistered = register_op({
     .dtypes = {DType::kFloat32},
     .families = {"normal", "peaked", "outliers"},
     .parameters = {{"hook", "blocks.0.hook_resid_post"}},
-    .arguments = {{.name = "model", .kind = Kind::kObject, .load = load_gpt2, .build = build_gpt2},
+    .arguments = {{.name = "model", .kind = Kind::kObject, .checkpoint = "gpt2"},
                   {.name = "tokens", .kind = Kind::kIndices, .axes = {"B", "S"}, .per_row = true},
                   {.name = "hook", .kind = Kind::kText}},
     .outputs = {{.dtype = DType::kFloat32}},
@@ -85,8 +84,8 @@ const bool kRegistered = register_op({
                            {"step", 1}},
     .autocast_option = "autocast",
     .device_option = "store_device",
-    .generate = generate,
-    .reference = evaluate,
+    .generate = generate_activations,
+    .reference = evaluate_activations,
 });
 
 }  // namespace

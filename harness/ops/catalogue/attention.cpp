@@ -56,7 +56,7 @@ HostTensor mask(const Recipe& r) {
   });
 }
 
-Inputs generate(const Recipe& r) {
+Inputs generate_attention(const Recipe& r) {
   const auto heads = [&](const char* length, const Values& elements) {
     return HostTensor::generate(r.dtype, {r["B"], r["H"], r[length], r["D"]}, elements);
   };
@@ -66,7 +66,7 @@ Inputs generate(const Recipe& r) {
   return inputs;
 }
 
-const bool kRegistered = register_op({
+const bool kAttention = register_op({
     .name = "attention",
     .kernel = "stock::attention",
     .dimensions = {"B", "H", "Lq", "Lk", "D"},
@@ -81,7 +81,7 @@ const bool kRegistered = register_op({
          {.name = "mask", .kind = Kind::kMask, .axes = {"Lq", "Lk"}, .optional = true}},
     .rounding_points = {reference::kPartialSums, reference::kProducts, "log-sum-exp", "scores",
                         "scaled queries", "sum of exponentials", "weighted values"},
-    .generate = generate,
+    .generate = generate_attention,
     .reference =
         [](const Operands& in) {
           return std::vector{attention(in["q"], in["k"], in["v"], in.optional("mask"))};

@@ -11,7 +11,7 @@ namespace {
 using reference::pow2;
 
 // Sums that land on, just above and just below the midpoints of each dtype.
-Values near_ties(const Recipe& recipe, std::string_view name) {
+Values sums_near_ties(const Recipe& recipe, std::string_view name) {
   const reference::Random random = recipe.random.fork(name);
   return [random, is_residual = name == "residual"](int64_t i, int64_t k) {
     const auto draw = [&](std::string_view what, int64_t low, int64_t high) {
@@ -24,8 +24,8 @@ Values near_ties(const Recipe& recipe, std::string_view name) {
   };
 }
 
-Values source_values(const Recipe& recipe, std::string_view name) {
-  if (recipe.family == "ties") return near_ties(recipe, name);
+Values addend_values(const Recipe& recipe, std::string_view name) {
+  if (recipe.family == "ties") return sums_near_ties(recipe, name);
   if (recipe.family == "outliers") return normal(recipe, name, 40000);
   if (recipe.family == "nonfinite") {
     return [bell = normal(recipe, name)](int64_t i, int64_t k) {
@@ -37,7 +37,7 @@ Values source_values(const Recipe& recipe, std::string_view name) {
   return activations(recipe, name, recipe["H"]);
 }
 
-Inputs generate(const Recipe& r) {
+Inputs generate_capture_copy(const Recipe& r) {
   const int64_t spare_rows = r.parameters["spare_rows"];
   Inputs inputs;
   inputs.tensors["buffer"] =
@@ -46,13 +46,13 @@ Inputs generate(const Recipe& r) {
     const std::string dtype = r.parameters[name];
     if (dtype == "none") continue;
     inputs.tensors[name] = HostTensor::generate(dtype == "same" ? r.dtype : parse_dtype(dtype),
-                                                {r["t"], r["H"]}, source_values(r, name));
+                                                {r["t"], r["H"]}, addend_values(r, name));
   }
   inputs.scalars["slot"] = r.parameters["slot"];
   return inputs;
 }
 
-std::vector<reference::Array> evaluate(const Operands& in) {
+std::vector<reference::Array> evaluate_capture_copy(const Operands& in) {
   const std::optional<reference::Array> residual = in.optional("residual");
   const DType hidden = in.tensor("hidden").dtype;
   const bool mixed = residual && in.tensor("residual").dtype != hidden;
@@ -60,7 +60,7 @@ std::vector<reference::Array> evaluate(const Operands& in) {
                                   mixed ? reference::kFloat32 : format_of(hidden))};
 }
 
-const bool kRegistered = register_op({
+const bool kCaptureCopy = register_op({
     .name = "capture_copy",
     .kernel = "guardbit::capture_copy",
     .dimensions = {"t", "H", "L"},
@@ -76,8 +76,8 @@ const bool kRegistered = register_op({
          {.name = "residual", .kind = Kind::kFloating, .axes = {"t", "H"}, .optional = true},
          {.name = "slot", .kind = Kind::kInteger}},
     .written = "buffer",
-    .generate = generate,
-    .reference = evaluate,
+    .generate = generate_capture_copy,
+    .reference = evaluate_capture_copy,
 });
 
 }  // namespace

@@ -64,7 +64,7 @@ void add_payloads(HostTensor& x) {
   }
 }
 
-Inputs generate(const Recipe& r) {
+Inputs generate_cast(const Recipe& r) {
   const DType source = parse_dtype(plain(r.parameters["source"]));
   HostTensor x =
       HostTensor::generate(source, {r["M"], r["N"]}, source_values(r, format_of(source)));
@@ -72,7 +72,7 @@ Inputs generate(const Recipe& r) {
   return {{{"x", std::move(x)}}, {{"dtype", name_of(r.dtype)}}};
 }
 
-const bool kRegistered = register_op({
+const bool kCast = register_op({
     .name = "cast",
     .kernel = "stock::cast",
     .dimensions = {"M", "N"},
@@ -84,7 +84,8 @@ const bool kRegistered = register_op({
                     {"float64", "float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"}}},
     .arguments = {{.name = "x", .kind = Kind::kAnyFloat, .axes = {"...", "N"}, .per_row = true},
                   {.name = "dtype", .kind = Kind::kDType}},
-    .generate = generate,
+    .outputs = {{.may_be_first_argument = true}},
+    .generate = generate_cast,
     .reference =
         [](const Operands& in) {
           reference::Array x = in["x"];

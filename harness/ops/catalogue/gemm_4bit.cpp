@@ -1,11 +1,10 @@
 #include "reference/ops/gemm_4bit.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <numeric>
 
-#include "harness/ops/catalogue/checkpoints.h"
 #include "harness/ops/families.h"
 #include "reference/execution/tiles.h"
 
@@ -70,7 +69,7 @@ void add_weight(const Recipe& r, Inputs& inputs) {
                            [&](int64_t i, int64_t) { return 16 * code(2 * i) + code(2 * i + 1); });
   packed.dtype = parse_dtype(r.parameters["storage"].get<std::string>());
   if (packed.bytes.size() % size_of(packed.dtype) != 0) {
-    throw UsageError(std::format("gemm_4bit: {} bytes cannot be stored as {}", packed.bytes.size(),
+    throw UsageError(fmt::format("gemm_4bit: {} bytes cannot be stored as {}", packed.bytes.size(),
                                  name_of(packed.dtype)));
   }
   packed.shape[0] = packed.bytes.size() / size_of(packed.dtype);
@@ -85,7 +84,7 @@ void add_weight(const Recipe& r, Inputs& inputs) {
   }
 }
 
-Inputs generate(const Recipe& r) {
+Inputs generate_gemm_4bit(const Recipe& r) {
   Inputs inputs;
   add_weight(r, inputs);
   const int64_t batch = r.parameters["batch"];
@@ -125,7 +124,7 @@ const Parameter kStorage{"storage", "uint8", {"uint8", "float16", "bfloat16", "f
 
 // The arguments that describe a weight, with one of the op's own in their midst.
 std::vector<Argument> weight_arguments(std::vector<Argument> first, const Argument& middle) {
-  first.insert(first.end(), {{.name = "packed", .kind = Kind::kBytes, .load = load_weight_4bit},
+  first.insert(first.end(), {{.name = "packed", .kind = Kind::kBytes, .checkpoint = "bitsandbytes"},
                              {.name = "shape", .kind = Kind::kSizes},
                              {.name = "absmax", .kind = Kind::kFloat32},
                              {.name = "blocksize", .kind = Kind::kInteger},
@@ -148,7 +147,7 @@ const bool kGemm = register_op({
         {.name = "bias", .kind = Kind::kWorking, .axes = {"N"}, .optional = true}),
     .rounding_points = {reference::kPartialSums, reference::kProducts, "code values", "scales",
                         reference::kSumBeforeBias},
-    .generate = generate,
+    .generate = generate_gemm_4bit,
     .reference =
         [](const Operands& in) {
           return results(gemm_4bit(in["a"], packed_weight(in), in.optional("bias")));

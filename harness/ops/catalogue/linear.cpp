@@ -5,12 +5,12 @@
 namespace guardbit::harness {
 namespace {
 
-Inputs generate(const Recipe& r) {
+Inputs generate_linear(const Recipe& r) {
   return {{{"x", HostTensor::generate(r.dtype, {r["M"], r["K"]}, activations(r, "x", r["K"]))},
            {"w", HostTensor::generate(r.dtype, {r["N"], r["K"]}, weights(r, "w", r["K"]))}}};
 }
 
-const bool kRegistered = register_op({
+const bool kLinear = register_op({
     .name = "linear",
     .kernel = "aten::linear",
     .dimensions = {"M", "N", "K"},
@@ -18,7 +18,7 @@ const bool kRegistered = register_op({
     .arguments = {{.name = "x", .kind = Kind::kWorking, .axes = {"M", "K"}, .per_row = true},
                   {.name = "w", .kind = Kind::kWorking, .axes = {"N", "K"}}},
     .rounding_points = {reference::kPartialSums, reference::kProducts},
-    .generate = generate,
+    .generate = generate_linear,
     .reference =
         [](const Operands& in) {
           const reference::Array x = in["x"];

@@ -43,7 +43,7 @@ HostTensor labels(const Recipe& r) {
   });
 }
 
-Inputs generate(const Recipe& r, double mask) {
+Inputs generate_lm_head(const Recipe& r, double mask) {
   const int64_t width = r["H"];
   const std::optional<Channel> channel = first_channel(r, mask);
   const Values h = channel ? normal(r, "hidden") : activations(r, "hidden", width, 3);
@@ -65,7 +65,7 @@ Inputs generate(const Recipe& r, double mask) {
 
 Inputs generate_backward(const Recipe& r) {
   // An infinite weight would make the true gradient NaN.
-  Inputs inputs = generate(r, /*mask=*/-1024);
+  Inputs inputs = generate_lm_head(r, /*mask=*/-1024);
   inputs.tensors["grad"] = HostTensor::generate(
       DType::kFloat32, {r["t"]}, [&, bell = normal(r, "grad")](int64_t i, int64_t token) {
         return token == 0 && r["t"] > 1 ? 0 : bell(i, token);
@@ -103,7 +103,7 @@ const bool kForward = register_op({
     .outputs = {{"logprobs", DType::kFloat32}, {"entropy", DType::kFloat32}},
     .rounding_points = {reference::kPartialSums, reference::kProducts, "log-sum-exp", "logarithm",
                         "sum of exponentials", "exponentials", "results"},
-    .generate = [](const Recipe& r) { return generate(r, -reference::kInfinity); },
+    .generate = [](const Recipe& r) { return generate_lm_head(r, -reference::kInfinity); },
     .reference =
         [](const Operands& in) {
           const reference::Array hidden = in["hidden"];

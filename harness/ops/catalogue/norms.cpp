@@ -30,7 +30,7 @@ Values rows(const Recipe& r) {
   return activations(r, "x", width);
 }
 
-Inputs generate(const Recipe& r, bool with_bias) {
+Inputs generate_norms(const Recipe& r, bool with_bias) {
   const auto weight = [bell = normal(r, "weight", 0.5)](int64_t i, int64_t k) {
     return 1 + bell(i, k);
   };
@@ -58,7 +58,7 @@ const bool kRmsNorm = register_op({
     .parameters = {kEps},
     .arguments = {kX, kWeight, kEpsArgument},
     .rounding_points = {reference::kPartialSums, "squares", "mean square", "scale"},
-    .generate = [](const Recipe& r) { return generate(r, /*with_bias=*/false); },
+    .generate = [](const Recipe& r) { return generate_norms(r, /*with_bias=*/false); },
     .reference =
         [](const Operands& in) {
           return std::vector{rms_norm(in["x"], in["weight"], in.scalar("eps"))};
@@ -74,7 +74,7 @@ const bool kLayerNorm = register_op({
     .arguments = {kX, kWeight, kBias, kEpsArgument},
     .rounding_points = {reference::kPartialSums, "mean", "centred", "squares", "mean square",
                         "scale", "weighted"},
-    .generate = [](const Recipe& r) { return generate(r, /*with_bias=*/true); },
+    .generate = [](const Recipe& r) { return generate_norms(r, /*with_bias=*/true); },
     .reference =
         [](const Operands& in) {
           return std::vector{layer_norm(in["x"], in["weight"], in["bias"], in.scalar("eps"))};

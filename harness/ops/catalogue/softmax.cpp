@@ -1,7 +1,5 @@
 #include "reference/softmax.h"
 
-#include <cmath>
-
 #include "harness/ops/families.h"
 
 namespace guardbit::harness {

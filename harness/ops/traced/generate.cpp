@@ -194,13 +194,13 @@ HostTensor varied(const Recipe& recipe, const TracedArgument& argument, const Ho
 }
 
 // Calls make(name, shape) for each result's gradient.
-void shape_gradients(const Op& op, Inputs& inputs,
+void shape_gradients(const Tracer& tracer, Inputs& inputs,
                      const std::function<HostTensor(const std::string&, const Shape&)>& make) {
-  const std::vector<TracedOutput>& outputs = op.tracer->signature.outputs;
+  const std::vector<TracedOutput>& outputs = tracer.signature.outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::optional<std::string>& name = outputs[i].gradient;
     if (!name) continue;
-    const std::shared_ptr<const Trace> trace = op.tracer->trace(inputs);
+    const std::shared_ptr<const Trace> trace = tracer.trace(inputs);
     const reference::Graph& graph = trace->graph;
     inputs.tensors[*name] =
         make(*name, outputs[i].scalar ? Shape() : graph.steps[graph.outputs[i]].shape);
@@ -208,7 +208,7 @@ void shape_gradients(const Op& op, Inputs& inputs,
 }
 
 Inputs generate(const Op& op, const Inputs& examples, const Recipe& recipe) {
-  const Signature& signature = op.tracer->signature;
+  const Signature& signature = tracer_of(op).signature;
   const auto make = [&](const std::string& name, const Shape& shape) {
     const TracedArgument& argument = signature.argument(name);
     const HostTensor& example = examples.tensors.at(name);
@@ -223,7 +223,7 @@ Inputs generate(const Op& op, const Inputs& examples, const Recipe& recipe) {
     for (const std::string& axis : argument.axes) shape.push_back(axis == "1" ? 1 : recipe[axis]);
     inputs.tensors[argument.name] = make(argument.name, shape);
   }
-  shape_gradients(op, inputs, make);
+  shape_gradients(tracer_of(op), inputs, make);
   return inputs;
 }
 
@@ -241,10 +241,9 @@ std::shared_ptr<const Op> with_generator(const Op& op, std::shared_ptr<const Inp
   return generating;
 }
 
-Inputs with_fitting_gradients(const Op& op, Inputs inputs) {
-  if (!op.tracer) return inputs;
+Inputs Tracer::refit(Inputs inputs) const {
   try {
-    shape_gradients(op, inputs, [&](const std::string& name, const Shape& shape) {
+    shape_gradients(*this, inputs, [&](const std::string& name, const Shape& shape) {
       return repeated(inputs.tensors.at(name), shape);
     });
   } catch (const UsageError&) {

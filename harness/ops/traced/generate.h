@@ -17,8 +17,4 @@ inline constexpr const char* kScaled = "scaled";
 /// The op with a generator that varies these examples.
 std::shared_ptr<const Op> with_generator(const Op& op, std::shared_ptr<const Inputs> examples);
 
-/// The inputs with each result's gradient cut or repeated to the shape that the result has.
-/// Those of any other op than a traced one stay as they are.
-Inputs with_fitting_gradients(const Op& op, Inputs inputs);
-
 }  // namespace guardbit::harness

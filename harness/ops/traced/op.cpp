@@ -1,8 +1,8 @@
 #include "harness/ops/traced/op.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <regex>
 #include <set>
 
@@ -12,7 +12,6 @@ namespace {
 // Adding a key or a kind of step keeps the version. Any other change raises it, and traced_op_in
 // converts older graphs.
 constexpr int kFormatVersion = 1;
-constexpr const char* kNamePrefix = "traced-";
 constexpr const char* kKey = "graph";
 constexpr std::string_view kConstantPrefix = "graph.";
 
@@ -41,7 +40,7 @@ void validate(const Signature& signature) {
   std::set<std::string> names;
   const auto require_plain = [](const std::string& name) {
     if (name.size() > 100 || !std::regex_match(name, identifier))
-      throw UsageError(std::format("\"{:.100}\" is no plain name", name));
+      throw UsageError(fmt::format("\"{:.100}\" is no plain name", name));
   };
   const auto add = [&](const std::string& name) {
     require_plain(name);
@@ -64,6 +63,18 @@ void validate(const Signature& signature) {
   }
 }
 
+Inputs traced_inputs_in(const Signature& signature, const Dump& dump) {
+  Inputs inputs;
+  for (const TracedArgument& argument : signature.arguments) {
+    if (!argument.value.is_null()) {
+      inputs.scalars[argument.name] = argument.value;
+    } else if (dump.tensors.contains(argument.name)) {
+      inputs.tensors[argument.name] = dump.tensors.at(argument.name);
+    }
+  }
+  return inputs;
+}
+
 }  // namespace
 
 std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function function,
@@ -72,14 +83,16 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
   validate(signature);
   const DType working = parse_dtype(signature.working);
   auto op = std::make_shared<Op>();
-  op->name = kNamePrefix + signature.name;
+  op->name = kTracedPrefix + signature.name;
   op->dtypes = {working,         DType::kFloat64,    DType::kFloat32,   DType::kBFloat16,
                 DType::kFloat16, DType::kFloat8E4M3, DType::kFloat8E5M2};
   for (const TracedArgument& argument : signature.arguments) {
     op->arguments.push_back({.name = argument.name,
                              .kind = kind_of(argument, working),
                              .axes = argument.axes,
-                             .optional = argument.type == "none"});
+                             .optional = argument.type == "none",
+                             .is_fixed = argument.role == "fixed",
+                             .is_limited = argument.role == "fixed" || argument.range});
     for (const std::string& axis : argument.axes) {
       if (axis != "1" && std::ranges::count(op->dimensions, axis) == 0)
         op->dimensions.push_back(axis);
@@ -88,10 +101,18 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
   if (op->dimensions.empty()) op->dimensions = {"1"};
   op->outputs.clear();
   for (const TracedOutput& output : signature.outputs)
-    op->outputs.push_back({output.name, parse_dtype(output.dtype)});
+    op->outputs.push_back({.name = output.name,
+                           .dtype = parse_dtype(output.dtype),
+                           .is_scalar = output.scalar,
+                           .may_be_view = output.view,
+                           .gradient = output.gradient});
   op->rounding_points = signature.rounding_points;
-  op->tracer = std::make_shared<Tracer>(signature, std::move(function), std::move(eager));
-  op->reference = [tracer = op->tracer, specs = op->outputs](const Operands& in) {
+  op->differentiated = signature.differentiated;
+  op->working = working;
+  op->takes_empty_axes = true;
+  const auto tracer = std::make_shared<Tracer>(signature, std::move(function), std::move(eager));
+  op->definition = tracer;
+  op->reference = [tracer, specs = op->outputs](const Operands& in) {
     reference::Indices split;
     for (int64_t i = 0; i < std::ssize(specs); ++i) {
       if (in.evaluator().contract().allows("partial sums of " + specs[i].name)) split.push_back(i);
@@ -106,38 +127,14 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
   return op;
 }
 
-size_t kernel_arguments(const Op& op) {
-  return op.tracer ? op.tracer->signature.own_arguments() : op.arguments.size();
-}
+Inputs Tracer::load(const Op&, const Dump& dump) const { return traced_inputs_in(signature, dump); }
 
-bool stays_as_given(const Op& op, const std::string& argument) {
-  return op.tracer && op.tracer->signature.argument(argument).role == "fixed";
-}
-
-bool is_limited(const Op& op, const std::string& argument) {
-  return stays_as_given(op, argument) ||
-         (op.tracer && op.tracer->signature.argument(argument).range);
-}
-
-void store_graph(const Op& op, const Inputs& inputs, Dump& dump) {
-  const std::shared_ptr<const Trace> trace = op.tracer->trace(inputs);
+void Tracer::store(const Inputs& inputs, Dump& dump) const {
+  const std::shared_ptr<const Trace> trace = this->trace(inputs);
   for (const auto& [name, tensor] : trace->constants)
     dump.tensors[std::string(kConstantPrefix) + name] = tensor;
-  dump.metadata[kKey] = to_text({{"format_version", kFormatVersion},
-                                 {"signature", op.tracer->signature},
-                                 {"graph", trace->document}});
-}
-
-Inputs traced_inputs_in(const Signature& signature, const Dump& dump) {
-  Inputs inputs;
-  for (const TracedArgument& argument : signature.arguments) {
-    if (!argument.value.is_null()) {
-      inputs.scalars[argument.name] = argument.value;
-    } else if (dump.tensors.contains(argument.name)) {
-      inputs.tensors[argument.name] = dump.tensors.at(argument.name);
-    }
-  }
-  return inputs;
+  dump.metadata[kKey] = to_text(
+      {{"format_version", kFormatVersion}, {"signature", signature}, {"graph", trace->document}});
 }
 
 std::shared_ptr<const Op> traced_op_in(const Dump& dump) {
@@ -159,14 +156,8 @@ std::shared_ptr<const Op> traced_op_in(const Dump& dump) {
           throw UsageError("a stored graph holds only for the sizes that it was traced at");
         });
   } catch (const Json::exception& error) {
-    throw UsageError(std::format("its graph is malformed: {}", error.what()));
+    throw UsageError(fmt::format("its graph is malformed: {}", error.what()));
   }
-}
-
-Case with_its_graph(Case c) {
-  if (!c.traced && c.op.starts_with(kNamePrefix) && c.inputs.contains("*"))
-    c.traced = traced_op_in(read_dump(c.inputs.at("*").file));
-  return c;
 }
 
 }  // namespace guardbit::harness

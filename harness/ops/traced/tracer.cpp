@@ -1,7 +1,7 @@
 #include "harness/ops/traced/tracer.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
 #include "harness/base/hash.h"
 #include "harness/tensors/tensor_values.h"
@@ -33,7 +33,7 @@ Step step_of(const Json& json) {
   if (step.shape.size() > kMostAxes || elements > HostTensor::kMaxElements || step.terms < 0 ||
       step.terms > HostTensor::kMaxElements)
     throw UsageError(
-        std::format("a step of the shape {:.200} is too large", to_string(step.shape)));
+        fmt::format("a step of the shape {:.200} is too large", to_string(step.shape)));
   return step;
 }
 
@@ -53,7 +53,7 @@ size_t Signature::own_arguments() const {
 const TracedArgument& Signature::argument(const std::string& argument_name) const {
   const auto found = std::ranges::find(arguments, argument_name, &TracedArgument::name);
   if (found == arguments.end())
-    throw UsageError(std::format("the reference has no argument \"{:.100}\"", argument_name));
+    throw UsageError(fmt::format("the reference has no argument \"{:.100}\"", argument_name));
   return *found;
 }
 
@@ -61,12 +61,12 @@ Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
     : document(std::move(description)), constants(std::move(tensors)) {
   try {
     if (document.at("steps").size() > kMostSteps)
-      throw UsageError(std::format("it has more than {} steps", kMostSteps));
+      throw UsageError(fmt::format("it has more than {} steps", kMostSteps));
     for (const Json& step : document.at("steps")) graph.steps.push_back(step_of(step));
     graph.outputs = document.at("outputs").get<Shape>();
     graph.validate();
   } catch (const std::exception& error) {
-    throw UsageError(std::format("the reference's graph cannot be used: {}", error.what()));
+    throw UsageError(fmt::format("the reference's graph cannot be used: {}", error.what()));
   }
 }
 
@@ -77,7 +77,7 @@ std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::E
     const auto& tensors = step.op == "input" ? inputs.tensors : constants;
     const auto found = tensors.find(step.name);
     if (found == tensors.end())
-      throw UsageError(std::format("the tensor \"{:.100}\" is missing", step.name));
+      throw UsageError(fmt::format("the tensor \"{:.100}\" is missing", step.name));
     const HostTensor& tensor = found->second;
     return reference::Operand(tensor.shape.empty() ? Shape{1} : tensor.shape,
                               [&tensor](int64_t first, int64_t stride, std::span<double> values) {
@@ -126,6 +126,19 @@ std::shared_ptr<const Trace> Tracer::trace(const Inputs& inputs) const {
     held_bytes_ = bytes_of(*fresh);
   }
   return traces_[key] = fresh;
+}
+
+// Another graph is another case, and so are other weights inside it.
+std::string Tracer::hash(const Inputs& inputs, const std::string& of_inputs) const {
+  return Hash().add(of_inputs).add(trace(inputs)->hash()).hex();
+}
+
+bool Tracer::is_view(const Inputs& inputs, size_t output) const {
+  const reference::Graph& graph = trace(inputs)->graph;
+  if (!signature.outputs.at(output).view) return false;
+  const Step* step = &graph.steps[graph.outputs[output]];
+  while (step->op == "reshape" || step->op == "as_strided") step = &graph.steps[step->args[0]];
+  return step->op == "input";
 }
 
 }  // namespace guardbit::harness

@@ -29,7 +29,7 @@ struct Trace {
   std::string hash() const;
 };
 
-class Tracer {
+class Tracer final : public Definition {
  public:
   /// Inputs that the function refuses are a UsageError.
   using Function = std::function<Trace(const Inputs&)>;
@@ -46,6 +46,12 @@ class Tracer {
   /// The graph for inputs like these. The gradients among them play no part.
   std::shared_ptr<const Trace> trace(const Inputs& inputs) const;
 
+  std::string hash(const Inputs& inputs, const std::string& of_inputs) const override;
+  void store(const Inputs& inputs, Dump& dump) const override;
+  Inputs load(const Op& op, const Dump& dump) const override;
+  Inputs refit(Inputs inputs) const override;
+  bool is_view(const Inputs& inputs, size_t output) const override;
+
  private:
   Function function_;
   mutable std::map<std::string, std::shared_ptr<const Trace>> traces_;
@@ -54,5 +60,9 @@ class Tracer {
 
 /// What a trace depends on: all of the inputs but their floating-point values.
 std::string trace_key(const Signature& signature, const Inputs& inputs);
+
+inline const Tracer& tracer_of(const Op& traced) {
+  return dynamic_cast<const Tracer&>(*traced.definition);
+}
 
 }  // namespace guardbit::harness

@@ -4,13 +4,12 @@
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cstring>
-#include <format>
 
 #include "harness/cases/case.h"
 #include "harness/ops/argument_layout.h"
-#include "harness/ops/traced/op.h"
 #include "harness/probes/torch/tensor.h"
 
 namespace guardbit::harness {
@@ -69,7 +68,7 @@ at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
   void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) {
-    throw UsageError(std::format("the layout \"{}\" needs {} GiB of address space: {}",
+    throw UsageError(fmt::format("the layout \"{}\" needs {} GiB of address space: {}",
                                  kDistantLayout, bytes >> 30, std::strerror(errno)));
   }
   return at::from_blob(
@@ -79,7 +78,7 @@ at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
 
 // A mask stays, as a kernel may take only causal ones.
 size_t decoy_turn(const Op& op, const std::string& name, const HostTensor& tensor) {
-  const bool stays = tensor.dtype == DType::kBool || stays_as_given(op, name);
+  const bool stays = tensor.dtype == DType::kBool || op.argument(name).is_fixed;
   return tensor.bytes.empty() || stays ? 0 : size_of(tensor.dtype);
 }
 
@@ -124,7 +123,7 @@ class DenseSlab {
   std::array<std::span<const std::byte>, 2> runs_;
 };
 
-bool same_bytes(const at::Tensor& a, const at::Tensor& b) {
+bool same_contents(const at::Tensor& a, const at::Tensor& b) {
   return a.nbytes() == 0 || std::memcmp(a.contiguous().const_data_ptr(),
                                         b.contiguous().const_data_ptr(), a.nbytes()) == 0;
 }
@@ -195,16 +194,16 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
     }
     const at::Tensor before = slab.images[static_cast<size_t>(loaded_)].cpu();
     at::Tensor after = slab.memory.cpu().contiguous();
-    if (same_bytes(before, after)) continue;
+    if (same_contents(before, after)) continue;
 
     const auto elements = [&](const at::Tensor& image) {
       return elements_in(image, views_.at(name).sizes().vec(), slab.in_image);
     };
-    if (name != written && !same_bytes(elements(before), elements(after)))
+    if (name != written && !same_contents(elements(before), elements(after)))
       report(faults.changed_inputs);
     after = after.clone();
     elements(after).copy_(elements(before));
-    if (!same_bytes(before, after)) report(faults.trampled_inputs);
+    if (!same_contents(before, after)) report(faults.trampled_inputs);
   }
 }
 

@@ -6,7 +6,6 @@
 #include <array>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "harness/ops/op.h"
 #include "harness/probes/observation.h"

@@ -1,40 +1,38 @@
-#include "harness/ops/catalogue/checkpoints.h"
+// Arguments that come from real checkpoints.
 
-#include <ATen/core/ivalue.h>
+#include <fmt/format.h>
 
-#include <format>
-
+#include "harness/ops/op.h"
 #include "harness/probes/torch/tensor.h"
 #include "kernels/activations/gpt2.h"
 #include "kernels/gemm_4bit/checkpoint.h"
 
 namespace guardbit::harness {
+namespace {
 
-Inputs load_gpt2(const std::filesystem::path& folder, const std::string& /*tensor*/) {
+// The model of `activations`, from a Hugging Face folder.
+std::optional<Inputs> load_gpt2(const std::filesystem::path& folder,
+                                const std::string& /*tensor*/) {
   const Gpt2Checkpoint checkpoint = read_gpt2(folder);
   Inputs inputs;
   for (const auto& [name, weight] : checkpoint.weights)
     inputs.tensors["model." + name] = to_host(weight);
   int64_t layers = 0;
-  while (checkpoint.weights.contains(std::format("h.{}.ln_1.weight", layers))) ++layers;
+  while (checkpoint.weights.contains(fmt::format("h.{}.ln_1.weight", layers))) ++layers;
   inputs.scalars["model"] = {{"layers", layers},
                              {"heads", checkpoint.heads},
                              {"layer_norm_eps", checkpoint.layer_norm_eps}};
   return inputs;
 }
 
-c10::IValue build_gpt2(const Json& description, const std::map<std::string, at::Tensor>& parts) {
-  return make_gpt2({description.at("heads"), description.at("layer_norm_eps"), parts});
-}
-
-Inputs load_weight_4bit(const std::filesystem::path& file, const std::string& tensor) {
+// A packed weight with its scales and settings, as bitsandbytes saves them.
+std::optional<Inputs> load_weight_4bit(const std::filesystem::path& file,
+                                       const std::string& tensor) {
   constexpr std::string_view kSuffix = ".weight";
+  if (!tensor.ends_with(kSuffix)) return std::nullopt;
   const TensorFile contents = read_safetensors(file, [&](const std::string& name) {
-    return lowercase(name) == lowercase(tensor) || name.starts_with(tensor + ".");
+    return name == tensor || name.starts_with(tensor + ".");
   });
-  if (!tensor.ends_with(kSuffix)) {
-    return {{{"packed", to_host(find_tensor(contents, tensor, file))}}};
-  }
   const Weight4bit weight =
       read_weight_4bit(contents, tensor.substr(0, tensor.size() - kSuffix.size()));
   Inputs inputs{{{"packed", to_host(weight.packed)}, {"absmax", to_host(weight.absmax)}},
@@ -49,4 +47,10 @@ Inputs load_weight_4bit(const std::filesystem::path& file, const std::string& te
   return inputs;
 }
 
+const bool kReadersRegistered = [] {
+  checkpoint_readers() = {{"gpt2", load_gpt2}, {"bitsandbytes", load_weight_4bit}};
+  return true;
+}();
+
+}  // namespace
 }  // namespace guardbit::harness

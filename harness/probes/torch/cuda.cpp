@@ -7,10 +7,10 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <format>
 #include <mutex>
 #include <regex>
 #include <thread>
@@ -119,7 +119,7 @@ class CudaDevice final : public Device {
     int runtime = 0;
     C10_CUDA_CHECK(cudaRuntimeGetVersion(&runtime));
     fingerprint.update({{"gpu", gpu.name},
-                        {"instruction_set", std::format("sm_{}{}", gpu.major, gpu.minor)},
+                        {"instruction_set", fmt::format("sm_{}{}", gpu.major, gpu.minor)},
                         {"multiprocessors", gpu.multiProcessorCount},
                         {"cuda", runtime}});
     const std::string model =
@@ -188,7 +188,7 @@ class CudaDevice final : public Device {
 extern "C" Device* guardbit_open_cuda(int index) {
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
-    throw UsageError(std::format("no NVIDIA GPU with a working driver was found ({})",
+    throw UsageError(fmt::format("no NVIDIA GPU with a working driver was found ({})",
                                  cudaGetErrorString(error)));
   }
   if (index >= count) throw UsageError("this machine has " + counted(count, "GPU"));

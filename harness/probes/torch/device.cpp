@@ -7,14 +7,12 @@
 #include <dlfcn.h>
 #include <torch/version.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 
-#include <charconv>
 #include <cstdlib>
-#include <format>
 
 #include "harness/base/hash.h"
-#include "harness/cases/case.h"
 #include "harness/probes/torch/allocator.h"
 #include "harness/probes/torch/sim.h"
 
@@ -77,32 +75,19 @@ std::unique_ptr<Device> open_cuda(int index) {
   return std::unique_ptr<Device>(open(index));
 }
 
-std::optional<int> device_index(std::string_view name) {
-  if (name.find(':') == std::string::npos) return 0;
-  name.remove_prefix(name.find(':') + 1);
-  int index = -1;
-  const auto [end, error] = std::from_chars(name.begin(), name.end(), index);
-  return end == name.end() && index >= 0 ? std::optional(index) : std::nullopt;
-}
-
 }  // namespace
 
 void Device::begin_call(uint8_t poison) { watch_allocations(torch_device().type(), poison); }
 
 DeviceRecord Device::end_call() { return stop_watching_allocations(); }
 
-std::string canonical_device(const std::string& name) {
-  const std::string kind = pick("device", name.substr(0, name.find(':')), kDeviceKinds);
-  const std::optional<int> index = device_index(name);
-  if (!index || (*index > 0 && kind != "cuda")) {
-    throw UsageError(
-        std::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
-  }
-  return *index == 0 ? kind : std::format("{}:{}", kind, *index);
-}
-
 std::unique_ptr<Device> open_device(const std::string& name) {
-  set_precision_switches(/*tf32=*/false);
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+  context.setAllowFP16AccumulationCuBLAS(false);
+  context.setAllowFP16ReductionCPU(false);
   return borrow_device(name);
 }
 
@@ -111,22 +96,13 @@ std::unique_ptr<Device> borrow_device(const std::string& name) {
   if (device == "cpu") return std::make_unique<PlainDevice>(device, c10::kCPU);
   if (device == "sim") return std::make_unique<PlainDevice>(device, enable_sim());
   try {
-    if (device != "mps") return open_cuda(*device_index(device));
+    if (device != "mps") return open_cuda(device == "cuda" ? 0 : std::stoi(device.substr(5)));
     if (!at::hasMPS())
       throw UsageError("it needs macOS, Apple silicon and a LibTorch built for them");
     return std::make_unique<PlainDevice>(device, c10::Device(c10::kMPS, 0));
   } catch (const UsageError& error) {
-    throw UsageError(std::format("the device {} is not available: {}", device, error.what()));
+    throw UsageError(fmt::format("the device {} is not available: {}", device, error.what()));
   }
-}
-
-void set_precision_switches(bool tf32) {
-  at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(tf32);
-  context.setAllowFP16ReductionCuBLAS(false);
-  context.setAllowBF16ReductionCuBLAS(false);
-  context.setAllowFP16AccumulationCuBLAS(false);
-  context.setAllowFP16ReductionCPU(false);
 }
 
 Tf32Scope::Tf32Scope(bool tf32) : changed_(tf32 && !cublas_takes_tf32()) {
@@ -135,17 +111,6 @@ Tf32Scope::Tf32Scope(bool tf32) : changed_(tf32 && !cublas_takes_tf32()) {
 
 Tf32Scope::~Tf32Scope() {
   if (changed_) at::globalContext().setAllowTF32CuBLAS(false);
-}
-
-Names loose_switches(const Json& fingerprint) {
-  if (fingerprint.is_null()) return {};  // A dump comes from no device of ours.
-  const bool on_gpu = fingerprint.contains("gpu");
-  const Json switches = fingerprint.value("switches", Json::object());
-  Names loose;
-  for (const auto& [name, value] : switches.items()) {
-    if (value == true && name.starts_with("cublas") == on_gpu) loose.push_back(name);
-  }
-  return loose;
 }
 
 Json software_fingerprint() {
@@ -168,7 +133,7 @@ Json software_fingerprint() {
 void* load_library(const std::filesystem::path& file) {
   void* handle = dlopen(absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr)
-    throw UsageError(std::format("cannot load {}: {}", file.string(), dlerror()));
+    throw UsageError(fmt::format("cannot load {}: {}", file.string(), dlerror()));
   return handle;
 }
 

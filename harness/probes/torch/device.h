@@ -10,7 +10,7 @@
 #include <string>
 
 #include "harness/base/paths.h"
-#include "harness/results/result.h"
+#include "harness/probes/subject.h"
 
 namespace guardbit::harness {
 
@@ -48,12 +48,6 @@ std::unique_ptr<Device> open_device(const std::string& name);
 /// As open_device, but PyTorch's precision switches stay as the program set them.
 std::unique_ptr<Device> borrow_device(const std::string& name);
 
-/// A device's name in its usual spelling; an unknown one is a UsageError.
-std::string canonical_device(const std::string& name);
-
-/// Sets PyTorch's global precision switches as a contract says.
-void set_precision_switches(bool tf32);
-
 /// Lets float32 products run as tf32 while it lives, if `tf32` is set.
 class Tf32Scope {
  public:
@@ -68,11 +62,5 @@ class Tf32Scope {
 
 /// The part of a fingerprint that all devices share: versions and precision switches.
 Json software_fingerprint();
-
-/// The names of the switches that are now set to let matrix products lose precision.
-Names loose_switches(const Json& fingerprint);
-
-/// Loads a shared library, so that the ops it registers can be run.
-void* load_library(const std::filesystem::path& file);
 
 }  // namespace guardbit::harness

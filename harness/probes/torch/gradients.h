@@ -1,19 +1,17 @@
-// Calling the kernel of a traced op, with the backward pass if its gradients are verified.
+// Calling a kernel so that its results, and their gradients, are the op's outputs.
 #pragma once
 
-#include <vector>
-
-#include "harness/ops/traced/signature.h"
 #include "harness/probes/torch/kernel.h"
 
 namespace guardbit::harness {
 
-/// Takes all of the signature's arguments, and gives all of its outputs.
-std::vector<at::Tensor> call_traced(const Signature& signature, const Kernel& kernel,
-                                    std::vector<c10::IValue> arguments, const Json& options);
+using Results = std::vector<at::Tensor>;
 
-/// The results as the harness holds them. A result that should have no axes, and has, gets one too
-/// many, and so fails for its shape.
-std::vector<at::Tensor> as_held(const Signature& signature, std::vector<at::Tensor> results);
+/// A kernel's results as the harness holds them: each with an axis, and in memory of its own.
+Results as_held(const Op& op, Results results);
+
+/// The kernel's results, and then the gradients of the arguments that the op differentiates.
+Results with_gradients(const Op& op, const Kernel& kernel, std::vector<c10::IValue> arguments,
+                       const Json& options);
 
 }  // namespace guardbit::harness

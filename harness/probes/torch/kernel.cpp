@@ -1,9 +1,8 @@
 #include "harness/probes/torch/kernel.h"
-#include "harness/ops/traced/op.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <format>
+#include <fmt/format.h>
 #include <regex>
 
 namespace guardbit::harness {
@@ -33,8 +32,8 @@ c10::OperatorHandle find_operator(std::string name, const Op& op) {
   }
   const std::string spelt = pick("kernel", name, known);
   if (registered().contains(spelt))
-    throw UsageError(std::format("unknown kernel \"{}\"; did you mean \"{}\"?", name, spelt));
-  if (spelt == name) throw UsageError(std::format("the kernel {} has no schema", name));
+    throw UsageError(fmt::format("unknown kernel \"{}\"; did you mean \"{}\"?", name, spelt));
+  if (spelt == name) throw UsageError(fmt::format("the kernel {} has no schema", name));
   return find_operator(spelt, op);
 }
 
@@ -55,7 +54,7 @@ c10::IValue to_ivalue(const Json& value, const c10::Argument& parameter) {
   if (value.is_string() && takes(c10::StringType::get())) return value.get<std::string>();
   if (value.is_string() && takes(c10::DeviceObjType::get()))
     return c10::Device(lowercase(plain(value)));
-  throw UsageError(std::format("the option {} takes {}, not {}", parameter.name(),
+  throw UsageError(fmt::format("the option {} takes {}, not {}", parameter.name(),
                                parameter.type()->annotation_str(), to_text(value)));
 }
 
@@ -81,17 +80,17 @@ Kernel find_kernel(const std::string& name, const Op& op) {
   const auto mismatch = [&] {
     Names wanted;
     for (const Argument& argument : op.arguments) wanted.push_back(argument.name);
-    return UsageError(std::format("{} does not take the arguments of {} ({})",
+    return UsageError(fmt::format("{} does not take the arguments of {} ({})",
                                   c10::str(handle.schema()), op.name, join(wanted)));
   };
-  const size_t count = kernel_arguments(op);
+  const size_t count = op.kernel_arguments();
   if (parameters.size() < count) throw mismatch();
 
   Kernel kernel;
   for (size_t i = 0; i < parameters.size(); ++i) {
     const bool is_tensor = parameters[i].type()->isSubtypeOf(*c10::OptionalType::ofTensor());
     if (i < count) {
-      const bool is_none = op.tracer && op.arguments[i].optional;
+      const bool is_none = op.arguments[i].optional && op.arguments[i].is_fixed;
       if (!is_none && is_tensor != op.arguments[i].is_tensor()) throw mismatch();
     } else if (!parameters[i].default_value()) {
       throw mismatch();

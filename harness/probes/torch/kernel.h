@@ -1,12 +1,14 @@
 // The thing under test.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "harness/ops/op.h"
+#include "harness/probes/subject.h"
 
 namespace guardbit::harness {
 
@@ -22,14 +24,8 @@ struct Kernel {
 /// Gives a name to a kernel that is no dispatcher op, such as a Python function.
 void register_kernel(const std::string& name, std::function<Kernel(const Op&)> make);
 
-/// The names of all kernels, dispatcher ops included.
-Names kernel_names();
-
 /// A registered kernel, or a PyTorch dispatcher op as "namespace::name[.overload]". Of several
 /// overloads, the one named after `op` is preferred. An unknown name is a UsageError.
 Kernel find_kernel(const std::string& name, const Op& op);
-
-/// What an exception says, without PyTorch's stack trace.
-std::string message_of(const std::exception& error);
 
 }  // namespace guardbit::harness

@@ -7,23 +7,21 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
-#include "harness/ops/traced/tracer.h"
 #include "harness/probes/torch/arena.h"
 #include "harness/probes/torch/call_probe.h"
 #include "harness/probes/torch/gradients.h"
 #include "harness/probes/torch/tensor.h"
 #include "harness/tensors/tensor_values.h"
+#include "kernels/activations/gpt2.h"
 
 namespace guardbit::harness {
 namespace {
 
 // Decoy, real, decoy, real: each of the two is seen under both poisons.
 constexpr int64_t kLeastCalls = 4;
-
-using Results = std::vector<at::Tensor>;
 
 Tensors on_host(const Results& results) {
   Tensors tensors;
@@ -61,15 +59,15 @@ class PlacedInputs {
   }
 
   Results call(const Kernel& kernel, const Json& options) const {
-    if (op_.tracer) return call_traced(op_.tracer->signature, kernel, arguments_, options);
+    if (!op_.differentiated.empty())
+      return as_held(op_, with_gradients(op_, kernel, arguments_, options));
     if (case_.train) return train(kernel, options);
     Results results = kernel.call(arguments_, options);
     if (op_.written) return {arena_.tensors().at(*op_.written)};
-    // A conversion to the dtype that a tensor has already may return that tensor.
-    if (op_.arguments[0].kind == Kind::kAnyFloat && results.size() == 1 &&
+    if (op_.outputs[0].may_be_first_argument && results.size() == 1 &&
         results[0].is_same(arguments_[0].toTensor()))
       return {results[0].clone()};
-    return results;
+    return as_held(op_, std::move(results));
   }
 
   // Loads, calls under the probes, and inspects memory.
@@ -118,10 +116,10 @@ class PlacedInputs {
   std::vector<c10::IValue> arguments_;
 };
 
-class Observer {
+class Caller {
  public:
-  Observer(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device,
-           Observation& seen)
+  Caller(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device,
+         Observation& seen)
       : case_(c),
         inputs_(inputs),
         kernel_(kernel),
@@ -151,10 +149,11 @@ class Observer {
     seen_.repeat_outputs = std::move(outputs[3]);
     if (!case_.contract.deterministic) return;
     if (same_bytes(seen_.outputs, seen_.repeat_outputs)) {
-      seen_.reruns.push_back(
-          {"when the first call is repeated", std::move(outputs[0]), std::move(outputs[2])});
+      seen_.reruns.push_back({"when the first call is repeated", std::move(outputs[0]),
+                              std::move(outputs[2]), Rerun::kRepeatOfDecoy});
     } else {
-      seen_.reruns.push_back({"when the call is repeated", seen_.outputs, seen_.repeat_outputs});
+      seen_.reruns.push_back(
+          {"when the call is repeated", seen_.outputs, seen_.repeat_outputs, Rerun::kRepeat});
     }
   }
 
@@ -206,7 +205,7 @@ class Observer {
     for (const std::string& layout : kLayouts) {
       if (layout == case_.layout) continue;
       PlacedInputs placed(case_, inputs_, layout, device_);
-      compare(std::format("with {} inputs", layout), rerun(placed, kernel_, case_.options));
+      compare(fmt::format("with {} inputs", layout), rerun(placed, kernel_, case_.options));
     }
   }
 
@@ -215,13 +214,11 @@ class Observer {
     const int64_t rows = op.row_count(inputs_);
     if (rows < 2) return;
     const int64_t first = rows / 2;
-    Inputs fewer = inputs_;
-    for (auto& [name, tensor] : fewer.tensors) {
-      if (op.argument(name).per_row) tensor = tensor.rows_from(first);
-    }
+    const reference::Indices kept = rows_between(first, rows);
+    const Inputs fewer = take_rows(op, inputs_, kept);
     Tensors before = seen_.outputs;
     for (HostTensor& output : before) {
-      if (!output.shape.empty() && output.shape[0] == rows) output = output.rows_from(first);
+      if (!output.shape.empty() && output.shape[0] == rows) output = take_rows(output, kept);
     }
     PlacedInputs placed(case_, fewer, case_.layout, device_);
     seen_.reruns.push_back({"without the first " + counted(first, op.row_noun), before,
@@ -267,10 +264,20 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
     if (name.starts_with(argument.name + "."))
       parts[name.substr(argument.name.size() + 1)] = tensor;
   }
-  return argument.build(value, parts);
+  // A GPT-2 is the only object that an op takes.
+  return make_gpt2({value.at("heads"), value.at("layer_norm_eps"), parts});
 }
 
-Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device) {
+std::unique_ptr<Subject> open_subject(const std::string& device) {
+  return std::make_unique<TorchSubject>(open_device(device));
+}
+
+Json TorchSubject::select(const Case& c) {
+  if (!is_given_) kernel_ = find_kernel(c.kernel, op_of(c));
+  return kernel_.defaults;
+}
+
+Observation TorchSubject::observe(const Case& c, const Inputs& inputs) {
   const Tf32Scope precision(c.contract.tf32);
   // A backward pass stays on this thread, where the probes are.
   c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
@@ -280,21 +287,25 @@ Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, D
       });
   autograd.set_multithreading_enabled(false);
   Observation seen;
-  Observer observer(c, inputs, kernel, device, seen);
+  seen.probes = {Probe::kCalls, Probe::kOutputDevices, Probe::kMemory};
+  Caller caller(c, inputs, kernel_, *device_, seen);
   std::string during;
   try {
-    observer.repeat_calls();
+    caller.repeat_calls();
     for (const Invariance& invariance : c.invariant) {
-      during = std::format(" while the invariance \"{}\" was tried", invariance.kind);
-      observer.vary(invariance);
+      during = fmt::format(" while the invariance \"{}\" was tried", invariance.kind);
+      caller.vary(invariance);
     }
   } catch (const UsageError&) {
     throw;
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    seen.crash = std::format("the call threw an exception{}: {:.2000}", during, message_of(error));
+    seen.thrown = fmt::format("{:.2000}", message_of(error));
+    seen.crash = fmt::format("the call threw an exception{}: {}", during, seen.thrown);
   }
+  seen.is_process_damaged =
+      seen.memory.overrun_allocations > 0 || (seen.crash && device_->has_streams());
   return seen;
 }
 

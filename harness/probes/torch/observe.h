@@ -12,7 +12,23 @@ namespace guardbit::harness {
 c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
                            const std::map<std::string, at::Tensor>& tensors);
 
-/// An exception from the kernel ends the observation and is recorded as its crash.
-Observation observe(const Case& c, const Inputs& inputs, const Kernel& kernel, Device& device);
+class TorchSubject final : public Subject {
+ public:
+  /// Calls `kernel` if one is given, and otherwise the one that each case names.
+  explicit TorchSubject(std::unique_ptr<Device> device, std::optional<Kernel> kernel = std::nullopt)
+      : device_(std::move(device)),
+        is_given_(kernel),
+        kernel_(std::move(kernel).value_or(Kernel())) {}
+
+  DeviceInfo device() const override { return device_->info(); }
+  std::string device_name() const override { return device_->torch_device().str(); }
+  Json select(const Case& c) override;
+  Observation observe(const Case& c, const Inputs& inputs) override;
+
+ private:
+  std::unique_ptr<Device> device_;
+  bool is_given_;
+  Kernel kernel_;
+};
 
 }  // namespace guardbit::harness

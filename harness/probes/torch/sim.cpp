@@ -16,7 +16,6 @@
 #include <cstring>
 
 #include "harness/probes/torch/allocator.h"
-#include "harness/probes/torch/sim_autocast.h"
 
 namespace guardbit::harness {
 namespace {

@@ -1,7 +1,7 @@
-#include "harness/probes/torch/sim_autocast.h"
-
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
+
+#include "harness/probes/torch/sim.h"
 
 // PyTorch's own macros instantiate a template for each of some 150 ops, which takes a minute to
 // compile. One boxed function per policy does the same from the same lists.

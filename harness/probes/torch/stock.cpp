@@ -1,5 +1,5 @@
-#include "harness/probes/torch/stock.h"
-
+// PyTorch's own kernels, with the arguments of the catalogue's ops. A repro script spells these
+// calls in Python, in run/repro/script.cpp.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/log_softmax.h>
@@ -7,8 +7,6 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/softmax.h>
 #include <torch/library.h>
-
-#include <map>
 
 namespace guardbit::harness {
 
@@ -26,17 +24,6 @@ TORCH_LIBRARY(stock, m) {
     return at::scaled_dot_product_attention(q, k, v, mask);
   });
   m.def("cast", [](In x, at::ScalarType dtype) { return x.to(dtype); });
-}
-
-std::optional<std::string> stock_call_in_python(const std::string& kernel) {
-  static const std::map<std::string, std::string> calls{
-      {"stock::softmax", "torch.softmax(x, -1)"},
-      {"stock::log_softmax", "torch.log_softmax(x, -1)"},
-      {"stock::rms_norm", "torch.nn.functional.rms_norm(x, weight.shape, weight, eps)"},
-      {"stock::layer_norm", "torch.nn.functional.layer_norm(x, weight.shape, weight, bias, eps)"},
-      {"stock::attention", "torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)"},
-      {"stock::cast", "x.to(dtype)"}};
-  return calls.contains(kernel) ? std::optional(calls.at(kernel)) : std::nullopt;
 }
 
 }  // namespace guardbit::harness

@@ -4,7 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include "harness/tensors/host_tensor.h"
-#include "kernels/io/safetensors.h"
 
 namespace guardbit::harness {
 
@@ -18,8 +17,7 @@ DType from_torch(at::ScalarType type);
 /// A view of the same memory.
 at::Tensor as_torch(const HostTensor& tensor);
 
-/// A file's tensor by name; a missing one is a UsageError.
-const at::Tensor& find_tensor(const TensorFile& contents, const std::string& name,
-                              const std::filesystem::path& file);
+/// Whether some byte is part of an element of both. Two columns of one matrix share none.
+bool share_memory(const at::Tensor& a, const at::Tensor& b);
 
 }  // namespace guardbit::harness

@@ -1,6 +1,6 @@
 #include "harness/run/repro/bundle.h"
 
-#include <format>
+#include <fmt/format.h>
 
 #include "harness/base/hash.h"
 #include "harness/cases/inputs.h"
@@ -8,7 +8,6 @@
 #include "harness/cases/supports.h"
 #include "harness/ops/argument_layout.h"
 #include "harness/ops/traced/op.h"
-#include "harness/probes/torch/kernel.h"
 
 namespace guardbit::harness {
 namespace {
@@ -41,7 +40,7 @@ Bundle unpack(const Dump& dump, const std::string& source) {
   if (result.findings.empty()) throw UsageError("it describes no failure");
   Case& c = bundle.failure.c;
   c.op = result.op;
-  c.traced = traced_op_in(dump);
+  c.own_op = traced_op_in(dump);
   const Op& op = op_of(c);
   c.id = result.id;
   c.file = source;
@@ -118,7 +117,7 @@ Bundle read_bundle(const std::filesystem::path& file) {
     return unpack(dump, file);
   } catch (const std::exception& error) {
     throw UsageError(
-        std::format("cannot open the bundle {}: {}", file.string(), message_of(error)));
+        fmt::format("cannot open the bundle {}: {}", file.string(), message_of(error)));
   }
 }
 

@@ -1,9 +1,9 @@
 #include "harness/run/repro/replay.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <format>
 
-#include "harness/verdict/judge.h"
+#include "harness/run/plan.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -20,23 +20,23 @@ void add_differences(const Json& then, const Json& now, Names& lines) {
     };
     if (!path.empty() && text(before) != text(after))
       lines.push_back(
-          std::format("{}: {} → {}", path.substr(path.rfind('/') + 1), text(before), text(after)));
+          fmt::format("{}: {} → {}", path.substr(path.rfind('/') + 1), text(before), text(after)));
   }
 }
 
 std::string verdict(const Failure& then, const Failure& now) {
   const std::string& check = then.result.findings[0].check;
   if (now.result.status != Status::kWrong)
-    return std::format("Does not reproduce: `{}` failed in the bundle, and all checks pass here.",
+    return fmt::format("Does not reproduce: `{}` failed in the bundle, and all checks pass here.",
                        check);
   if (std::ranges::count(now.result.findings, check, &Finding::check) == 0)
-    return std::format("Fails in another way: `{}` failed in the bundle, and `{}` fails here.",
+    return fmt::format("Fails in another way: `{}` failed in the bundle, and `{}` fails here.",
                        check, now.result.findings[0].check);
   if (then.outputs.empty() || now.outputs.empty())
-    return std::format("Reproduces: `{}` fails again.", check);
+    return fmt::format("Reproduces: `{}` fails again.", check);
   const bool same =
       std::ranges::equal(then.outputs, now.outputs, {}, &HostTensor::bytes, &HostTensor::bytes);
-  return std::format("Reproduces: `{}` fails again, with {} bits.", check,
+  return fmt::format("Reproduces: `{}` fails again, with {} bits.", check,
                      same ? "the same" : "other");
 }
 
@@ -45,8 +45,7 @@ std::string verdict(const Failure& then, const Failure& now) {
 Replay replay(const Bundle& bundle, const std::string& kernel, const Invoker& invoke,
               const RunSettings& here) {
   const ScratchFolder scratch;
-  Case c = bundle.failure.c;
-  c.kernel = kernel;
+  Case c = plan({.cases = std::vector{bundle.failure.c}, .kernel = kernel}).cases.at(0);
   c.extras = {.explain = true, .outputs_file = scratch / "outputs.safetensors"};
   Result result = invoke(c);
   result.device = here.device;
@@ -66,7 +65,7 @@ Replay replay(const Bundle& bundle, const std::string& kernel, const Invoker& in
   add_differences(environment(bundle.failure.result, bundle.settings), environment(result, here),
                   differences);
   Replay outcome{failure_of(c, kDefaultSeed, result), reports::describe(result)};
-  outcome.text += reports::printable(std::format(
+  outcome.text += printable(fmt::format(
       "\n{}\n{}\n", verdict(bundle.failure, outcome.now),
       differences.empty() ? "The kernel's name and the environment are the bundle's."
                           : "What differs from the bundle:\n  " + join(differences, "\n  ")));
@@ -83,7 +82,7 @@ Replay replay_stored(const Bundle& bundle) {
     throw UsageError("guardbit could not tell: " + now.result.findings[0].message);
   // A fault in what the call did leaves no trace in its outputs.
   if (now.outputs.empty() || now.result.status != Status::kWrong) {
-    throw UsageError(std::format(
+    throw UsageError(fmt::format(
         "only the kernel can show this `{}` failure again: give it with --load and --kernel",
         bundle.failure.result.findings[0].check));
   }

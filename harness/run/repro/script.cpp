@@ -1,60 +1,18 @@
 // A bundle as a stand-alone PyTorch script. The bundle's text enters it only as string literals, or
 // as names that are plain identifiers.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <regex>
 
-#include "harness/checks/check.h"
 #include "harness/checks/elements.h"
-#include "harness/ops/traced/op.h"
-#include "harness/probes/torch/stock.h"
 #include "harness/run/repro/export.h"
-#include "harness/verdict/judge.h"
+#include "reports/bug_report.h"
 
 namespace guardbit::harness {
 namespace {
 
 constexpr int64_t kLongestList = 256;
-
-constexpr std::string_view kPreamble =
-    R"("""Fails for as long as the kernel does. Written by guardbit, which it does not need."""
-
-from math import inf, nan  # noqa: F401
-
-import torch
-
-
-def tensor(data, dtype, shape, strides=None, offset=0, device="cpu"):
-    """From a list of numbers, or from its bytes in hexadecimal."""
-    if isinstance(data, str):
-        values = torch.frombuffer(bytearray.fromhex(data), dtype=dtype).reshape(shape)
-    else:
-        values = torch.tensor(data, dtype=torch.float64).to(dtype).reshape(shape)
-    if strides is None:
-        return values.to(device)
-    size = offset + 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides))
-    view = torch.empty(size, dtype=dtype, device=device).as_strided(shape, strides, offset)
-    once = tuple(slice(None if stride else 1) for stride in strides)
-    view[once] = values[once].to(device)
-    return view
-
-
-def check(name, got, low, high, reported=None):
-    """No rounding that the contract allows can take a result outside [low, high]."""
-    got = got.cpu()
-    assert got.shape == low.shape, f"{name} has the shape {got.shape}, not {low.shape}"
-    values = got.double()
-    wrong = ~((low <= values) & (values <= high) | values.isnan() & low.isnan())
-    for index in map(tuple, wrong.nonzero()[:5].tolist()):
-        print(f"{name}{list(index)} is {values[index]}, not within [{low[index]}, {high[index]}]")
-    assert not wrong.any(), f"{int(wrong.sum())} elements of {name} are wrong"
-    if reported is not None:
-        same = torch.allclose(values, reported.double(), rtol=0, atol=0, equal_nan=True)
-        assert not same, f"{name} is as reported, with errors that rounding does not explain"
-
-
-)";
 
 std::string literal(const Json& value) {
   if (value.is_null()) return "None";
@@ -69,12 +27,12 @@ std::string literal(const Json& value) {
 std::string data_of(const HostTensor& tensor, bool as_bytes) {
   const auto number = [&](int64_t i) {
     const double x = tensor.at(i);
-    return std::isnan(x) ? "nan" : std::format("{}", x);
+    return std::isnan(x) ? "nan" : fmt::format("{}", x);
   };
   bool constant = tensor.size() > 1 && !as_bytes;
   for (int64_t i = 1; constant && i < tensor.size(); ++i)
     constant = std::ranges::equal(tensor.element_bytes(i), tensor.element_bytes(0));
-  if (constant) return std::format("[{}] * {}", number(0), tensor.size());
+  if (constant) return fmt::format("[{}] * {}", number(0), tensor.size());
   if (tensor.size() == 0 || (tensor.size() <= kLongestList && !as_bytes)) {
     Names numbers;
     for (int64_t i = 0; i < tensor.size(); ++i) numbers.push_back(number(i));
@@ -82,13 +40,13 @@ std::string data_of(const HostTensor& tensor, bool as_bytes) {
   }
   std::string hex;
   for (const std::byte b : tensor.bytes)
-    std::format_to(std::back_inserter(hex), "{:02x}", static_cast<int>(b));
+    fmt::format_to(std::back_inserter(hex), "{:02x}", static_cast<int>(b));
   return '"' + hex + '"';
 }
 
 std::string tensor_call(const HostTensor& tensor, const std::string& more = "",
                         bool as_bytes = false) {
-  return std::format("tensor({}, torch.{}, {}{})", data_of(tensor, as_bytes), name_of(tensor.dtype),
+  return fmt::format("tensor({}, torch.{}, {}{})", data_of(tensor, as_bytes), name_of(tensor.dtype),
                      to_string(tensor.shape), more);
 }
 
@@ -104,65 +62,76 @@ std::string define_arguments(const Op& op, const Inputs& inputs) {
       const std::string strides =
           where == inputs.strides.end()
               ? ""
-              : std::format(", {}, {}", to_string(where->second.strides), where->second.offset);
+              : fmt::format(", {}, {}", to_string(where->second.strides), where->second.offset);
       value = tensor_call(inputs.tensors.at(name), strides + ", device=device",
                           argument.kind == Kind::kBytes);
     }
-    text += std::format("{} = {}\n", name, value);
+    text += fmt::format("{} = {}\n", name, value);
   }
   return text;
 }
 
-// The call of a traced op's kernel, with its backward pass. No result is left without an axis.
-std::string around_traced(const std::string& call, const Signature& signature) {
+// A call with its backward pass, and its results as a list. None is left without an axis.
+std::string with_listed_results(const std::string& call, const Op& op) {
   std::string text;
-  for (const std::string& name : signature.differentiated) text += name + ".requires_grad_()\n";
+  for (const std::string& name : op.differentiated) text += name + ".requires_grad_()\n";
   text += call +
           "result = [result] if torch.is_tensor(result) else list(result)\n"
           "result = [each for each in result if each is not None]\n";
   Names roots;
   Names seeds;
-  for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    if (!signature.outputs[i].gradient) continue;
-    roots.push_back(std::format("result[{}]", i));
-    seeds.push_back(signature.outputs[i].gradient.value_or(""));
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    if (!op.outputs[i].gradient) continue;
+    roots.push_back(fmt::format("result[{}]", i));
+    seeds.push_back(op.outputs[i].gradient.value_or(""));
   }
   if (!roots.empty()) {
-    text += std::format("result += torch.autograd.grad([{}], [{}], [{}], materialize_grads=True)\n",
-                        join(roots), join(signature.differentiated), join(seeds));
+    text += fmt::format("result += torch.autograd.grad([{}], [{}], [{}], materialize_grads=True)\n",
+                        join(roots), join(op.differentiated), join(seeds));
   }
   return text + "result = [torch.atleast_1d(each.detach()) for each in result]\n";
+}
+
+std::optional<std::string> stock_call_in_python(const std::string& kernel) {
+  static const std::map<std::string, std::string> calls{
+      {"stock::softmax", "torch.softmax(x, -1)"},
+      {"stock::log_softmax", "torch.log_softmax(x, -1)"},
+      {"stock::rms_norm", "torch.nn.functional.rms_norm(x, weight.shape, weight, eps)"},
+      {"stock::layer_norm", "torch.nn.functional.layer_norm(x, weight.shape, weight, bias, eps)"},
+      {"stock::attention", "torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)"},
+      {"stock::cast", "x.to(dtype)"}};
+  return calls.contains(kernel) ? std::optional(calls.at(kernel)) : std::nullopt;
 }
 
 // The lines that get hold of the kernel and call it.
 std::string call_kernel(const Bundle& bundle, const Op& op) {
   const Case& c = bundle.failure.c;
-  if (const auto call = stock_call_in_python(c.kernel)) return "result = " + *call + "\n";
+  if (const auto call = stock_call_in_python(c.kernel)) return "result = [" + *call + "]\n";
   static const std::regex identifier(R"([A-Za-z_]\w{0,99})");
   Names arguments;
-  for (size_t i = 0; i < kernel_arguments(op); ++i) arguments.push_back(op.arguments[i].name);
+  for (size_t i = 0; i < op.kernel_arguments(); ++i) arguments.push_back(op.arguments[i].name);
   for (const auto& [name, value] : c.options.items()) {
     if (bundle.failure.result.behaviour.options.contains(name) && name.size() < 100 &&
         std::regex_match(name, identifier))
       arguments.push_back(name + "=" + literal(value));
   }
-  std::string text = std::format("kernel = NotImplemented  # Put the kernel here. It was {}.\n",
+  std::string text = fmt::format("kernel = NotImplemented  # Put the kernel here. It was {}.\n",
                                  literal(c.kernel));
   std::smatch name;
   static const std::regex dispatcher_op(
       R"((?:torch\.ops\.)?([A-Za-z_]\w*)(?:::|\.)([A-Za-z_]\w*)(\.[A-Za-z_]\w*)?)");
   if (bundle.settings.origin == Origin::kNamed && c.kernel.size() < 200 &&
       std::regex_match(c.kernel, name, dispatcher_op)) {
-    text = std::format("kernel = torch.ops.{}.{}{}\n", name.str(1), name.str(2), name.str(3));
+    text = fmt::format("kernel = torch.ops.{}.{}{}\n", name.str(1), name.str(2), name.str(3));
     if (!bundle.settings.libraries.empty()) {
-      text = std::format("# First load {}, with torch.ops.load_library or import.\n{}",
+      text = fmt::format("# First load {}, with torch.ops.load_library or import.\n{}",
                          literal(bundle.settings.libraries), text);
     } else if (name[1] != "aten") {
       text = "import guardbit  # It holds this kernel.  # noqa: E402, F401\n\n" + text;
     }
   }
-  const std::string call = std::format("result = kernel({})\n", join(arguments));
-  return text + (op.tracer ? around_traced(call, op.tracer->signature) : call);
+  const std::string call = fmt::format("result = kernel({})\n", join(arguments));
+  return text + (op.written ? call : with_listed_results(call, op));
 }
 
 // One end of each element's worst-case interval.
@@ -186,21 +155,19 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
   std::string text;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const std::string& name = op.outputs[i].name;
-    const std::string got = op.written.value_or(
-        op.outputs.size() == 1 && !op.tracer ? "result" : std::format("result[{}]", i));
-    const bool blamed =
-        op.outputs.size() == 1 || result.findings[0].message.starts_with("errors of " + name);
+    const std::string got = op.written.value_or(fmt::format("result[{}]", i));
+    const bool blamed = op.outputs.size() == 1 || (result.errors && result.errors->output == name);
     text +=
-        std::format("\nlow = {}\nhigh = {}\ncheck(\"{}\", {}, low, high{})\n",
+        fmt::format("\nlow = {}\nhigh = {}\ncheck(\"{}\", {}, low, high{})\n",
                     tensor_call(limit_of(oracle.outputs()[i], oracle.format(i), &Interval::low)),
                     tensor_call(limit_of(oracle.outputs()[i], oracle.format(i), &Interval::high)),
                     name, got, statistical && blamed ? ", " + tensor_call(outputs[i]) : "");
   }
   if (check == "crash" ||
-      (std::ranges::count(check_names(), check) > 0 && related_checks(check, "bound")))
+      (std::ranges::count(kChecks, check) > 0 && related_checks(check, "bound")))
     return text + "print(\"The result is right.\")\n";
   return text +
-         std::format(
+         fmt::format(
              "print(\"The values are right. Only `guardbit repro` can see this failure:\", {})\n",
              literal(result.findings[0].message));
 }
@@ -210,7 +177,7 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
 std::string script_of(const Bundle& bundle) {
   const Op& op = op_of(bundle.failure.c);
   const std::string& kind = bundle.settings.info.kind;
-  return std::format("{}device = {}\n{}\n{}{}", kPreamble,
+  return fmt::format("{}\n\ndevice = {}\n{}\n{}{}", reports::kScriptPreamble,
                      literal(kind == "cuda" || kind == "mps" ? kind : "cpu"),
                      define_arguments(op, inputs_as_laid_out(bundle.failure.c)),
                      call_kernel(bundle, op), check_outputs(bundle, op));

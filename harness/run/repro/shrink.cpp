@@ -1,17 +1,13 @@
 #include "harness/run/repro/shrink.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
 #include <chrono>
 #include <cmath>
-#include <format>
 #include <ranges>
 
 #include "harness/cases/inputs.h"
-#include "harness/checks/check.h"
-#include "harness/ops/traced/generate.h"
-#include "harness/ops/traced/op.h"
-#include "harness/verdict/judge.h"
 #include "reference/execution/stop.h"
 
 namespace guardbit::harness {
@@ -29,7 +25,7 @@ bool can_shrink(const Finding& finding, const Case& c) {
   if (finding.check == "engaged" || finding.check == "vacuous") return false;
   if (finding.check == "warnings") return !c.expect.warnings && !c.expect.notices;
   if (finding.check == "placement") return !c.expect.path;
-  return !finding.message.starts_with("timed out");
+  return finding.kind != Finding::kTimedOut;
 }
 
 // Powers of two, and one past each: a fault in a partial tile passes at all of the former.
@@ -104,7 +100,7 @@ class Shrinker {
     } else {
       const int64_t start = cut == Cut::kBack ? sizes().at(axis) - size : 0;
       trial.given = std::make_shared<Inputs>(
-          with_fitting_gradients(op_, slice(op_, *best_.given, axis, start, start + size)));
+          op_.definition->refit(slice(op_, *best_.given, axis, start, start + size)));
     }
     return trial;
   }
@@ -131,7 +127,8 @@ class Shrinker {
     const auto same = [&](const Finding& finding) {
       return finding.check == target_.check &&
              (of_values || target_.check == "bits" ||
-              without_numbers(finding.message) == without_numbers(target_.message));
+              (finding.kind == target_.kind &&
+               without_numbers(finding.about) == without_numbers(target_.about)));
     };
     return result.status == Status::kWrong && std::ranges::any_of(result.findings, same) &&
            std::ranges::count(result.findings, "vacuous", &Finding::check) == 0;
@@ -184,9 +181,9 @@ class Shrinker {
     if (below < 1 || !std::ranges::all_of(cuts, passes)) return;
     thresholds_[axis] = {
         size, axis == op_.dimensions[0]
-                  ? std::format("fails from {}; {} {}", counted(size, op_.row_noun), below,
+                  ? fmt::format("fails from {}; {} {}", counted(size, op_.row_noun), below,
                                 below == 1 ? "passes" : "pass")
-                  : std::format("fails from {0}={1}; {0}={2} passes", axis, size, below)};
+                  : fmt::format("fails from {0}={1}; {0}={2} passes", axis, size, below)};
   }
 
   // A last run, which also gives the outputs and the cause. A flaky failure may not come again.
@@ -210,7 +207,7 @@ class Shrinker {
     Names changes;
     for (const auto& [name, tensor] : best_.given->tensors) {
       if (!is_floating(tensor.dtype) || op_.argument(name).kind >= Kind::kBytes ||
-          is_limited(op_, name))
+          op_.argument(name).is_limited)
         continue;
       for (const auto& [words, change] : simpler) {
         auto inputs = std::make_shared<Inputs>(*failure.c.given);
@@ -236,7 +233,7 @@ class Shrinker {
     bool smaller = false;
     for (const std::string& axis : op_.dimensions) {
       if (!reached.contains(axis)) continue;
-      parts.push_back(std::format("{}={}", axis, reached.at(axis)));
+      parts.push_back(fmt::format("{}={}", axis, reached.at(axis)));
       smaller |= original_.contains(axis) && reached.at(axis) < original_.at(axis);
       const auto threshold = thresholds_.find(axis);
       if (threshold != thresholds_.end() && threshold->second.first == reached.at(axis))

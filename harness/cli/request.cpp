@@ -1,0 +1,32 @@
+#include <fmt/format.h>
+#include <iostream>
+
+#include "harness/cases/node.h"
+#include "harness/cli/commands.h"
+
+namespace guardbit::harness {
+
+Request request_of(const RunOptions& options, Names loaded) {
+  Request request = static_cast<const Request&>(options);
+  request.loaded = std::move(loaded);
+  if (options.supports) request.limits = parse_json(*options.supports, "--supports");
+  if (options.contract) {
+    request.adjust = [settings = Json{{"contract", parse_json(*options.contract, "--contract")}}](
+                         Case& c) { amend(c, Node(settings, "--contract")); };
+  }
+  return request;
+}
+
+Plan announced_plan(const Request& request, const std::string& list) {
+  Plan planned = plan(request);
+  std::set<std::pair<std::string, std::string>> said;
+  for (const Case& c : planned.existing) {
+    if (c.substituted && !request.kernel && said.emplace(c.kernel, c.op).second)
+      std::cout << printable(fmt::format("Verifying {} as {}\n", c.kernel, c.op));
+  }
+  if (!planned.cases.empty()) return planned;
+  throw UsageError(fmt::format("nothing is selected, out of {}; `{}` shows their ids",
+                               counted(std::ssize(ids_of(planned.existing)), "case"), list));
+}
+
+}  // namespace guardbit::harness

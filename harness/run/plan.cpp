@@ -1,0 +1,69 @@
+#include "harness/run/plan.h"
+
+#include <fmt/format.h>
+#include <algorithm>
+
+#include "harness/cases/node.h"
+#include "harness/cases/supports.h"
+#include "harness/cases/variations.h"
+#include "harness/ops/op.h"
+
+namespace guardbit::harness {
+namespace {
+
+std::vector<Case> load(const Request& request) {
+  const Selection& selection = request.selection;
+  std::vector<Case> cases =
+      request.cases
+          ? *request.cases
+          : load_cases(selection.paths.empty() ? std::vector{default_cases()} : selection.paths);
+  if (selection.op)
+    std::erase_if(cases, [op = find_op(*selection.op).name](const Case& c) { return c.op != op; });
+  return cases;
+}
+
+void apply_limits(const Request& request, Plan& planned) {
+  std::vector<Case>& cases = planned.cases;
+  if (cases.empty()) return;
+  const Case first = cases[0];
+  std::optional<Supports> supports;
+  if (!request.limits.is_null()) {
+    if (std::ranges::count(cases, first.op, &Case::op) != std::ssize(cases))
+      throw UsageError("--supports is about one op; say which with --op");
+    supports.emplace(Node(request.limits, "supports"), op_of(first));
+    if (!first.given) cases = supports->fit(std::move(cases));
+    if (cases.empty())
+      throw UsageError(fmt::format("no case of {} is within these limits", first.op));
+  }
+  if (request.variation_seed) {
+    Variation variation =
+        vary(first, request.limits, request.selection.tier, *request.variation_seed);
+    std::ranges::move(variation.cases, std::back_inserter(cases));
+    planned.left_out = std::move(variation.left_out);
+  }
+  if (request.adjust) {
+    std::ranges::for_each(cases, request.adjust);
+    cases = renamed(std::move(cases));
+  }
+  if (!supports) return;
+  supports->limit_invariances(cases);
+  // A kernel's limits move cases to other ids.
+  planned.existing = cases;
+}
+
+}  // namespace
+
+Plan plan(const Request& request) {
+  const bool nightly = request.selection.is_nightly();
+  Plan planned{{}, with_kernels(load(request), request), {}};
+  if (!planned.existing.empty()) planned.cases = keep_dtypes(planned.existing, request.dtypes);
+  apply_limits(request, planned);
+  const std::set<std::string> chosen = request.selection.matching(ids_of(planned.cases));
+  std::erase_if(planned.cases, [&](const Case& c) {
+    return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly) ||
+           (request.device_kind && !c.runs_on(*request.device_kind));
+  });
+  return planned;
+}
+
+}  // namespace guardbit::harness

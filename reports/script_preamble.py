@@ -1,0 +1,34 @@
+"""Fails for as long as the kernel does. Written by guardbit, which it does not need."""
+
+from math import inf, nan  # noqa: F401
+
+import torch
+
+
+def tensor(data, dtype, shape, strides=None, offset=0, device="cpu"):
+    """From a list of numbers, or from its bytes in hexadecimal."""
+    if isinstance(data, str):
+        values = torch.frombuffer(bytearray.fromhex(data), dtype=dtype).reshape(shape)
+    else:
+        values = torch.tensor(data, dtype=torch.float64).to(dtype).reshape(shape)
+    if strides is None:
+        return values.to(device)
+    size = offset + 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides))
+    view = torch.empty(size, dtype=dtype, device=device).as_strided(shape, strides, offset)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    view[once] = values[once].to(device)
+    return view
+
+
+def check(name, got, low, high, reported=None):
+    """No rounding that the contract allows can take a result outside [low, high]."""
+    got = got.cpu()
+    assert got.shape == low.shape, f"{name} has the shape {got.shape}, not {low.shape}"
+    values = got.double()
+    wrong = ~((low <= values) & (values <= high) | values.isnan() & low.isnan())
+    for index in map(tuple, wrong.nonzero()[:5].tolist()):
+        print(f"{name}{list(index)} is {values[index]}, not within [{low[index]}, {high[index]}]")
+    assert not wrong.any(), f"{int(wrong.sum())} elements of {name} are wrong"
+    if reported is not None:
+        same = torch.allclose(values, reported.double(), rtol=0, atol=0, equal_nan=True)
+        assert not same, f"{name} is as reported, with errors that rounding does not explain"
