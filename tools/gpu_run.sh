@@ -43,8 +43,9 @@ step doctor 20 bin/guardbit doctor
 step verify "$([ "$tier" = quick ] && echo 150 || echo 3600)" \
   bin/guardbit run --device "$device" --tier "$tier" --out "$out"
 if [[ $device == cuda* ]]; then
-  step benchmarks 90 python3 benchmarks/cuda.py bin
-  step bench 60 bin/guardbit bench --device "$device" --out "$out"
+  step bench "$([ "$tier" = quick ] && echo 120 || echo 3600)" \
+    bin/guardbit bench --device "$device" --tier "$tier" --out "$out"
+  step grouped-mm 30 python3 benchmarks/vs_grouped_mm.py bin
   for cases in edges layouts ragged formats; do
     sanitize memcheck "$cases" &
     sanitize racecheck "$cases" &
