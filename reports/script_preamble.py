@@ -13,7 +13,7 @@ def tensor(data, dtype, shape, strides=None, offset=0, device="cpu"):
         values = torch.tensor(data, dtype=torch.float64).to(dtype).reshape(shape)
     if strides is None:
         return values.to(device)
-    size = offset + 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides))
+    size = offset + 1 + sum(max(n - 1, 0) * strides[axis] for axis, n in enumerate(shape))
     view = torch.empty(size, dtype=dtype, device=device).as_strided(shape, strides, offset)
     once = tuple(slice(None if stride else 1) for stride in strides)
     view[once] = values[once].to(device)

@@ -10,10 +10,11 @@ namespace {
 
 void check_outputs(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
-  const auto require = [&](Finding::Kind kind, std::string_view what, const std::string& got,
+  const auto require = [&](Finding::Kind kind, const std::string& what, const std::string& got,
                            const std::string& wanted) {
     if (got != wanted)
-      findings.push_back({"placement", fmt::format("{} {}, expected {}", what, got, wanted), kind});
+      findings.push_back(
+          {"placement", fmt::format("{} {}, expected {}", what, got, wanted), kind, what});
   };
   require(Finding::kOutputCount, "the number of outputs is", std::to_string(seen.outputs.size()),
           std::to_string(oracle.outputs().size()));

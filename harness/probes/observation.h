@@ -57,11 +57,10 @@ struct MemoryFaults {
 
 enum class Probe { kCalls, kOutputDevices, kMemory };
 
-struct Observation {
+/// All that was seen besides the outputs. It holds for any sample of their rows.
+struct CallFacts {
   std::optional<std::string> crash;
-  Tensors outputs;
   Names output_devices;
-  Tensors repeat_outputs;  ///< Of the same call, with the other poison.
   /// The first two calls have different inputs, and the later ones repeat them in turn.
   std::vector<CallRecord> calls;
   std::vector<CallRecord> other_calls;  ///< Those made for invariances.
@@ -70,6 +69,11 @@ struct Observation {
   std::set<Probe> probes = {};  ///< Those that ran. The silence of any other says nothing.
   bool is_process_damaged = false;
   std::string thrown = {};  ///< What the exception behind `crash` said.
+};
+
+struct Observation : CallFacts {
+  Tensors outputs = {};
+  Tensors repeat_outputs = {};  ///< Of the same call, with the other poison.
 };
 
 }  // namespace guardbit::harness

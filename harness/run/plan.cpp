@@ -22,9 +22,9 @@ std::vector<Case> load(const Request& request) {
   return cases;
 }
 
-void apply_limits(const Request& request, Plan& planned) {
+std::optional<Supports> apply_limits(const Request& request, Plan& planned) {
   std::vector<Case>& cases = planned.cases;
-  if (cases.empty()) return;
+  if (cases.empty()) return std::nullopt;
   const Case first = cases[0];
   std::optional<Supports> supports;
   if (!request.limits.is_null()) {
@@ -45,10 +45,9 @@ void apply_limits(const Request& request, Plan& planned) {
     std::ranges::for_each(cases, request.adjust);
     cases = renamed(std::move(cases));
   }
-  if (!supports) return;
-  supports->limit_invariances(cases);
   // A kernel's limits move cases to other ids.
-  planned.existing = cases;
+  if (supports) planned.existing = cases;
+  return supports;
 }
 
 }  // namespace
@@ -57,12 +56,13 @@ Plan plan(const Request& request) {
   const bool nightly = request.selection.is_nightly();
   Plan planned{{}, with_kernels(load(request), request), {}};
   if (!planned.existing.empty()) planned.cases = keep_dtypes(planned.existing, request.dtypes);
-  apply_limits(request, planned);
+  const std::optional<Supports> supports = apply_limits(request, planned);
   const std::set<std::string> chosen = request.selection.matching(ids_of(planned.cases));
   std::erase_if(planned.cases, [&](const Case& c) {
     return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly) ||
            (request.device_kind && !c.runs_on(*request.device_kind));
   });
+  if (supports) supports->limit_invariances(planned.cases);
   return planned;
 }
 

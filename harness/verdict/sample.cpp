@@ -144,8 +144,7 @@ SampledVerdict judge_sample(const Call& call, const Observation& seen, int64_t s
   }
 
   SampledVerdict verdict;
-  Observation part{seen.crash,       {},          seen.output_devices, {},         seen.calls,
-                   seen.other_calls, seen.reruns, seen.memory,         seen.probes};
+  Observation part{CallFacts(seen)};
   int64_t judged = 0;
   for (const Indices& batch : batches_of(call, seen.outputs, stride)) {
     part.outputs.clear();

@@ -161,7 +161,7 @@ def repro(
 
 @dataclass(frozen=True)
 class _Subject:
-    """What is to be computed: the part of the request that says so, the inputs and the reference."""
+    """What is to be computed: its part of the request, the inputs and the reference."""
 
     request: dict[str, object]
     inputs: list[object]

@@ -57,7 +57,7 @@ def _counting_log_records(
 
 
 class _StandardError:
-    """Under pytest or in a notebook, `sys.stderr` does not lead to the descriptor that is watched."""
+    """Under pytest or in a notebook, `sys.stderr` does not lead to the watched descriptor."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

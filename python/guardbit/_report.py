@@ -31,7 +31,7 @@ class Report:
         self._problems: list[dict[str, str]] = contents["problems"]
         self.verdict: str = contents["verdict"]
         """One of "passed", "wrong", "changed" (from a baseline) and "inconclusive"."""
-        self.passed = self.verdict == "passed"
+        self.passed: bool = self.verdict == "passed"
         self.looser_contract: dict[str, Any] | None = contents["looser_contract"]
         """A value for `contract` under which all the cases that failed were run, and passed."""
         self.results: list[dict[str, Any]] = contents["results"]

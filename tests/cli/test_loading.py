@@ -47,6 +47,29 @@ def test_kernels_that_are_named_after_ops_are_found_and_nothing_else_runs(projec
     assert (project.folder / "baselines/cpu/linear.json").exists()
 
 
+FLUSHING = """
+import torch
+
+torch.set_flush_denormal(True)
+
+def softmax(x):
+    assert torch.tensor(1e-30) * 1e-10 == 0
+    return torch.softmax(x.float(), -1).to(x.dtype)
+
+def rms_norm(x, weight, eps):
+    wide = x.where(x.abs() >= 2**-14, 0).float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt() * weight).to(x.dtype)
+"""
+
+
+def test_a_file_that_flushes_subnormals_does_so_only_for_its_kernels(project):
+    write_kernels(project, FLUSHING)
+    run = ("run", "--load", "kernels.py", "--dtype", "f16", "--shrink-seconds", "0")
+    outcome = project(*run, "--op", "softmax", "--filter", "families")
+    assert outcome.code == 0, outcome.text
+    assert "wrong" in project(*run, "--op", "rms_norm", "--filter", "all-small").statuses
+
+
 def test_a_python_kernels_signal_exit_and_warnings_cost_one_case_each(project):
     write_kernels(project)
     flags = ["--op", "linear", "--kernel", "troubled", "--filter", "edges", "--shrink-seconds", "0"]

@@ -87,7 +87,7 @@ TEST_CASE("a malformed safetensors file is refused by name, before any tensor is
   refused(one(entry("F32", "[-2]", "[0,8]")), "whole numbers, got [-2]");
   refused(one(entry("F32", "[2.5]", "[0,8]")), "whole numbers");
   refused(one(entry("F32", "[3]", "[0,8]")), "need 12 bytes");
-  refused(one(entry("F32", "[2]", "[8,0]")), "span -8");
+  refused(one(entry("F32", "[2]", "[8,0]")), "end before they begin");
   refused(one(entry("F32", "[2]", "[8]")), "[begin, end]");
   refused(one(entry("F32", "[4294967296,4294967296]", "[0,0]")), "too large");
   refused(one(entry("U8", "[1000000000000]", "[0,1000000000000]")), "truncated");

@@ -11,7 +11,7 @@ import tempfile
 import guardbit
 import torch
 from catalogue_references import REFERENCES
-from same_verdicts import kernel_named, load_audit_kernels, audit_kernels
+from same_verdicts import audit_kernels, kernel_named, load_audit_kernels
 
 # The axes of each floating-point argument, and the arguments after those.
 OPS = {

@@ -304,6 +304,10 @@ def test_an_overflow_of_e4m3_may_saturate_or_be_nan(overflowed):
         ({"dtype": [BF16, torch.float64]}, "none of these cases is for float64"),
         ({"op": None}, "give either"),
         ({"supports": {"M": 4}, "invariant": "batch"}, "halves the rows"),
+        (
+            {"op": "route", "supports": {"t": {"multiple_of": 2048}}, "invariant": "batch"},
+            "halves the rows",
+        ),
         ({"supports": {"contiguous": True}, "invariant": "layout"}, "every layout"),
         ({"supports": {"Q": 3}, "inputs": (torch.ones(2, 3).to(BF16),) * 2}, "unknown key"),
         ({"contract": {"tf23": True}}, 'did you mean "tf32"'),

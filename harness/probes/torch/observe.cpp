@@ -273,7 +273,16 @@ std::unique_ptr<Subject> open_subject(const std::string& device) {
 }
 
 Json TorchSubject::select(const Case& c) {
-  if (!is_given_) kernel_ = find_kernel(c.kernel, op_of(c));
+  if (is_given_) return kernel_.defaults;
+  // A file or a kernel that turns flush-to-zero on does so for the kernels alone.
+  if (!floats_) std::fegetenv(&floats_.emplace());
+  std::fesetenv(FE_DFL_ENV);
+  kernel_ = find_kernel(c.kernel, op_of(c));
+  kernel_.call = [this, call = kernel_.call](std::vector<c10::IValue> values, const Json& options) {
+    const reference::FloatEnvironment floats(&floats_.value());
+    const auto keep = c10::make_scope_exit([this] { std::fegetenv(&floats_.value()); });
+    return call(std::move(values), options);
+  };
   return kernel_.defaults;
 }
 

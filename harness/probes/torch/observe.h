@@ -5,6 +5,7 @@
 #include "harness/probes/observation.h"
 #include "harness/probes/torch/device.h"
 #include "harness/probes/torch/kernel.h"
+#include "reference/execution/float_environment.h"
 
 namespace guardbit::harness {
 
@@ -29,6 +30,7 @@ class TorchSubject final : public Subject {
   std::unique_ptr<Device> device_;
   bool is_given_;
   Kernel kernel_;
+  std::optional<std::fenv_t> floats_;  // As the kernels that it found, or their files, left it.
 };
 
 }  // namespace guardbit::harness
