@@ -28,7 +28,7 @@ struct Blame {
   bool mistake = false;  // Something that no contract allows.
   bool accumulator = false;
   bool tf32 = false;
-  std::set<Names> points;  // Of each cause that names some.
+  std::multiset<Names> points;  // Of each cause that names some.
 
   explicit Blame(const Group& group) {
     bool operand = false;
@@ -40,16 +40,19 @@ struct Blame {
       operand |= cause.kind == "narrow operand";
       tf32 |= has(cause.points, kTf32);
       if (!cause.points.empty() && !has(cause.points, kTf32)) points.insert(cause.points);
+      if (cause.kind == "narrow accumulator") points.insert({std::string(reference::kPartialSums)});
     }
     // Other roundings could mask narrow operands, but only tf32 allows them.
-    mistake |= operand && !tf32 && points.empty() && !accumulator;
+    mistake |= operand && !tf32 && points.empty();
   }
 
-  // Whether a cause names this point alone.
-  bool singles_out(const std::string& point) const { return points.contains({point}); }
-  bool mentions(const std::string& point) const {
-    return (accumulator && point == reference::kPartialSums) ||
-           std::ranges::any_of(points, [&](const Names& some) { return has(some, point); });
+  // Whether a cause names this point alone, and none is named more often.
+  bool singles_out(const std::string& point) const {
+    const auto is_rarer = [&](const Names& some) { return mentions(some[0]) <= mentions(point); };
+    return points.contains({point}) && std::ranges::all_of(points, is_rarer);
+  }
+  int64_t mentions(const std::string& point) const {
+    return std::ranges::count_if(points, [&](const Names& some) { return has(some, point); });
   }
 };
 
@@ -140,11 +143,10 @@ class Search {
   const Names& all_points() const { return op_of(*group_[0].c).rounding_points; }
 
   ContractChanges blamed() const {
-    ContractChanges contract = stated_;
-    contract.tf32 |= blame_.tf32;
-    contract.may_round.clear();
+    ContractChanges contract{stated_.accumulator, stated_.tf32 || blame_.tf32,
+                             stated_.deterministic};
     std::ranges::copy_if(all_points(), std::back_inserter(contract.may_round), [&](const auto& p) {
-      return has(stated_.may_round, p) || blame_.mentions(p);
+      return has(stated_.may_round, p) || blame_.mentions(p) > 0;
     });
     return contract;
   }
@@ -174,9 +176,7 @@ class Search {
       if (holds) found_ = tighter;
       return holds;
     };
-    const auto with = [&](const std::optional<std::string>& name) {
-      return attempt([&](ContractChanges& c) { c.accumulator = name; });
-    };
+    const auto with = [&](auto& name) { return attempt([&](auto& c) { c.accumulator = name; }); };
     const bool has_other_accumulator = found_.accumulator != stated_.accumulator;
     // Tensor cores are the likelier explanation, so they are given up last.
     if (has_other_accumulator && accumulators_[0] != "volta") with(accumulators_[1]);

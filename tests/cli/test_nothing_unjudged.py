@@ -153,7 +153,8 @@ def test_cases_of_ones_own_leave_no_kernel_unjudged_and_no_baseline_behind(proje
     project.write(OWN | {"kernel": "linear"})
     write(project, "kernels.py", LINEAR + SOFTMAX)
     outcome = project(*run)
-    assert outcome.code == 0
+    # Only the new case of one's own fails for its lack of a baseline.
+    assert [r["id"].split("/")[1] for r in outcome.results if r["findings"]] == ["own"]
     assert outcome.statuses.count("pass") == bundled
     assert {result["kernel"] for result in outcome.results} == {"linear", "softmax"}
 

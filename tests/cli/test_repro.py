@@ -17,7 +17,8 @@ PLANTED = ["--load", BUILD / "libplanted.so"]
 
 def bundle_of(project, entry, *flags):
     project.write(entry)
-    (result,) = project.run(*flags).results
+    outcome = project.run(*flags) if "kernel" in entry else project("run", *flags)
+    (result,) = outcome.results
     return project.folder / result["bundle"], result
 
 

@@ -1,5 +1,6 @@
 """The pytest plugin, in a project of a user's."""
 
+import guardbit  # noqa: F401  Before pytester, which unloads what a run imports.
 import pytest
 
 pytest_plugins = ["pytester"]
@@ -24,8 +25,6 @@ def stored(pytester):
 
 
 def test_a_baseline_is_stored_compared_and_changed_only_by_the_flag(pytester, monkeypatch):
-    import guardbit  # noqa: F401  Before pytester, which unloads what a run imports.
-
     pytester.makepyfile(test_mine=TESTS)
     first = pytester.runpytest()
     first.assert_outcomes(passed=2)
@@ -81,8 +80,6 @@ SECOND_CALL = '    guardbit_baseline.judge(x.softmax(-1), op="softmax", inputs=x
     ids=["test", "call", "op", "import", "skip", "module", "file"],
 )
 def test_baselines_that_nothing_reaches_fail_until_they_are_dropped(pytester, changed):
-    import guardbit  # noqa: F401
-
     mine = pytester.makepyfile(test_mine=TWO_TESTS, test_other="def test_other(): pass")
     pytester.syspathinsert()
     pytester.runpytest("--guardbit-accept").assert_outcomes(passed=3)

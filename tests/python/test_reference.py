@@ -337,7 +337,9 @@ def test_baselines_hold_bits_and_know_the_reference(verify, tmp_path):
         return F.silu(x @ gate.T) * (x @ up.T)
 
     looser.__name__ = "swiglu"
-    assert statuses(verify(fused, reference=looser)) == {"new"}
+    changed = verify(fused, reference=looser)
+    assert not changed
+    assert {r["status"] for r in changed.results if "nonfinite" not in r["id"]} == {"new"}
 
 
 def test_a_bundle_holds_the_graph_and_runs_without_the_reference(verify, tmp_path):

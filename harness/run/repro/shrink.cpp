@@ -200,7 +200,6 @@ class Shrinker {
   // a kernel that computes nothing would pass such a case.
   Names simplify(Failure& failure) const {
     const std::vector<std::pair<const char*, double (*)(double)>> simpler{
-
         {"all 1", [](double) { return 1.0; }},
         {"whole numbers", [](double x) { return std::copysign(std::ceil(std::abs(x)), x); }}};
     const auto cause = [](const Failure& f) { return f.result.cause.value_or(Cause()).kind; };
