@@ -57,6 +57,7 @@ Dump read_dump(const fs::path& path, const std::function<bool(const std::string&
 
 void write_dump(const Dump& dump, const fs::path& file) {
   std::vector<StoredTensor> stored;
+  stored.reserve(dump.tensors.size());
   for (const auto& [name, tensor] : dump.tensors) {
     stored.push_back({name, std::string(kSafetensorsNames[static_cast<size_t>(tensor.dtype)]),
                       tensor.shape, std::ssize(tensor.bytes), tensor.bytes.data()});

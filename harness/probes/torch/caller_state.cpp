@@ -37,7 +37,7 @@ CallerState::~CallerState() = default;
 Kernel CallerState::applied_to(Kernel kernel) const {
   kernel.call = [&saved = *saved_, call = std::move(kernel.call)](
                     std::vector<c10::IValue> arguments, const Json& options) {
-    const at::RecordFunctionTLS probes = at::get_record_function_tls_();
+    const auto probes = at::get_record_function_tls_();  // NOLINT(*-copy-*): the guard resets it.
     const at::ThreadLocalStateGuard callers(saved.callers);
     const reference::FloatEnvironment floats(saved.floats.outer());
     // Leaving inference mode, as gradients need, also turns them on.
