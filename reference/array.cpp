@@ -119,13 +119,17 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
-Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64_t offset) {
+void require_view_within(int64_t size, const Shape& shape, const Shape& strides, int64_t offset) {
   const bool is_view = !shape.empty() && shape.size() == strides.size() && offset >= 0 &&
                        std::ranges::min(strides) >= 0;
   auto last = static_cast<double>(offset);
   for (size_t i = 0; is_view && i < shape.size(); ++i) last += (shape[i] - 1.0) * strides[i];
-  if (!is_view || (affordable_count(shape) > 0 && last >= x.size()))
-    throw std::out_of_range(fmt::format("a view reaches outside {} elements", x.size()));
+  if (!is_view || (std::ranges::min(shape) > 0 && last >= size))
+    throw std::out_of_range(fmt::format("a view reaches outside {} elements", size));
+}
+
+Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64_t offset) {
+  require_view_within(x.size(), shape, strides, offset);
   return gather(x, shape, strides, offset);
 }
 

@@ -62,6 +62,8 @@ void choose(Array& x, int64_t index, Indices right);
 /// The shape that NumPy's broadcasting gives two arrays.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
+/// Throws std::out_of_range unless a strided view lies within an array of `size` elements.
+void require_view_within(int64_t size, const Shape& shape, const Shape& strides, int64_t offset);
 /// A dense copy of a strided view of x, which must lie within it.
 Array as_strided(const Array& x, const Shape& shape, const Shape& strides, int64_t offset);
 Array reshape(Array x, Shape shape);

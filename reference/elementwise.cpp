@@ -1,5 +1,6 @@
 #include "reference/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -10,6 +11,8 @@
 
 namespace guardbit::reference {
 namespace {
+
+constexpr double kFormUlps = 3;
 
 template <typename Combine>
 Array zip(Array a, const Array& b, Combine combine) {
@@ -113,6 +116,26 @@ Array negate(Array x) {
 Array abs(Array x) {
   for (Tracked& element : x.data) element.value = std::abs(element.value);
   return x;
+}
+
+Array add_in_any_form(Array a, const Array& b, Formula formula) {
+  const auto cost = [least = formula.least_operand](const Tracked& x, const Tracked& y) {
+    return kFormUlps * 2 * kUnitRoundoff * std::max({std::abs(x.value), std::abs(y.value), least});
+  };
+  if (const std::optional<Witness>& witness = a.evaluator->witness()) {
+    return rounded_zip(std::move(a), b, [&](Tracked x, Tracked y) {
+      const double sum = x.value + y.value;
+      const double skew = std::isfinite(sum) ? witness->function_skew() * cost(x, y) : 0;
+      return Tracked{sum + std::copysign(1.0, sum) * skew};
+    });
+  }
+  return rounded_zip(std::move(a), b, [&](Tracked x, Tracked y) {
+    const Tracked sum = kPlus(x, y);
+    const bool hides_terms = formula.distributes && (x.value == 0 || y.value == 0);
+    if (!hides_terms && inlined::rounded(sum, kFloat32).radius == 0) return sum;
+    const double more = cost(x, y);
+    return Tracked{sum.value, sum.radius + more, sum.variance + more * more / 3};
+  });
 }
 
 Array in_any_order(Array product) { return with_relative_error(std::move(product), 2, false); }

@@ -25,6 +25,15 @@ Array square(const Array& x);
 Array negate(Array x);
 Array abs(Array x);
 
+/// What is known of the formula that a sum is part of.
+struct Formula {
+  double least_operand = 0;  ///< The size of one that it may have besides the sum's own.
+  /// Whether a term is a multiple of a sum. That sum may be 0 where its parts' multiples are not.
+  bool distributes = false;
+};
+/// a + b as part of a longer formula, which a kernel may rearrange. Unless the result is exact in
+/// any form, that costs a few ulps of the largest operand.
+Array add_in_any_form(Array a, const Array& b, Formula formula);
 /// A product of three or more factors, which a kernel may multiply in another order.
 Array in_any_order(Array product);
 /// The terms of a sum that is then scaled, for a kernel that may scale each term instead.

@@ -32,6 +32,7 @@ class Evaluator {
 
   const Contract& contract() const { return contract_; }
   const std::optional<Witness>& witness() const { return witness_; }
+  const std::optional<Indices>& sample() const { return sample_; }
   const std::vector<Intermediate>& intermediates() const { return intermediates_; }
 
   /// An argument of the kernel: exact, except that a subnormal may be read as zero.

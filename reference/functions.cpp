@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
+#include <stdexcept>
+#include <unsupported/Eigen/SpecialFunctions>
 #include <utility>
 
 #include "reference/evaluator.h"
@@ -99,6 +101,30 @@ double gelu_cost(double x, double y) {
   return 24 * kUlp * std::abs(y) + ulps_of_one(x, 1) / 2 * std::abs(x);
 }
 
+// Libraries promise less for these than for the common functions.
+double special_cost(double /*x*/, double y) { return 16 * kUlp * std::abs(y); }
+
+// These are sums of terms that cancel near their zeros. Left of 0 they come from a reflection,
+// which rounds πx, and they have a pole at each whole number.
+template <typename Function, typename Turns>
+Array apply_gamma(const Array& x, Function f, Turns turns) {
+  const auto cost = [&](double v, double y) { return special_cost(v, std::abs(y) + 1); };
+  Array y = apply(x, f, cost, turns);
+  for (int64_t i = 0; i < x.size() && !x.evaluator->witness(); ++i) {
+    const double at = x.data[i].value;
+    if (at - x.data[i].radius > 0 || !std::isfinite(y.data[i].value)) continue;
+    const double shift = x.data[i].radius + 4 * kUlp * std::abs(at);
+    const double value = y.data[i].value;
+    const double more = std::abs(at - std::round(at)) <= shift
+                            ? kInfinity
+                            : std::abs(f(at - shift) - value) + std::abs(f(at + shift) - value) +
+                                  special_cost(at, std::abs(f(1 - at)));
+    y.data[i].radius += more;
+    y.data[i].variance += more * more / 3;
+  }
+  return y;
+}
+
 }  // namespace
 
 Array reciprocal(const Array& x) {
@@ -168,6 +194,57 @@ Array tanh(Array x) {
 
 Array erf(Array x) {
   return apply(std::move(x), [](double v) { return std::erf(v); }, ulps_of_one);
+}
+
+Array erfc(Array x) {
+  // It holds a factor exp(-x²).
+  return apply(
+      std::move(x), [](double v) { return std::erfc(v); },
+      [](double v, double y) { return exp_cost(v * v, y); });
+}
+
+Array erfinv(Array x) {
+  const auto inverse = [](double v) {
+    // Near 0, forming 1 - v would lose v's digits.
+    if (std::abs(v) < 1e-4) return (v + pi / 12 * v * v * v) / (2 * std::numbers::inv_sqrtpi);
+    return std::copysign(Eigen::numext::ndtri((1 - std::abs(v)) / 2) / std::numbers::sqrt2, v);
+  };
+  // Newton's method stops where erf, good to a few ulps, gives the argument back.
+  const auto cost = [](double v, double y) {
+    return special_cost(v, y) + few_ulps(y, v) * std::exp(y * y);
+  };
+  return apply(std::move(x), inverse, cost);
+}
+
+Array atan(Array x) {
+  return apply(std::move(x), [](double v) { return std::atan(v); }, few_ulps);
+}
+
+Array lgamma(const Array& x) {
+  return apply_gamma(x, [](double v) { return std::lgamma(v); }, turning_at(1.4616321449683623));
+}
+
+Array polygamma(int64_t n, const Array& x) {
+  const auto f = [order = static_cast<double>(n)](double v) {
+    // The series would take a step for each whole number up to 0.
+    if (order > 0 && v < -1e4) throw std::out_of_range("polygamma is not covered below -10000");
+    // At 0, PyTorch gives the limit from the right.
+    if (v == 0) return std::fmod(order, 2) == 0 ? std::copysign(kInfinity, -v) : kInfinity;
+    return Eigen::numext::polygamma(order, v);
+  };
+  return apply_gamma(x, f, kMonotonic);
+}
+
+Array i0e(Array x) {
+  return apply(
+      std::move(x), [](double v) { return Eigen::numext::bessel_i0e(v); }, special_cost,
+      turning_at(0));
+}
+
+Array i1e(Array x) {
+  return apply(
+      std::move(x), [](double v) { return Eigen::numext::bessel_i1e(v); }, special_cost,
+      [](double v) { return std::array{std::copysign(1.5451272, v)}; });
 }
 
 Array sigmoid(Array x) {

@@ -19,6 +19,15 @@ Array sin(Array x);
 Array cos(Array x);
 Array tanh(Array x);
 Array erf(Array x);
+Array erfc(Array x);
+Array erfinv(Array x);
+Array atan(Array x);
+Array lgamma(const Array& x);
+/// The derivative of lgamma of the order n + 1.
+Array polygamma(int64_t n, const Array& x);
+/// The modified Bessel functions of the first kind, times exp(-|x|).
+Array i0e(Array x);
+Array i1e(Array x);
 Array sigmoid(Array x);
 Array silu(Array x);
 Array gelu(Array x);

@@ -168,6 +168,21 @@ Array any(const Array& truths) {
   return out;
 }
 
+Array may_differ(const Array& x, const Array& traced) {
+  return zip(x, traced, [](const Tracked& a, const Tracked& b) {
+    const bool same = a.value == b.value || (std::isnan(a.value) && std::isnan(b.value));
+    return truth(!same || reach(a) > 0, true);
+  });
+}
+
+Array unknown_if(const Array& x, const Array& condition) {
+  if (x.evaluator->witness()) return x;
+  return zip(x, condition, [&](const Tracked& element, const Tracked& holds) {
+    x.evaluator->met_undefined |= holds.value != 0;
+    return holds.value != 0 ? unknown(element) : element;
+  });
+}
+
 Array where(const Array& condition, const Array& a, const Array& b) {
   const Shape shape = broadcast_shape(condition.shape, broadcast_shape(a.shape, b.shape));
   const Array if_true = expand(a, shape);

@@ -32,6 +32,11 @@ Array is_nan(Array x);
 /// Whether any element of each line (last axis) holds. That axis stays, with size 1.
 Array any(const Array& truths);
 
+/// Whether a sound kernel's value may be other than the one that a graph was traced with.
+Array may_differ(const Array& x, const Array& traced);
+/// x, which may be anything where the condition holds.
+Array unknown_if(const Array& x, const Array& condition);
+
 Array where(const Array& condition, const Array& a, const Array& b);
 /// A NaN in either gives NaN.
 Array maximum(const Array& a, const Array& b);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -11,13 +12,13 @@
 #include "reference/evaluator.h"
 #include "reference/graph/decisions.h"
 #include "reference/graph/indexing.h"
+#include "reference/graph/integers.h"
 #include "reference/softmax.h"
 #include "reference/sums.h"
 
 namespace guardbit::reference {
 namespace {
 
-bool is_leaf(const Step& step) { return step.op == "input" || step.op == "constant"; }
 bool is_comparison(const Step& step) {
   return step.op == "lt" || step.op == "le" || step.op == "eq";
 }
@@ -46,6 +47,15 @@ class Evaluation {
   bool is_split() const { return std::ranges::count(split_products, index_) > 0; }
   const Step& step() const { return graph_.steps[index_]; }
 
+  // The step of arithmetic or the leaf that an argument's elements come from, unchanged.
+  const Step& origin(const Step& reader, size_t arg) const {
+    static const std::set<std::string> passing{"could_round", "neg", "reshape", "as_strided",
+                                               "in_any_order"};
+    const Step* source = &graph_.steps[reader.args[arg]];
+    while (passing.contains(source->op)) source = &graph_.steps[source->args[0]];
+    return *source;
+  }
+
   const Array& operator[](size_t arg) { return value(step().args[arg]); }
   // An argument, to be changed in place.
   Array take(size_t arg) { return take_step(step().args[arg]); }
@@ -67,22 +77,14 @@ class Evaluation {
   }
 
  private:
-  Operand leaf(int64_t index) const {
-    const Step& source = graph_.steps[index];
-    Operand stored = leaves_(source);
-    if (stored.shape() != source.shape)
-      throw std::invalid_argument(
-          fmt::format("\"{}\" has another shape than was traced", source.name));
-    return stored;
-  }
+  Operand leaf(int64_t index) const { return read_leaf(graph_.steps[index], leaves_); }
 
   Array& value(int64_t index) {
     if (!values_[index]) {
       const Operand stored = leaf(index);
-      std::vector<double> all(stored.size());
-      for (int64_t i = 0; i < stored.lines(); ++i)
-        stored.read(i, 0, std::span(all).subspan(i * stored.dim(-1), stored.dim(-1)));
-      values_[index] = evaluator.input(stored.shape(), all);
+      Array& all = values_[index].emplace(&evaluator, stored.shape());
+      stored.read_dense(0, 1, !evaluator.witness(), all.data);
+      evaluator.work += 4 * all.size();
     }
     return *values_[index];
   }
@@ -100,7 +102,7 @@ const Format& format_of(const Step& step) {
 }
 
 Array number(Evaluation& in) {
-  const Array x(&in.evaluator, {1}, in.step().number);
+  const Array x(&in.evaluator, in.step().shape, in.step().number);
   return in.step().format ? constant(x, in.step().number) : x;
 }
 
@@ -130,6 +132,28 @@ Array product(Evaluation& in) {
   result.evaluator = &in.evaluator;
   in.evaluator.work += looser.work;
   return result;
+}
+
+// A kernel may spell a chain of float32 steps in another way, and so round other values.
+Array add(Evaluation& in) {
+  bool is_in_chain = false;
+  Formula formula;
+  for (const size_t arg : {0, 1}) {
+    const Step& term = in.origin(in.step(), arg);
+    is_in_chain |= is_arithmetic(in.step()) && is_arithmetic(term) && term.op != "number";
+    // logaddexp's log1p(exp(a - b)) may be spelt as the logarithm of a sum that holds exp(0).
+    if (term.op == "log1p" && in.origin(term, 0).op == "exp" &&
+        in.origin(in.origin(term, 0), 0).op == "add")
+      formula.least_operand = 1;
+    formula.distributes |=
+        term.op == "mul" && (in.origin(term, 0).op == "add" || in.origin(term, 1).op == "add");
+  }
+  return is_in_chain ? add_in_any_form(in.take(0), in[1], formula) : in.take(0) + in[1];
+}
+
+Array integer(Evaluation& in) {
+  const Step& step = in.step();
+  return integer_op(step.name, {step.terms, step.offset}, in[0], in[1]);
 }
 
 // A primitive along the last axis needs something there.
@@ -187,7 +211,7 @@ const std::map<std::string, Primitive>& primitives() {
       {"scatter", {3, [](In in) { return scatter(in.take(0), in[1], in[2]); }}},
       {"scatter_add", {3, [](In in) { return scatter_add(in.take(0), in[1], in[2]); }}},
 
-      {"add", binary(operator+)},
+      {"add", {2, add}},
       {"mul", binary(operator*)},
       {"div", binary(operator/)},
       {"square", unary(square)},
@@ -206,6 +230,13 @@ const std::map<std::string, Primitive>& primitives() {
       {"cos", unary(cos)},
       {"tanh", unary(tanh)},
       {"erf", unary(erf)},
+      {"erfc", unary(erfc)},
+      {"erfinv", unary(erfinv)},
+      {"atan", unary(atan)},
+      {"lgamma", unary(lgamma)},
+      {"polygamma", {1, [](In in) { return polygamma(in.step().terms, in[0]); }}},
+      {"i0e", unary(i0e)},
+      {"i1e", unary(i1e)},
       {"sigmoid", unary(sigmoid)},
       {"silu", unary(silu)},
       {"gelu", unary(gelu)},
@@ -218,6 +249,12 @@ const std::map<std::string, Primitive>& primitives() {
       {"softmax", {1, [](In in) { return softmax(in_any_base(lines(in))); }}},
       {"log_softmax", {1, [](In in) { return log_softmax(in_any_base(lines(in))); }}},
 
+      {"integer", {2, integer}},
+      {"to_bits", {1, [](In in) { return to_bits(format_of(in.step()), in[0]); }}},
+      {"from_bits", {1, [](In in) { return from_bits(format_of(in.step()), in.take(0)); }}},
+
+      {"may_differ", binary(may_differ)},
+      {"unknown_if", binary(unknown_if)},
       {"lt", binary(less)},
       {"le", binary(less_equal)},
       {"eq", binary(equal)},
@@ -237,6 +274,29 @@ const std::map<std::string, Primitive>& primitives() {
 }
 
 }  // namespace
+
+int64_t mixed_axis(const Step& step) {
+  static const std::set<std::string> by_line{"may_round_unnormalised",
+                                             "cat",
+                                             "sum",
+                                             "cumsum",
+                                             "softmax",
+                                             "log_softmax",
+                                             "any",
+                                             "largest",
+                                             "is_largest",
+                                             "argtopk",
+                                             "argsort"};
+  if (step.op == "gather" || step.op == "scatter" || step.op == "scatter_add") return 2;
+  return by_line.contains(step.op) ? 1 : 0;
+}
+
+Operand read_leaf(const Step& step, const Leaves& leaves) {
+  Operand stored = leaves(step);
+  if (stored.shape() != step.shape)
+    throw std::invalid_argument(fmt::format("\"{}\" has another shape than was traced", step.name));
+  return stored;
+}
 
 void Graph::validate() const {
   const auto are_before = [](const Indices& indices, size_t end) {

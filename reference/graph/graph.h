@@ -22,9 +22,14 @@ struct Step {
   std::optional<Format> format;  ///< Of the result, as the traced function holds it.
   double number = 0;
   Shape strides;
-  int64_t offset = 0;
-  int64_t terms = 0;  ///< Of the sum that "add_to_sum" adds to.
+  int64_t offset = 0;  ///< Of a view; or the lowest value of an "integer" step's type.
+  int64_t terms = 0;   ///< Of the sum that "add_to_sum" adds to; or the bits of that type.
 };
+
+inline bool is_leaf(const Step& step) { return step.op == "input" || step.op == "constant"; }
+
+/// The axis, counted from 1 at the end, along which a step's elements affect each other; or 0.
+int64_t mixed_axis(const Step& step);
 
 struct Graph {
   std::vector<Step> steps;
@@ -36,6 +41,8 @@ struct Graph {
 
 /// Gives the tensor that an "input" or a "constant" step names.
 using Leaves = std::function<Operand(const Step&)>;
+/// That tensor. One of another shape than the step's throws std::invalid_argument.
+Operand read_leaf(const Step& step, const Leaves& leaves);
 /// Sees each step's result, and may change it.
 using StepHook = std::function<void(const Step&, Array&)>;
 

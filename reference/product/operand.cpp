@@ -1,6 +1,8 @@
 #include "reference/product/operand.h"
 
 #include <fmt/format.h>
+#include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -32,6 +34,21 @@ void Operand::read(int64_t line, int64_t first, std::span<double> values) const 
   if (is_stored()) return reader_(position(line, first), step_, values);
   for (int64_t k = 0; k < std::ssize(values); ++k)
     values[k] = array_->data[position(line, first + k)].value;
+}
+
+void Operand::read_dense(int64_t first, int64_t step, bool tracked,
+                         std::span<Tracked> elements) const {
+  if (!is_stored()) {
+    for (int64_t k = 0; k < std::ssize(elements); ++k) elements[k] = array_->data[first + k * step];
+    return;
+  }
+  std::array<double, 512> memory;  // NOLINT(*-member-init): it is filled at once.
+  for (size_t done = 0; done < elements.size(); done += memory.size()) {
+    const auto values = std::span(memory).first(std::min(memory.size(), elements.size() - done));
+    reader_(first + static_cast<int64_t>(done) * step, step, values);
+    for (size_t k = 0; k < values.size(); ++k)
+      elements[done + k] = tracked ? as_read(values[k]) : Tracked{values[k]};
+  }
 }
 
 bool Operand::read_errors(int64_t line, int64_t first, std::span<const double> values,

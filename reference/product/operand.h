@@ -44,6 +44,9 @@ class Operand {
   /// The errors of those values. Returns whether there are any.
   bool read_errors(int64_t line, int64_t first, std::span<const double> values,
                    std::span<double> radii, std::span<double> variances) const;
+  /// The elements first, first + step, ... of an operand that is neither a part nor transposed.
+  /// Stored values get the error of reading them if `tracked`.
+  void read_dense(int64_t first, int64_t step, bool tracked, std::span<Tracked> elements) const;
 
  private:
   int64_t position(int64_t line, int64_t k) const {
