@@ -71,7 +71,8 @@ test-audit: build
 # In two processes, because the first turns torch.compile off.
 test-third-party: build .deps-models/.ready
 	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
-	.deps-models/bin/python -m pytest tests/third_party/test_transformers.py
+	.deps-models/bin/python -m pytest tests/third_party/test_transformers.py tests/third_party/test_blocks.py
+	.deps-models/bin/python tests/third_party/opinfo.py
 
 test-traced: build
 	"$(BIN)/python" tests/python/same_verdicts.py build
@@ -138,7 +139,7 @@ clean:
 
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
-	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0
+	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0 expecttest
 	touch $@
 
 .deps-torch/.ready: .deps/.ready

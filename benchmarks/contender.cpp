@@ -62,7 +62,7 @@ Contender::Contender(Implementation implementation, const harness::Op& op,
       device_, harness::kPoison[0], /*takes_printed=*/false, [&] { results_ = call(); }, record,
       faults);
   peak_bytes_ = record.peak_bytes;
-  if (op.written) return;
+  if (op.outputs[0].written) return;
   for (const at::Tensor& result : results_) bytes_moved_ += result.nbytes();
 }
 

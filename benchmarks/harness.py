@@ -3,6 +3,7 @@
     .deps/bin/python benchmarks/harness.py build/guardbit [GROUP...]
 
 verdict  a verdict on `linear`, beside float64 `linear` and `assert_close`, taking turns
+traced   `judge` and `verify` with a reference function
 suites   each op's default cases, from Python
 growth   ten times the cases, and ten times the tensor size; Linux only
 head     a verdict on a 151936-word head, beside the size of its inputs
@@ -31,7 +32,7 @@ from typing import Any
 
 import guardbit
 import torch
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention, silu
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 CLOCK = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
@@ -112,6 +113,36 @@ def verdict(_: Path) -> None:
         ratio = statistics.median(times[name] / times["peer"] for times in rounds)
         target = standing(ratio, 1.5) if name == "judge" else ""
         print(f"linear 512x4096x4096  {name:8}{seconds * 1e3:7.0f} ms  {ratio:5.2f}x {target}")
+
+
+def traced(_: Path) -> None:
+    def swiglu(x: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+        return (silu(x.float() @ gate.float().T) * (x.float() @ up.float().T)).to(x.dtype)
+
+    def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    def in_float32(*operands: torch.Tensor) -> torch.Tensor:
+        """Quick on every CPU."""
+        return attention(*(x.float() for x in operands)).bfloat16()
+
+    inputs = [random(rows, 64) for rows in (16, 48, 48)]
+    out = swiglu(*inputs)
+    calls = [
+        lambda: torch.testing.assert_close(out, swiglu(*inputs)),
+        lambda: guardbit.judge(out, reference=swiglu, inputs=inputs).raise_if_failed(),
+    ]
+    peer, ours = (statistics.median(seconds_of(call) for _ in range(21)) for call in calls)
+    ratio = ours / peer
+    print(f"judge, SwiGLU  {ours * 1e3:.1f} ms, {ratio:.0f}x the peer {standing(ratio, 10)}")
+
+    inputs, sizes = list(random(3, 2, 4, 32, 64)), dict.fromkeys("qkv", "B H L D")
+    start = CLOCK()
+    report = guardbit.verify(in_float32, reference=attention, inputs=inputs, sizes=sizes)
+    report.raise_if_failed()
+    print(
+        f"verify, attention with named sizes  {len(report.results)} cases {CLOCK() - start:.1f} s"
+    )
 
 
 def suites(_: Path) -> None:
@@ -212,7 +243,7 @@ def head(_: Path) -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (growth, head, verdict, suites)}
+    groups = {group.__name__: group for group in (growth, head, verdict, traced, suites)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

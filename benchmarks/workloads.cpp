@@ -19,7 +19,7 @@ Implementation dispatched(const std::string& op, const std::string& kernel, cons
                    written = std::make_shared<std::optional<std::string>>()](const Operands& in) {
             if (!found->call) {
               *found = harness::find_kernel(kernel, harness::find_op(op));
-              *written = harness::find_op(op).written;
+              *written = harness::find_op(op).outputs[0].written;
             }
             Results results = found->call(in.arguments, options);
             return *written ? Results{in[**written]} : results;

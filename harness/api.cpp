@@ -34,31 +34,6 @@ Json scalar_of(const c10::IValue& value, const Argument& argument) {
       fmt::format("the argument \"{}\" cannot be a {}", argument.name, value.tagKind()));
 }
 
-Inputs inputs_from(const Op& op, const std::vector<c10::IValue>& values) {
-  if (values.size() > op.arguments.size()) {
-    throw UsageError(fmt::format("{} takes {}, not {}", op.name,
-                                 counted(std::ssize(op.arguments), "argument"), values.size()));
-  }
-  Inputs inputs;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const Argument& argument = op.arguments[i];
-    if (values[i].isNone()) continue;
-    if (!argument.is_tensor()) {
-      inputs.scalars[argument.name] = scalar_of(values[i], argument);
-      continue;
-    }
-    if (!values[i].isTensor())
-      throw UsageError(
-          fmt::format("{}: the argument \"{}\" must be a tensor", op.name, argument.name));
-    const at::Tensor& tensor = values[i].toTensor();
-    inputs.tensors[argument.name] = to_host(tensor);
-    if (!tensor.is_contiguous() || tensor.storage_offset() != 0)
-      inputs.strides[argument.name] = {tensor.strides().vec(),
-                                       tensor.storage_offset() % kLargestOffset};
-  }
-  return complete(op, std::move(inputs), Json::object());
-}
-
 std::string device_of(const VerifyOptions& options) {
   const auto tensor = std::ranges::find_if(options.inputs, &c10::IValue::isTensor);
   return canonical_device(options.device.value_or(
@@ -72,7 +47,7 @@ Case case_of_inputs(const Op& op, const std::string& kernel, const VerifyOptions
   c.own_op = options.traced;
   c.kernel = kernel;
   c.is_user_kernel = true;
-  c.given = std::make_shared<Inputs>(inputs_from(op, options.inputs));
+  c.given = std::make_shared<Inputs>(complete(op, inputs_from(op, options.inputs), Json::object()));
   c.dtype = name_of(op.working_dtype(*c.given, Json::object()));
   const auto is_theirs = [&](const std::string& dtype) {
     return name_of(parse_dtype(dtype)) == c.dtype;
@@ -90,7 +65,7 @@ Request request_for(const std::string& kernel, const VerifyOptions& options) {
                   .adjust = [&](Case& c) { amend(c, Node(options.settings, "guardbit")); }};
   const Op& op = options.find_op();
   if (!options.inputs.empty() || op.generate == nullptr) {
-    request.cases = {case_of_inputs(op, kernel, options)};
+    request.cases = example_cases(kernel, options);
     return request;
   }
   std::ranges::copy_if(bundled_cases(), std::back_inserter(request.cases.emplace()),
@@ -130,10 +105,22 @@ void account_for_baselines(const VerifyOptions& options, const DeviceInfo& devic
   run.coverage["parts"].push_back(part);
 }
 
+Plan plan_in_each_dtype(Request request, const VerifyOptions& options) {
+  if (options.in_other_dtypes.empty()) return plan(request);
+  Plan all;
+  for (const Case& example : std::vector(request.cases.value())) {
+    request.cases = {example};
+    Plan more = plan(request);
+    std::ranges::move(more.cases, std::back_inserter(all.cases));
+    std::ranges::move(more.left_out, std::back_inserter(all.left_out));
+  }
+  return all;
+}
+
 Report run_cases(Request request, const VerifyOptions& options, RunSettings settings,
                  const Invoker& invoke) {
   request.device_kind = settings.info.kind;
-  const auto [cases, existing, left_out] = plan(request);
+  const auto [cases, existing, left_out] = plan_in_each_dtype(std::move(request), options);
   if (cases.empty()) throw UsageError("no case of " + options.op + " is within these limits");
   settings.seed = options.seed;
   settings.baselines = options.baselines;
@@ -153,6 +140,7 @@ Report run_cases(Request request, const VerifyOptions& options, RunSettings sett
   require_something_judged(report.run.results);
   for (const auto& [c, reason] : left_out)
     report.run.results.emplace_back(skipped(c, reason)).device = settings.device;
+  report.run.not_judged = options.not_judged;
   account_for_baselines(options, settings.info, report.run);
   report.text = reports::describe(report.run);
   return report;
@@ -185,6 +173,41 @@ void require_inputs_intact(const std::vector<at::Tensor>& outputs, const Case& c
 }
 
 }  // namespace
+
+Inputs inputs_from(const Op& op, const std::vector<c10::IValue>& values) {
+  if (values.size() > op.arguments.size()) {
+    throw UsageError(fmt::format("{} takes {}, not {}", op.name,
+                                 counted(std::ssize(op.arguments), "argument"), values.size()));
+  }
+  Inputs inputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Argument& argument = op.arguments[i];
+    if (values[i].isNone()) continue;
+    if (!argument.is_tensor()) {
+      inputs.scalars[argument.name] = scalar_of(values[i], argument);
+      continue;
+    }
+    if (!values[i].isTensor())
+      throw UsageError(
+          fmt::format("{}: the argument \"{}\" must be a tensor", op.name, argument.name));
+    const at::Tensor& tensor = values[i].toTensor();
+    inputs.tensors[argument.name] = to_host(tensor);
+    if (!tensor.is_contiguous() || tensor.storage_offset() != 0)
+      inputs.strides[argument.name] = {tensor.strides().vec(),
+                                       tensor.storage_offset() % kLargestOffset};
+  }
+  return inputs;
+}
+
+std::vector<Case> example_cases(const std::string& kernel, const VerifyOptions& options) {
+  std::vector cases{case_of_inputs(options.find_op(), kernel, options)};
+  for (const TracedExample& example : options.in_other_dtypes) {
+    const VerifyOptions other{.op = "", .inputs = example.inputs, .traced = example.op};
+    Case& c = cases.emplace_back(case_of_inputs(*example.op, kernel, other));
+    c.name += "-" + c.dtype;
+  }
+  return cases;
+}
 
 bool Report::passed() const { return reports::verdict_of(run).exit_status == 0; }
 

@@ -15,6 +15,12 @@
 
 namespace guardbit::harness {
 
+/// A traced op, with its example.
+struct TracedExample {
+  std::shared_ptr<const Op> op;
+  std::vector<c10::IValue> inputs;
+};
+
 struct VerifyOptions {
   std::string op;
   Names dtypes = {};  ///< Working dtypes; all of the op's, if empty.
@@ -34,6 +40,8 @@ struct VerifyOptions {
   bool allow_new = false;  ///< Whether a case may lack a baseline though others have one.
   /// Whether `baselines` is this call's alone, so that one which no case reaches is a failure.
   bool owns_baselines = false;
+  std::vector<TracedExample> in_other_dtypes = {};  ///< The same function as `traced`.
+  Names not_judged = {};                            ///< What the caller knows is left out.
 
   const Op& find_op() const { return traced ? *traced : harness::find_op(op); }
 };
@@ -46,6 +54,12 @@ struct Report {
   /// Whether something was judged, nothing failed or was inconclusive, and no baseline changed.
   bool passed() const;
 };
+
+/// The first of an op's arguments, with their strides.
+Inputs inputs_from(const Op& op, const std::vector<c10::IValue>& values);
+
+/// The options' own inputs as a case, and then those in other dtypes.
+std::vector<Case> example_cases(const std::string& kernel, const VerifyOptions& options);
 
 /// Verifies the dispatcher op of this name, or `kernel` under this name, in this process and with
 /// PyTorch's precision switches as they stand. A request that cannot be carried out is a

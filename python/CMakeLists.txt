@@ -12,9 +12,8 @@ target_compile_options(guardbit_python PRIVATE -O0)
 
 # In the build folder the package is links to its source, with what pip would add to make pytest
 # find the plugin.
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py guardbit/*.py
-  guardbit/_tracing/*.py)
-file(MAKE_DIRECTORY "${site}/guardbit/_tracing")
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py)
+file(MAKE_DIRECTORY "${site}/guardbit/_tracing/decompositions" "${site}/guardbit/_tasks")
 foreach(module IN LISTS modules)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${module}" "${site}/${module}" SYMBOLIC)
 endforeach()

@@ -15,8 +15,10 @@
 #include "harness/probes/torch/tensor.h"
 #include "harness/results/baseline_edit.h"
 #include "harness/results/coverage.h"
+#include "harness/run/declared.h"
 #include "harness/run/worker.h"
 #include "reference/execution/stop.h"
+#include "reference/graph/rows.h"
 #include "reports/overview.h"
 
 namespace py = pybind11;
@@ -101,12 +103,13 @@ auto in_engine(const Call& call) {
   }
 }
 
-// `adapt` takes the number of the op's arguments, and gives the kernel's defaults and its call.
+// `adapt` takes the number of the op's arguments and their structure. It gives the kernel's
+// defaults and its call.
 std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
   if (adapt.is_none()) return nullptr;
   return [adapt = hold(std::move(adapt))](const Op& op) {
     const auto [defaults, function] = in_python([&] {
-      const py::tuple adapted = (*adapt)(op.kernel_arguments());
+      const py::tuple adapted = (*adapt)(op.kernel_arguments(), to_text(op.structure));
       return std::pair(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]));
     });
     const auto call = [&op, function](const std::vector<c10::IValue>& values, const Json& options) {
@@ -128,37 +131,66 @@ using Value = std::optional<std::variant<at::Tensor, bool, int64_t, double, std:
 
 using Named = std::map<std::string, at::Tensor>;
 
-// Calls a method of the Python class Reference with the tensors by name, and the other arguments as
-// JSON.
-template <typename Answer>
-Answer ask(const Held& reference, const char* method, const Inputs& inputs) {
-  Named tensors;
-  for (const auto& [name, tensor] : inputs.tensors) tensors[name] = as_torch(tensor).clone();
+std::vector<c10::IValue> boxed(const std::vector<Value>& values) {
+  std::vector<c10::IValue> all;
+  const auto box = [](const auto& x) { return c10::IValue(x); };
+  for (const Value& value : values) all.push_back(value ? std::visit(box, *value) : c10::IValue());
+  return all;
+}
+
+// Calls a method of the Python class Reference.
+template <typename Answer, typename... Arguments>
+Answer call_method(const Held& reference, const char* method, const Arguments&... arguments) {
   try {
-    return in_python(
-        [&] { return reference->attr(method)(tensors, to_text(inputs.scalars)).cast<Answer>(); });
+    // A worker has the state that the user's file left.
+    const CallerState caller;
+    return in_python([&] { return reference->attr(method)(arguments...).template cast<Answer>(); });
   } catch (const std::runtime_error& error) {
     throw UsageError(error.what());
   }
 }
 
-std::shared_ptr<const Op> op_of_reference(const Json& signature, const Held& reference) {
-  const auto trace = [reference](const Inputs& inputs) {
+// With the tensors by name, and the other arguments as JSON.
+template <typename Answer>
+Answer ask(const Held& reference, const char* method, const Inputs& inputs) {
+  Named tensors;
+  for (const auto& [name, tensor] : inputs.tensors) tensors[name] = as_torch(tensor).clone();
+  return call_method<Answer>(reference, method, tensors, to_text(inputs.scalars));
+}
+
+TracedExample example_of(const Held& reference) {
+  const auto [text, values] =
+      call_method<std::pair<std::string, std::vector<Value>>>(reference, "example");
+  const Json signature = parse_json(text, "the signature");
+  UserCode code;
+  code.trace = [reference](const Inputs& inputs) {
     const auto [graph, tensors] = ask<std::pair<std::string, Named>>(reference, "trace", inputs);
     std::map<std::string, HostTensor> constants;
     for (const auto& [name, tensor] : tensors) constants[name] = to_host(tensor);
     return Trace(Json::parse(graph), std::move(constants));
   };
-  return traced_op(signature, trace, [reference](const Inputs& inputs) {
+  code.run = [reference](const Inputs& inputs) {
     Tensors outputs;
     for (const at::Tensor& output : ask<std::vector<at::Tensor>>(reference, "run", inputs))
       outputs.push_back(to_host(output));
     return outputs;
-  });
+  };
+  if (!signature.at("sizes").empty()) {
+    code.make_example = [reference](const Op& op, const Sizes& sizes) {
+      return inputs_from(op, boxed(call_method<std::vector<Value>>(reference, "make", sizes)));
+    };
+  }
+  return {traced_op(signature, std::move(code)), boxed(values)};
+}
+
+std::vector<Held> hold_all(const std::vector<py::object>& objects) {
+  std::vector<Held> all(objects.size());
+  std::ranges::transform(objects, all.begin(), hold);
+  return all;
 }
 
 VerifyOptions options_from(const std::string& text, const std::vector<Value>& inputs,
-                           const Held& reference) {
+                           const std::vector<Held>& references) {
   const Json given = parse_json(text, "the arguments");
   using Path = std::optional<std::string>;
   VerifyOptions options{.op = given.value("op", ""),
@@ -169,14 +201,20 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
                         .settings = given.at("settings"),
                         .supports = given.value("supports", Json::object()),
                         .baselines = given.value("baselines", Path()),
-                        .out = given.at("out").get<std::string>(),
+                        .out = given.value("out", Path()),
                         .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds),
                         .allow_new = given.value("allow_new", false),
-                        .owns_baselines = given.value("owns_baselines", false)};
-  if (given.contains("signature")) options.traced = op_of_reference(given["signature"], reference);
-  for (const Value& value : inputs) {
-    const auto boxed = [](const auto& x) { return c10::IValue(x); };
-    options.inputs.push_back(value ? std::visit(boxed, *value) : c10::IValue());
+                        .owns_baselines = given.value("owns_baselines", false),
+                        .not_judged = given.value("not_judged", Names())};
+  options.inputs = boxed(inputs);
+  for (const Held& reference : references) {
+    TracedExample example = example_of(reference);
+    if (options.traced) {
+      options.in_other_dtypes.push_back(std::move(example));
+    } else {
+      options.traced = example.op;
+      options.inputs = std::move(example.inputs);
+    }
   }
   return options;
 }
@@ -195,9 +233,10 @@ std::string to_python(const Report& report) {
 }
 
 std::string verify_named(const std::string& name, py::object adapt, const std::string& text,
-                         const std::vector<Value>& inputs, py::object reference) {
+                         const std::vector<Value>& inputs,
+                         const std::vector<py::object>& references) {
   const auto make = kernel_maker(std::move(adapt));
-  const Held held = hold(std::move(reference));
+  const std::vector<Held> held = hold_all(references);
   return in_engine([&] {
     const VerifyOptions options = options_from(text, inputs, held);
     const Kernel kernel = make ? make(options.find_op()) : Kernel();
@@ -206,8 +245,8 @@ std::string verify_named(const std::string& name, py::object adapt, const std::s
 }
 
 std::string judge(const std::vector<at::Tensor>& outputs, const std::string& text,
-                  const std::vector<Value>& inputs, py::object reference) {
-  const Held held = hold(std::move(reference));
+                  const std::vector<Value>& inputs, const std::vector<py::object>& references) {
+  const std::vector<Held> held = hold_all(references);
   return in_engine(
       [&] { return to_python(judge_tensors(outputs, options_from(text, inputs, held))); });
 }
@@ -236,6 +275,19 @@ std::string accept(const std::string& report) {
   return text.str();
 }
 
+// `prepare` gives the request of a `verify`, and its references.
+void declare(const std::string& name, py::object prepare) {
+  declare_kernel(name, [name, prepare = hold(std::move(prepare))] {
+    const auto [text, references] = in_python([&] {
+      const auto prepared = (*prepare)().cast<std::pair<std::string, std::vector<py::object>>>();
+      return std::pair(prepared.first, hold_all(prepared.second));
+    });
+    const VerifyOptions options = options_from(text, {}, references);
+    return Declaration{example_cases(name, options), options.settings, options.supports,
+                       options.not_judged};
+  });
+}
+
 int serve_python(const std::string& device, const Names& files, const py::object& load) {
   return in_engine([&] {
     return serve(device, files, [&](const std::string& file) { in_python([&] { load(file); }); });
@@ -250,6 +302,7 @@ PYBIND11_MODULE(_native, m) {
   m.def("judge", judge);
   m.def("repro", repro);
   m.def("accept", accept);
+  m.def("declare_kernel", declare);
   m.def("serve", serve_python);
   m.def("record_warning", record_warning);
   m.def("record_printed", record_printed);
@@ -257,6 +310,11 @@ PYBIND11_MODULE(_native, m) {
   m.def("fail_if_guarded", &ExitGuard::fail_if_guarded);
   m.def("report_exit_to", &ExitGuard::report_to);
   m.def("device_type", [](const std::string& name) { return borrow_device(name)->info().type; });
+  m.def("dtype_name", [](const std::string& name) { return name_of(parse_dtype(name)); });
+  m.def("share_memory", share_memory);
+  m.def("row_inputs", [](const std::string& graph) {
+    return reference::row_inputs(Trace(Json::parse(graph), {}).graph);
+  });
   m.def("in_default_state", [](const py::object& function) {
     const CallerState caller;
     return function();

@@ -20,6 +20,20 @@ def tensor(data, dtype, shape, strides=None, offset=0, device="cpu"):
     return view
 
 
+def with_weights(module, weights):
+    """The module, with these tensors in place of its own."""
+    return lambda *args, **kwargs: torch.func.functional_call(module, weights, args, kwargs)
+
+
+def listed(result):
+    """The tensors in a result. Those of a dict are in the order of their keys."""
+    if isinstance(result, dict):
+        result = [result[key] for key in sorted(result, key=str)]
+    if isinstance(result, (tuple, list)):
+        return [tensor for each in result for tensor in listed(each)]
+    return [] if result is None else [result]
+
+
 def check(name, got, low, high, reported=None):
     """No rounding that the contract allows can take a result outside [low, high]."""
     got = got.cpu()

@@ -49,6 +49,11 @@ int64_t largest_step(const Trace& trace) {
   return largest;
 }
 
+Sizes sizes_of(const Case& example) {
+  const Sizes& made_for = tracer_of(op_of(example)).signature.sizes;
+  return made_for.empty() ? op_of(example).axis_sizes(*example.given) : made_for;
+}
+
 // What happens to the reference when each step is held in its own dtype.
 struct RangeTrial {
   std::optional<std::string> overflow;  // The dtype that could not hold a step.
@@ -93,7 +98,7 @@ class Planner {
     base_.name = "varied";
     base_.given = nullptr;
     base_.own_op = with_generator(op_, example.given);
-    base_.sizes = op_.axis_sizes(*example.given);
+    base_.sizes = sizes_of(example);
     base_.sizes["1"] = 1;
   }
 
@@ -166,7 +171,7 @@ class Planner {
   void require_nans_kept(const Inputs& inputs) const {
     const std::vector<reference::Indices> required =
         find_required_nans(op_, inputs, Json::object());
-    const std::vector<HostTensor> eager = tracer_of(op_).eager(inputs);
+    const std::vector<HostTensor> eager = tracer_of(op_).code.run(inputs);
     for (size_t n = 0; n < required.size(); ++n) {
       if (std::ranges::any_of(required[n],
                               [&](int64_t i) { return !std::isnan(eager.at(n).at(i)); }))
@@ -212,11 +217,12 @@ class Planner {
     }
   }
 
-  // Sound kernels differ in how far a NaN spreads through a maximum, a mask or a backward pass.
+  // Sound kernels differ in how far a NaN spreads through a maximum, a mask, a scan or a backward
+  // pass.
   bool passes_nan_plainly() const {
     return tracer_of(op_).signature.differentiated.empty() &&
            !trace_->has_step(
-               {"where", "maximum", "largest", "argtopk", "argsort", "lt", "le", "eq"}) &&
+               {"where", "maximum", "largest", "argtopk", "argsort", "lt", "le", "eq", "cumsum"}) &&
            !(trace_->has_step({"softmax"}) && trace_->has_step({"linear"}));
   }
 
@@ -253,7 +259,7 @@ class Planner {
 void require_varied(const Variation& variation, const std::vector<Case>& planned,
                     const Case& example) {
   const Op& op = op_of(example);
-  const Sizes given = op.axis_sizes(*example.given);
+  const Sizes given = sizes_of(example);
   for (const std::string& axis : tracer_of(op).signature.varying) {
     // A size of 1 shows nothing, since it is broadcast to any other.
     const auto differs = [&](const Case& c) {

@@ -81,15 +81,20 @@ Explanation test_layout(Analysis& analysis) {
 Explanation test_unwritten(Analysis& analysis) {
   const Observation& seen = analysis.evidence.seen;
   const int64_t count = count_wrong(analysis.outputs);
-  if (const std::optional<std::string>& written = analysis.op.written) {
-    const HostTensor& before = analysis.inputs.tensors.at(*written);
-    if (analysis.outputs[0].wrong.size() < 2 ||
-        !analysis.all_wrong([&](const Output& o, int64_t i) { return o.got[i] == before.at(i); }))
-      return std::nullopt;
+  Names buffers;
+  const auto is_as_before = [&](const Output& output, int64_t i) {
+    const auto& written = analysis.op.outputs[&output - analysis.outputs.data()].written;
+    if (!written) return false;
+    if (buffers.empty() || buffers.back() != *written) buffers.push_back(*written);
+    const double before = analysis.inputs.tensors.at(*written).at(i);
+    return output.got[i] == before || (std::isnan(output.got[i]) && std::isnan(before));
+  };
+  if (count >= 2 && analysis.all_wrong(is_as_before)) {
     return Cause{"unwritten",
                  fmt::format("{} wrong elements still hold what \"{}\" held before the call", count,
-                             *written)};
+                             join(buffers, "\" and \""))};
   }
+  if (analysis.op.outputs[0].written) return std::nullopt;
   const auto shape = &HostTensor::shape;
   if (!std::ranges::equal(seen.outputs, seen.repeat_outputs, {}, shape, shape)) return std::nullopt;
   // The two calls found different poisons in fresh memory, the first of which is a NaN.

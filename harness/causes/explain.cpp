@@ -35,9 +35,16 @@ Explanation test_mistakes(Analysis& analysis) {
   return mistakes.test ? mistakes.test(analysis) : std::nullopt;
 }
 
+Explanation test_edits(Analysis& analysis) {
+  Hypotheses all;
+  for (EditedFormula& edit : analysis.op.definition->edits(analysis.inputs))
+    all.push_back({{"formula", edit.description}, {.formula = std::move(edit.formula)}});
+  return identify(analysis, all);
+}
+
 // The most direct evidence comes first: what the probes saw, then values that were predicted, and
 // last the signs that more than one fault can leave.
-constexpr std::array<Explanation (*)(Analysis&), 17> kTests{
+constexpr std::array<Explanation (*)(Analysis&), 18> kTests{
     test_autocast,
     test_layout,
     test_unwritten,
@@ -54,7 +61,8 @@ constexpr std::array<Explanation (*)(Analysis&), 17> kTests{
     test_scalar_zero,
     test_zeros,
     test_accumulator,
-    test_inner_truncation};
+    test_inner_truncation,
+    test_edits};
 
 Cause find_cause(Analysis& analysis) {
   for (const auto test : kTests) {

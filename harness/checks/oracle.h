@@ -14,6 +14,7 @@ class Oracle {
   Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract);
 
   const Op& op() const { return op_; }
+  const Inputs& inputs() const { return inputs_; }
   const reference::Contract& contract() const { return evaluator_.contract(); }
   /// The results before their last rounding.
   const std::vector<reference::Array>& outputs() const { return outputs_; }

@@ -2,11 +2,17 @@
 // host that the case allows.
 #include <fmt/format.h>
 #include <algorithm>
+#include <cmath>
 
 #include "harness/checks/check.h"
 
 namespace guardbit::harness {
 namespace {
+
+bool is_all_unknown(const Oracle& oracle, size_t output) {
+  const auto is_unknown = [](const reference::Tracked& x) { return std::isinf(x.radius); };
+  return oracle.met_undefined() && std::ranges::all_of(oracle.outputs()[output].data, is_unknown);
+}
 
 void check_outputs(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
@@ -20,6 +26,11 @@ void check_outputs(const Observation& seen, const Expectation& expectation, Find
           std::to_string(oracle.outputs().size()));
   for (size_t i = 0; i < std::min(seen.outputs.size(), oracle.outputs().size()); ++i) {
     const std::string& name = oracle.op().outputs[i].name;
+    if (seen.outputs[i].shape != oracle.outputs()[i].shape && is_all_unknown(oracle, i)) {
+      findings.push_back(
+          {"vacuous", "rounding could turn a decision that sets the shape of " + name});
+      return;
+    }
     require(Finding::kShape, name + " has the shape", to_string(seen.outputs[i].shape),
             to_string(oracle.outputs()[i].shape));
     require(Finding::kDType, name + " is", name_of(seen.outputs[i].dtype),

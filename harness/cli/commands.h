@@ -29,6 +29,8 @@ struct RunOptions : Request {
   bool resume = false;
   std::optional<std::string> commit;
   std::optional<double> max_memory;  ///< Of each worker, in GiB.
+  std::optional<std::string> task;   ///< The file that the one library is an answer to.
+  std::optional<int64_t> reduce;     ///< The most elements in one of its tensors.
 };
 
 /// The options as a request, for workers that have loaded these kernels.

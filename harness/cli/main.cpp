@@ -52,17 +52,11 @@ void add_selection(CLI::App& app, Selection& selection) {
                  "I/N: part I of N, counting from 1 (default: a Slurm array task's place)");
 }
 
-void add_run(CLI::App& parent, RunOptions& options) {
-  CLI::App& app = *parent.add_subcommand("run", "Verify kernels, and compare them with baselines");
-  add_selection(app, options.selection);
+// Those that `run` and `task` share.
+void add_run_options(CLI::App& app, RunOptions& options) {
   add_repeatable(app, "--device", options.devices,
                  "cpu (default), sim, cuda[:N] or mps; repeatable");
-  app.add_option("--kernel", options.kernel,
-                 "Run this dispatcher op or loaded function in place of each case's own");
   app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")
-      ->transform(decimal);
-  app.add_option("--fresh-seed", options.fresh_seed,
-                 "Also run under this seed (default: a random one, for nightly with no --seed)")
       ->transform(decimal);
   app.add_option("-j,--jobs", options.jobs, "Workers at once, one a GPU (default 1)")
       ->transform(decimal)
@@ -72,14 +66,8 @@ void add_run(CLI::App& parent, RunOptions& options) {
       ->envname("GUARDBIT_COMMIT");
   app.add_option("--max-memory", options.max_memory, "Host memory that a worker may take, in GiB")
       ->check(CLI::PositiveNumber);
-  add_repeatable(app, "--load", options.libraries, kLoadHelp);
-  app.add_flag("--with-bundled", options.with_bundled,
-               "Run loaded kernels on the bundled cases as well as your own");
-  add_repeatable(app, "--dtype", options.dtypes, "Only cases of this working dtype; repeatable");
   app.add_option("--contract", options.contract,
                  R"(Changes to the contract, such as '{"tf32": true}')");
-  app.add_option("--supports", options.supports,
-                 R"(The kernel's limits, such as '{"K": {"multiple_of": 64}}')");
   add_shrink_time(app, options.shrink_seconds);
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", options.require_baseline,
@@ -90,6 +78,39 @@ void add_run(CLI::App& parent, RunOptions& options) {
   app.add_option("--out", options.out,
                  "Folder for results.json, the reports and bundles (default: reports/latest)");
   app.add_flag("-v,--verbose", options.verbose, "Show every case");
+}
+
+void add_run(CLI::App& parent, RunOptions& options) {
+  CLI::App& app = *parent.add_subcommand("run", "Verify kernels, and compare them with baselines");
+  add_selection(app, options.selection);
+  app.add_option("--kernel", options.kernel,
+                 "Run this dispatcher op or loaded function in place of each case's own");
+  app.add_option("--fresh-seed", options.fresh_seed,
+                 "Also run under this seed (default: a random one, for nightly with no --seed)")
+      ->transform(decimal);
+  add_repeatable(app, "--load", options.libraries, kLoadHelp);
+  app.add_flag("--with-bundled", options.with_bundled,
+               "Run loaded kernels on the bundled cases as well as your own");
+  add_repeatable(app, "--dtype", options.dtypes, "Only cases of this working dtype; repeatable");
+  app.add_option("--supports", options.supports,
+                 R"(The kernel's limits, such as '{"K": {"multiple_of": 64}}')");
+  add_run_options(app, options);
+}
+
+void add_task(CLI::App& parent, RunOptions& options) {
+  CLI::App& app = *parent.add_subcommand("task", "Verify the answer to a benchmark's task");
+  options.cases.emplace();
+  app.add_option("file", options.task, "A KernelBench task, or a FlashInfer-Bench definition")
+      ->required()
+      ->check(CLI::ExistingFile);
+  app.add_option("answer", options.libraries.emplace_back(), "A .py file with ModelNew, or run")
+      ->required()
+      ->check(
+          [](const std::string& file) { return is_python_file(file) ? "" : "it is no .py file"; });
+  app.add_option("--reduce", options.reduce, "Cut the task's sizes to this many elements a tensor")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--filter", options.selection.filter, "Only ids that match this glob, or hold it");
+  add_run_options(app, options);
 }
 
 void add_report(CLI::App& parent, ReportOptions& options) {
@@ -189,7 +210,9 @@ int dispatch(int argc, char** argv) {
   CheckOptions check;
   ReproOptions repro;
   CompareOptions compare;
+  RunOptions task;
   add_run(app, run);
+  add_task(app, task);
   add_report(app, report);
   add_accept(app, accept);
   add_check(app, check);
@@ -216,6 +239,7 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
   if (app.got_subcommand("run")) return run_command(run);
+  if (app.got_subcommand("task")) return run_command(task);
   if (app.got_subcommand("report")) return report_command(report);
   if (app.got_subcommand("accept")) return accept_command(accept);
   if (app.got_subcommand("check")) return check_command(check);

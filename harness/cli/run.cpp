@@ -7,7 +7,9 @@
 #include "harness/base/hash.h"
 #include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
+#include "harness/ops/traced/op.h"
 #include "harness/results/journal.h"
+#include "harness/run/declared.h"
 #include "harness/run/jobs.h"
 #include "harness/run/not_judged.h"
 #include "reports/files.h"
@@ -22,11 +24,14 @@ namespace fs = std::filesystem;
 std::string rerun_line(const RunOptions& options, const Task& task, const std::string& device) {
   const Case& c = *task.c;
   Names words{"guardbit", "run"};
-  if (!options.selection.paths.empty()) words.push_back(c.file);
+  if (options.task) words = {"guardbit", "task", *options.task, options.libraries[0]};
+  const bool is_declared = is_python_file(c.file);
+  if (!options.selection.paths.empty() && !is_declared) words.push_back(c.file);
   const auto add = [&](const char* flag, const std::string& value) {
     words.insert(words.end(), {flag, value});
   };
-  if (c.is_user_kernel || options.contract || options.supports) add("--op", c.op);
+  if (options.reduce) add("--reduce", std::to_string(*options.reduce));
+  if (!is_declared && (c.is_user_kernel || options.contract || options.supports)) add("--op", c.op);
   add("--filter", c.id);
   if (device != "cpu") add("--device", device);
   if (c.tier != "quick") add("--tier", c.tier);
@@ -34,9 +39,10 @@ std::string rerun_line(const RunOptions& options, const Task& task, const std::s
   // With no seed named, the nightly tier would add a fresh one.
   const uint64_t seed = task.seed.value_or(options.seed.value_or(kDefaultSeed));
   if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
-  for (const std::string& library : options.libraries) add("--load", library);
+  for (const std::string& library : options.task ? Names() : options.libraries)
+    add("--load", library);
   if (options.allow_new) words.emplace_back("--allow-new");
-  if (c.is_user_kernel && (options.with_bundled || fs::is_directory("cases")))
+  if (c.is_user_kernel && !is_declared && (options.with_bundled || fs::is_directory("cases")))
     words.emplace_back("--with-bundled");
   if (options.contract) add("--contract", *options.contract);
   if (options.supports) add("--supports", *options.supports);
@@ -49,6 +55,8 @@ std::list<Job> start_workers(const RunOptions& options) {
   setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/0);
   if (options.max_memory)
     setenv(kMaxMemoryVariable, std::to_string(*options.max_memory).c_str(), 1);
+  if (options.task) setenv(kTaskVariable, options.task->c_str(), 1);
+  if (options.reduce) setenv(kReduceVariable, std::to_string(*options.reduce).c_str(), 1);
   std::list<Job> jobs;
   for (const std::string& name : options.devices.empty() ? Names{"cpu"} : options.devices) {
     const std::string device = canonical_device(name);
@@ -61,6 +69,16 @@ std::list<Job> start_workers(const RunOptions& options) {
     for (Job& job : jobs) job.any_gpu = false;
   }
   return jobs;
+}
+
+// A worker of their own traces the references, so that no kernel's crash takes it along.
+DeclaredCases declared_cases(const Job& job, const RunOptions& options) {
+  const Selection& selection = options.selection;
+  if (job.worker->declared().empty() || selection.op ||
+      (!selection.paths.empty() && !options.with_bundled))
+    return {};
+  return plan_declared(std::make_shared<Worker>(program_path(), job.device, options.libraries),
+                       options, options.seed.value_or(kDefaultSeed));
 }
 
 std::optional<uint64_t> choose_fresh_seed(const RunOptions& options,
@@ -86,7 +104,9 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
   });
   for (const Case& c : job.cases) job.tasks.push_back({&c, std::nullopt});
   for (const Case& c : job.cases) {
-    if (part.fresh_seed && c.is_generated()) job.tasks.push_back({&c, part.fresh_seed});
+    // An example's variations are scaled to fit under one seed.
+    if (part.fresh_seed && c.is_generated() && !c.own_op)
+      job.tasks.push_back({&c, part.fresh_seed});
   }
   job.settings = {.device = job.device,
                   .info = info,
@@ -98,6 +118,7 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
                   .out = options.out,
                   .time = std::make_shared<FollowUpTime>(options.shrink_seconds),
                   .supports = parse_json(options.supports.value_or("{}"), "--supports"),
+                  .origin = options.task ? Origin::kCallable : Origin::kNamed,
                   .libraries = options.libraries};
   std::set<std::string> kernels;
   for (const Case& c : job.cases) kernels.insert(c.kernel);
@@ -128,6 +149,9 @@ void account_for(const Job& job, std::vector<Case> existing, const RunOptions& o
   const IdleBaselines idle =
       find_idle_baselines(read_all_baselines(run.baselines, info.type), existing, options);
   part.unreached = idle.unreached;
+  // That scale is part of their ids.
+  if (run.seed != kDefaultSeed)
+    std::erase_if(part.unreached, [](const auto& id) { return id.starts_with(kTracedPrefix); });
   if (idle.of_others == 0) return;
   run.not_judged.push_back(fmt::format("{} in {}, of case files or kernels that were not asked for",
                                        counted(idle.of_others, "baseline"),
@@ -170,8 +194,8 @@ void stamp_files(const Job& job, Stamps& stamps) {
 }
 
 // Shares the selected cases out among the jobs, and describes the run that is about to start.
-JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const RunOptions& options,
-                          std::optional<uint64_t> fresh_seed) {
+JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const DeclaredCases& declared,
+                          const RunOptions& options, std::optional<uint64_t> fresh_seed) {
   const std::vector<Case>& cases = planned.cases;
   JournalContents start{
       {},
@@ -183,6 +207,7 @@ JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const RunOp
   run.require_baseline = options.require_baseline;
   run.commit = options.commit ? options.commit : current_commit();
   run.not_judged = find_unused_inputs(cases, options, jobs.front().worker->kernels_by_library());
+  std::ranges::copy(declared.not_judged, std::back_inserter(run.not_judged));
   Coverage coverage;
   Part part{"",
             "",
@@ -205,6 +230,7 @@ JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const RunOp
     part.device_type = info.type;
     part.machine = info.machine();
     assign(job, cases, part, options, run);
+    job.settings.supports_of = declared.supports_of;
     account_for(job, planned.existing, options, part, run);
     coverage.parts.push_back(part);
     stamp_files(job, start.stamps);
@@ -267,13 +293,19 @@ int run_command(const RunOptions& options) {
   const Shard shard = options.selection.share();
   std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
   std::list<Job> jobs = start_workers(options);
-  const Plan planned = announced_plan(request_of(options, jobs.front().worker->loaded_kernels()));
-  JournalContents start = share_out(jobs, planned, options, fresh_seed);
+  const Worker& first = *jobs.front().worker;
+  const DeclaredCases declared = declared_cases(jobs.front(), options);
+  Request request = request_of(options, first.loaded_kernels());
+  std::erase_if(request.loaded,
+                [&](const auto& k) { return std::ranges::count(first.declared(), k); });
+  request.declared = declared.cases;
+  const Plan planned = announced_plan(request);
+  JournalContents start = share_out(jobs, planned, declared, options, fresh_seed);
   if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
     std::cout << printable(fmt::format("Starting again, since {}\n", *reason));
     old.reset();
     fresh_seed = choose_fresh_seed(options, old);
-    start = share_out(jobs, planned, options, fresh_seed);
+    start = share_out(jobs, planned, declared, options, fresh_seed);
   }
 
   size_t total = 0;

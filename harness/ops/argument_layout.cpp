@@ -12,6 +12,7 @@ Strides strides_for(const Op& op, const std::string& tensor, const Shape& shape,
                     const std::string& layout) {
   const int64_t position = &op.argument(tensor) - op.arguments.data();
   const size_t axes = shape.size();
+  if (op.arguments[position].is_weight) return strides_for(shape, "contiguous");
   if (layout == "first-dense") {
     return strides_for(shape, position == 0                   ? "contiguous"
                               : position % 2 == 1 && axes > 1 ? "transposed"

@@ -79,6 +79,14 @@ const Argument& Op::argument(const std::string& argument_name) const {
   return *std::ranges::find(arguments, pick("argument of " + name, owner, names), &Argument::name);
 }
 
+Names Op::written_arguments() const {
+  Names names;
+  for (const OutputSpec& output : outputs) {
+    if (output.written) names.push_back(*output.written);
+  }
+  return names;
+}
+
 std::map<std::string, int64_t> Op::axis_sizes(const Inputs& inputs) const {
   std::map<std::string, int64_t> sizes;
   for (const auto& [tensor_name, tensor] : inputs.tensors) {
@@ -138,7 +146,7 @@ DType Op::working_dtype(const Inputs& inputs, const Json& options) const {
 
 int64_t Op::row_count(const Inputs& inputs) const {
   const auto first = std::ranges::find_if(arguments, &Argument::per_row);
-  if (first == arguments.end()) return 0;
+  if (first == arguments.end() || !definition->has_rows(inputs)) return 0;
   const Shape& shape = inputs.tensors.at(first->name).shape;
   return shape.size() < 2 ? 0 : shape[0];
 }
@@ -177,7 +185,8 @@ std::optional<reference::Array> Operands::optional(const std::string& name) cons
 }
 
 Inputs take_rows(const Op& op, const Inputs& inputs, const reference::Indices& rows) {
-  Inputs part{{}, inputs.scalars, inputs.strides};
+  Inputs part{
+      {}, inputs.scalars, inputs.strides, op.definition->for_rows(inputs, std::ssize(rows))};
   for (const auto& [name, tensor] : inputs.tensors)
     part.tensors[name] = op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
   return part;

@@ -1,6 +1,7 @@
 // What the harness knows of an op: its arguments, how to make inputs for it, and its reference.
 #pragma once
 
+#include <any>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -25,6 +26,8 @@ struct Inputs {
   Json scalars = Json::object();
   /// Where the elements of supplied tensors lay, unless they were dense.
   std::map<std::string, Strides> strides = {};
+  /// Of some rows of a call: what Definition::for_rows gave.
+  std::any formula = {};
 };
 
 /// What to generate inputs from.
@@ -70,6 +73,8 @@ struct Argument {
   std::optional<std::string> checkpoint = std::nullopt;
   bool is_fixed = false;    ///< It keeps its values, even in the decoy.
   bool is_limited = false;  ///< It is fixed, or stays within a range.
+  /// It is a module's own tensor, which no caller lays out.
+  bool is_weight = false;
 
   bool is_tensor() const { return kind <= Kind::kBytes; }
 };
@@ -82,6 +87,10 @@ struct OutputSpec {
   bool may_be_first_argument = false;  ///< As a cast to the dtype that it has already.
   /// The argument that holds its gradient, if gradients are verified and it has one.
   std::optional<std::string> gradient = std::nullopt;
+  /// The argument that the kernel leaves it in. Such outputs follow those that it returns.
+  std::optional<std::string> written = std::nullopt;
+  bool is_returned_too = false;    ///< The kernel may also return that argument.
+  bool is_write_inferred = false;  ///< Nobody said that it is written, but the reference does so.
 };
 
 /// A setting of an op's input generator. A text one takes one of its `choices`, if it has any.
@@ -93,6 +102,12 @@ struct Parameter {
 
 class Operands;
 struct Op;
+
+/// The formula with one small mistake in it.
+struct EditedFormula {
+  std::string description;
+  std::function<std::vector<reference::Array>(const Operands&)> formula;
+};
 
 /// What an op's formula needs besides the arguments. This class serves a formula in code, which
 /// needs nothing; a traced one needs its graph.
@@ -110,6 +125,12 @@ class Definition {
   virtual Inputs refit(Inputs inputs) const { return inputs; }
   /// Whether the formula only moves an argument's elements into this output.
   virtual bool is_view(const Inputs&, size_t /*output*/) const { return false; }
+  /// For these inputs. Only a formula that is data can be edited.
+  virtual std::vector<EditedFormula> edits(const Inputs&) const { return {}; }
+  /// Whether the rows of the `per_row` arguments are independent in this call.
+  virtual bool has_rows(const Inputs&) const { return true; }
+  /// What the formula needs for `count` of those rows.
+  virtual std::any for_rows(const Inputs&, int64_t /*count*/) const { return {}; }
 };
 
 struct Op {
@@ -123,8 +144,6 @@ struct Op {
   std::vector<Parameter> parameters = {};
   std::vector<Argument> arguments;
   std::vector<OutputSpec> outputs = {{}};
-  /// The argument that the kernel writes in place of returning a result.
-  std::optional<std::string> written = std::nullopt;
   /// Options that change the right result, and so reach the reference, with their usual defaults.
   Json meaningful_options = Json::object();
   /// The option that turns lowering to bfloat16 on, for an op with no tensor of the working dtype.
@@ -141,10 +160,13 @@ struct Op {
   /// The working dtype, if it does not follow from the inputs.
   std::optional<DType> working = std::nullopt;
   bool takes_empty_axes = false;  ///< Besides the first dimension.
+  /// How a Python kernel takes the arguments, unless one by one. See python/guardbit/_structure.py.
+  Json structure = {};
 
   /// How many of the arguments the kernel takes. The outputs' gradients follow those.
   size_t kernel_arguments() const;
   const Argument& argument(const std::string& argument_name) const;
+  Names written_arguments() const;
   /// The size of each named axis of valid inputs.
   std::map<std::string, int64_t> axis_sizes(const Inputs& inputs) const;
   /// Throws a UsageError unless the inputs have the kinds and shapes that the arguments state.
@@ -160,6 +182,7 @@ class Operands {
   Operands(const Op& op, const Inputs& inputs, const Json& options, reference::Evaluator& evaluator)
       : op_(op), inputs_(inputs), options_(options), evaluator_(evaluator) {}
 
+  const Op& op() const { return op_; }
   const Inputs& inputs() const { return inputs_; }
   reference::Evaluator& evaluator() const { return evaluator_; }
   reference::Array operator[](const std::string& name) const;

@@ -25,7 +25,9 @@ std::vector<reference::Indices> find_required_nans(const Op& op, const Inputs& i
     if (!is_floating(op.outputs[n].dtype.value_or(DType::kFloat32))) continue;
     for (int64_t i = 0; i < results[n].size(); ++i) {
       const auto differs = [&](const std::vector<reference::Array>& trial) {
-        return std::abs(trial[n].data[i].value - trials[0][n].data[i].value) > 0;
+        // A result's shape may follow from the values.
+        return trial[n].shape == results[n].shape && trials[0][n].shape == results[n].shape &&
+               std::abs(trial[n].data[i].value - trials[0][n].data[i].value) > 0;
       };
       if (std::isnan(results[n].data[i].value) && std::ranges::any_of(trials, differs))
         required[n].push_back(i);

@@ -50,6 +50,7 @@ struct MemoryFaults {
   Names changed_inputs;
   Names trampled_inputs;  ///< Inputs around or between whose elements something was written.
   Names aliased_inputs;
+  Names written_inputs;  ///< Those that the op lets a kernel write, and that some call changed.
   int64_t overrun_allocations = 0;
   bool result_changed_later = false;
   bool result_was_late = false;  ///< It was still changing after the current stream had finished.

@@ -44,6 +44,11 @@ class Scope {
     }
     // A file that was renamed, or is named from another folder, is known by its other baselines.
     const bool is_known = sources_.contains({source->file, source->library});
+    // A declared kernel's cases come from its library. Some with a NaN are in one tier only.
+    if (fs::path(source->file).filename() == source->library) {
+      return !has_nan(id) && (is_known || is_loaded(source->library)) &&
+             (request_.selection.paths.empty() || request_.with_bundled);
+    }
     if (source->file != kBundledSource)
       return (is_known && !fs::exists(source->file)) || is_asked_for(source->file);
     if (source->library.empty()) return runs_bundled_;

@@ -54,7 +54,9 @@ std::optional<Supports> apply_limits(const Request& request, Plan& planned) {
 
 Plan plan(const Request& request) {
   const bool nightly = request.selection.is_nightly();
-  Plan planned{{}, with_kernels(load(request), request), {}};
+  Plan planned{{}, request.declared, {}};
+  if (!request.kernel || request.declared.empty())
+    std::ranges::move(with_kernels(load(request), request), std::back_inserter(planned.existing));
   if (!planned.existing.empty()) planned.cases = keep_dtypes(planned.existing, request.dtypes);
   const std::optional<Supports> supports = apply_limits(request, planned);
   const std::set<std::string> chosen = request.selection.matching(ids_of(planned.cases));

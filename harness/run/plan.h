@@ -17,6 +17,7 @@ struct Request {
   std::optional<std::string> kernel = std::nullopt;  ///< In place of each case's own.
   Names libraries = {};
   Names loaded = {};  ///< The user's kernels, which take the bundled cases as their own.
+  std::vector<Case> declared = {};  ///< Those of loaded kernels that have their own references.
   bool with_bundled = false;
   std::optional<std::filesystem::path> baselines = std::nullopt;
 

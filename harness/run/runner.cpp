@@ -103,11 +103,13 @@ CaseSource Runner::source_of(const Case& c) const {
 // One fault usually fails many cases, so only the first of each kind is shrunk.
 void Runner::follow_up(const Case& c, Result& result) {
   try {
+    RunSettings settings = settings_;
+    if (settings.supports_of.contains(c.kernel)) settings.supports = settings.supports_of[c.kernel];
     Failure failure = failure_of(c, settings_.seed, result);
     const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
     if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second) {
       const auto start = std::chrono::steady_clock::now();
-      const Supports supports(Node(settings_.supports, "supports"), op_of(c));
+      const Supports supports(Node(settings.supports, "supports"), op_of(c));
       failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
                        settings_.time->for_shrinking());
       settings_.time->spend(
@@ -115,7 +117,7 @@ void Runner::follow_up(const Case& c, Result& result) {
     }
     result.shrunk = failure.result.shrunk;
     const std::filesystem::path file = *settings_.out / "repro" / bundle_name(c, settings_);
-    write_bundle({std::move(failure), settings_}, file);
+    write_bundle({std::move(failure), settings}, file);
     result.bundle = file;
   } catch (const std::exception& error) {
     result.notes.push_back("no bundle was written: " + message_of(error));

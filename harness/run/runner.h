@@ -41,6 +41,7 @@ struct RunSettings {
   std::optional<std::filesystem::path> out = std::nullopt;
   std::shared_ptr<FollowUpTime> time = std::make_shared<FollowUpTime>(kDefaultShrinkSeconds);
   Json supports = Json::object();  ///< The kernel's limits, within which shrinking stays.
+  std::map<std::string, Json> supports_of = {};  ///< In place of those, for a declared kernel.
   Origin origin = Origin::kNamed;
   Names libraries = {};
   std::map<std::string, std::string> library_of = {};  ///< For each loaded kernel that runs.

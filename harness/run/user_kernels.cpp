@@ -36,7 +36,8 @@ std::map<std::string, std::string> kernels_by_op(const Request& request) {
 }
 
 // A green run of other kernels than the loaded ones must not be taken for a verdict on those.
-[[noreturn]] void refuse_unused(const Request& request) {
+void refuse_unused(const Request& request) {
+  if (!request.declared.empty()) return;
   throw UsageError(fmt::format(
       "no kernel of {} is named after an op or in a case; say which to verify with --op and "
       "--kernel",

@@ -1,6 +1,7 @@
 // The two ends exchange one JSON object a line. The child answers {"ready"} or {"error"} when it
-// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}. At any time
-// it may name {"code"} that it has loaded.
+// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}. It answers a
+// {"question"} with an {"answer"} or an {"error"}. At any time it may name {"code"} that it has
+// loaded.
 #include "harness/run/worker.h"
 
 #include <fcntl.h>
@@ -22,6 +23,7 @@
 
 #include "harness/base/provenance.h"
 #include "harness/cases/inputs.h"
+#include "harness/run/declared.h"
 #include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
@@ -194,6 +196,20 @@ void Worker::start() {
   if (hello->contains("error")) throw UsageError(hello->at("error"));
   device_ = hello->at("ready").at("device");
   kernels_by_library_ = hello->at("ready").at("kernels");
+  declared_ = hello->at("ready").at("declared");
+}
+
+Json Worker::ask(const Json& question) {
+  if (!process_) start();
+  process_->send({{"question", question}});
+  const std::optional<Json> message = receive(std::nullopt);
+  if (!message) {
+    const std::string end = process_->how_it_ended(0).message;
+    process_.reset();
+    throw UsageError("while the reference ran, " + end);
+  }
+  if (message->contains("error")) throw UsageError(message->at("error"));
+  return message->at("answer");
 }
 
 Names Worker::loaded_kernels() const {
@@ -285,18 +301,27 @@ int serve(const std::string& device_name, const Names& libraries,
       std::ranges::set_difference(kernel_names(), before, std::back_inserter(added[library]));
     }
     name_code();
-    answer("ready", {{"device", subject->device()}, {"kernels", added}});
+    answer("ready",
+           {{"device", subject->device()}, {"kernels", added}, {"declared", declared_kernels()}});
   } catch (const std::exception& error) {
     answer("error", message_of(error));
     return 2;
   }
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
-    const Result result =
-        verify(request.at("case"), *subject, request.at("seed"), [&](Progress progress) {
-          end_if_past_max_memory();
-          answer("progress", progress);
-        });
+    if (request.contains("question")) {
+      try {
+        answer("answer", answer_about_declared(request["question"]));
+      } catch (const std::exception& error) {
+        answer("error", message_of(error));
+      }
+      continue;
+    }
+    const Result result = verify(with_declared_op(request.at("case")), *subject, request.at("seed"),
+                                 [&](Progress progress) {
+                                   end_if_past_max_memory();
+                                   answer("progress", progress);
+                                 });
     name_code();
     answer("result", to_message(result));
   }

@@ -16,6 +16,9 @@ namespace guardbit::harness {
 
 /// A worker whose host memory passes this variable's value, in GiB, ends.
 inline constexpr const char* kMaxMemoryVariable = "GUARDBIT_MAX_MEMORY";
+/// With these, a worker takes its one library for the answer to a task, at reduced sizes.
+inline constexpr const char* kTaskVariable = "GUARDBIT_TASK";
+inline constexpr const char* kReduceVariable = "GUARDBIT_REDUCE";
 
 /// The parent's end. The process is reused until a kernel warns, gives a notice or crashes, so
 /// every case starts in a process in which nothing has yet been said "once".
@@ -35,7 +38,12 @@ class Worker {
   /// The libraries and Python files that it has loaded so far, each with its stamp_of().
   const std::map<std::string, std::string>& code() const { return code_; }
 
+  /// Those of the loaded kernels that come with their own references.
+  const Names& declared() const { return declared_; }
+
   Result run(const Case& c, uint64_t seed);
+  /// What answer_about_declared() gives there. If that fails, it is a UsageError.
+  Json ask(const Json& question);
 
  private:
   class Process;
@@ -46,6 +54,7 @@ class Worker {
   Names command_;
   DeviceInfo device_;
   std::map<std::string, Names> kernels_by_library_;
+  Names declared_;
   std::map<std::string, std::string> code_;
   std::unique_ptr<Process> process_;
 };

@@ -7,6 +7,7 @@ from guardbit import _libraries  # isort: skip
 from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
+from guardbit._declared import declare
 from guardbit._marks import required
 from guardbit._native import UsageError
 from guardbit._report import Finding, Report, VerificationError
@@ -17,6 +18,7 @@ __all__ = [
     "Report",
     "UsageError",
     "VerificationError",
+    "declare",
     "judge",
     "repro",
     "required",

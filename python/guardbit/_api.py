@@ -1,7 +1,6 @@
 """The three ways to a verdict."""
 
 import functools
-import json
 import os
 import tempfile
 import uuid
@@ -14,11 +13,13 @@ import torch
 
 from guardbit import _callables, _listening, _native, _sim
 from guardbit._report import Report
+from guardbit._request import Inputs, prepare
+from guardbit._structure import Structure, as_tensors
 
 Kernel = Callable[..., Any] | str
 DType: TypeAlias = torch.dtype | str
 Settings = Mapping[str, Any]
-Inputs: TypeAlias = Sequence[object] | torch.Tensor
+Names = Sequence[str | int] | str | int
 File = str | os.PathLike[str]
 
 
@@ -52,9 +53,11 @@ def verify(
     out: File | None = None,
     shrink_seconds: float = 30,
     backward: bool = False,
-    fixed: Sequence[str | int] | str | int | None = None,
+    fixed: Names | None = None,
     ranges: Mapping[Any, Sequence[float]] | None = None,
     sizes: Mapping[Any, Sequence[str | None] | str] | None = None,
+    writes: Names | None = None,
+    vary_weights: bool = True,
 ) -> Report:
     """Runs a kernel on many inputs, and judges what it does against `reference` or `op`.
 
@@ -64,7 +67,8 @@ def verify(
         reference: What it computes, as a PyTorch function. Its dtypes say where a kernel may round.
         dtype: The working dtype, or several; by default each that the op has.
         inputs: The arguments, with their strides. For `op` they replace the generated ones. For
-            `reference` they are examples, which are judged as they are and then varied.
+            `reference` they are examples, which are judged as they are and then varied: a tuple,
+            a dict of keyword arguments, or a function of named sizes that makes either.
         device: By default that of `inputs`, or the CPU.
         seed: Of the generated inputs.
         contract: Changes to the default: "accumulator", "tf32", "may_round", "deterministic".
@@ -81,6 +85,9 @@ def verify(
         fixed: The arguments of `reference` whose values are not to be varied.
         ranges: Limits to the values of some, such as `{"x": (-4, 4)}`.
         sizes: Names for the axes whose sizes may vary, such as `{"x": "M K", "w": "_ K"}`.
+        writes: The arguments that the kernel writes; by default, those that `reference` does.
+            One that `reference` does not write gets the next of its results.
+        vary_weights: False keeps the weights of a module as they are.
 
     Raises:
         UsageError: It cannot be done as asked, which says nothing about the kernel.
@@ -88,33 +95,36 @@ def verify(
     if seed < 0:
         raise _native.UsageError(f"seed must not be negative, got {seed}")
     _sim.prepare(device)
-    fixed = [fixed] if isinstance(fixed, str | int) else fixed
-    subject = _subject(op, reference, inputs, backward, fixed=fixed, ranges=ranges, sizes=sizes)
-    request = _request(
-        {
-            "contract": contract,
-            "options": options,
-            "expect": expect,
-            "invariant": invariant or None,
-        },
-        out,
-        **subject.request,
-        dtypes=[dtype] if isinstance(dtype, DType) else dtype,
-        device=device,
+    prepared = prepare(
+        kernel,
+        op=op,
+        reference=reference,
+        inputs=inputs,
+        dtype=dtype,
         seed=seed,
         supports=supports,
-        tier=tier,
-        **_comparison(baselines, allow_new),
-        shrink_seconds=shrink_seconds,
+        contract=contract,
+        options=options,
+        expect=expect,
+        invariant=invariant,
+        backward=backward,
+        fixed=fixed,
+        ranges=ranges,
+        sizes=sizes,
+        writes=writes,
+        vary_weights=vary_weights,
     )
-    name, adapt = _resolve(kernel, options or {})
+    request = prepared.as_json(
+        device=device, seed=seed, tier=tier, **_run(baselines, allow_new, out, shrink_seconds)
+    )
+    name, adapt = _resolve(kernel, options or {}, prepared.structure)
     # Looking for anomalies, autograd would raise at the NaN that some cases hold.
     with _listening.listening(), torch.autograd.set_detect_anomaly(False):
-        return Report(_native.verify(name, adapt, request, subject.inputs, subject.reference))
+        return Report(_native.verify(name, adapt, request, prepared.inputs, prepared.references))
 
 
 def judge(
-    output: torch.Tensor | Sequence[torch.Tensor],
+    output: Any,
     *,
     op: str | None = None,
     reference: Callable[..., Any] | None = None,
@@ -125,23 +135,23 @@ def judge(
     allow_new: bool = False,
     out: File | None = None,
     shrink_seconds: float = 5,
+    writes: Names | None = None,
 ) -> Report:
     """Judges the values, shape and dtype of a result that was computed from `inputs`.
 
     The other arguments are those of `verify`. The device of `inputs` says which tensor cores may
-    have been used.
+    have been used. If the kernel writes arguments, `inputs` holds copies from before the call, and
+    `output` ends with those arguments as the kernel left them.
     """
-    subject = _subject(op, reference, inputs)
-    request = _request(
-        {"contract": contract, "options": options},
-        out,
-        **subject.request,
-        **_comparison(baselines, allow_new),
-        shrink_seconds=shrink_seconds,
-    )
-    return Report(
-        _native.judge(_callables.as_tensors(output), request, subject.inputs, subject.reference)
-    )
+    settings: Settings = {"contract": contract, "options": options, "writes": writes}
+    prepared = prepare(None, op=op, reference=reference, inputs=inputs, **settings)
+    if prepared.structure:
+        prepared.structure.require_places(output)
+    outputs = as_tensors(output)
+    for each in prepared.references:
+        each.require_written_among(outputs)
+    request = prepared.as_json(**_run(baselines, allow_new, out, shrink_seconds))
+    return Report(_native.judge(outputs, request, prepared.inputs, prepared.references))
 
 
 def repro(
@@ -159,95 +169,28 @@ def repro(
         return Report(_native.repro(os.fspath(bundle), name, adapt, where))
 
 
-@dataclass(frozen=True)
-class _Subject:
-    """What is to be computed: its part of the request, the inputs and the reference."""
-
-    request: dict[str, object]
-    inputs: list[object]
-    reference: object = None
-
-
-def _subject(
-    op: str | None,
-    reference: Callable[..., Any] | None,
-    inputs: Inputs | None,
-    backward: bool = False,
-    **variation: Any,
-) -> _Subject:
-    variation = {key: value for key, value in variation.items() if value is not None}
-    if (op is None) == (reference is None):
-        raise _native.UsageError(
-            "give either `reference`, a PyTorch function, or `op`, one of those that "
-            "`guardbit list --ops` shows"
-        )
-    if reference is None:
-        if backward or variation:
-            raise _native.UsageError(f"`{min(variation, default='backward')}` needs a `reference`")
-        return _Subject({"op": op}, _arguments(inputs))
-    if not callable(reference):
-        raise _native.UsageError(
-            f"`reference` is a {type(reference).__name__}; pass the function that computes the "
-            "result from `inputs`, such as `lambda x, w: x @ w.T`"
-        )
-    if inputs is None:
-        raise _native.UsageError("a `reference` needs example `inputs`")
-    # Tracing takes a second or two to import, which `op` has no need of.
-    from guardbit._tracing.reference import Reference
-    from guardbit._tracing.signature import Variation
-
-    examples = _listed(inputs)
-    device = torch.get_default_device()
-    traced = _native.in_default_state(
-        lambda: Reference(reference, examples, Variation(**variation), backward, device)
-    )
-    arguments = _arguments([*examples, *traced.gradients])
-    return _Subject({"signature": traced.signature}, arguments, traced)
-
-
 def _resolve(
-    kernel: Kernel, options: Settings
-) -> tuple[str, Callable[[int], tuple[str, _callables.Call]] | None]:
-    if name := _callables.dispatcher_name(kernel):
+    kernel: Kernel, options: Settings, structure: Structure | None = None
+) -> tuple[str, Callable[[int, str], tuple[str, _callables.Call]] | None]:
+    if (name := _callables.dispatcher_name(kernel)) and (not structure or structure.is_flat()):
         return name, None
     if not callable(kernel):
         raise TypeError(
-            f"a kernel is a callable or a dispatcher op's name, not a {type(kernel).__name__}"
+            f"a kernel is a callable{'' if name else ' or a dispatcher op by name'}, "
+            f"not a {type(kernel).__name__}"
         )
-    return _callables.name_of(kernel), functools.partial(_callables.adapt, kernel, options)
+    adapt = functools.partial(_callables.adapt, kernel, options, structure)
+    return name or _callables.name_of(kernel), adapt
 
 
-def _comparison(baselines: File | None, allow_new: bool) -> dict[str, object]:
+def _run(
+    baselines: File | None, allow_new: bool, out: File | None, shrink_seconds: float
+) -> dict[str, object]:
+    folder = Path(out or Path(tempfile.gettempdir(), f"guardbit-{uuid.uuid4().hex[:12]}"))
     return {
         "baselines": None if baselines is None else os.fspath(baselines),
         "allow_new": bool(allow_new),
         "owns_baselines": isinstance(baselines, OwnFolder),
+        "out": folder.absolute(),
+        "shrink_seconds": shrink_seconds,
     }
-
-
-def _request(settings: Settings, out: File | None, **rest: object) -> str:
-    def given(items: Settings) -> dict[str, object]:
-        return {key: value for key, value in items.items() if value is not None}
-
-    folder = Path(out or Path(tempfile.gettempdir(), f"guardbit-{uuid.uuid4().hex[:12]}"))
-    request = given(rest) | {"settings": given(settings), "out": folder.absolute()}
-    return json.dumps(request, default=_callables.plain)
-
-
-def _listed(inputs: Inputs) -> list[object]:
-    if isinstance(inputs, Mapping):
-        raise TypeError("inputs are given in order, not by name")
-    values = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
-    if not values:
-        raise _native.UsageError("inputs is empty; leave it out to have inputs generated")
-    return values
-
-
-def _arguments(inputs: Inputs | None) -> list[object]:
-    values = [] if inputs is None else _listed(inputs)
-    for position, value in enumerate(values):
-        if isinstance(value, torch.dtype | os.PathLike):
-            values[position] = str(value)
-        elif not isinstance(value, torch.Tensor | int | float | str | tuple | list | None):
-            raise TypeError(f"input {position} is a {type(value).__name__}, which no op takes")
-    return values

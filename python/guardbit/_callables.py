@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from guardbit._structure import Structure, as_tensors
+
 Function = Callable[..., Any]
 Call = Callable[[list[object], str], list[torch.Tensor]]
 
@@ -51,16 +53,6 @@ def name_of(function: Function) -> str:
     return f"{owner.__module__}.{named.__name__}"
 
 
-def as_tensors(result: object) -> list[torch.Tensor]:
-    """A kernel's results: nothing, a tensor or several. A None among them is left out."""
-    listed = result if isinstance(result, tuple | list) else [result]
-    results = [each for each in listed if each is not None]
-    for each in results:
-        if not isinstance(each, torch.Tensor):
-            raise TypeError(f"a result is a {type(each).__name__}, not a tensor")
-    return results
-
-
 def describe(error: BaseException) -> str:
     """What was raised, and where."""
     frames = traceback.extract_tb(error.__traceback__)
@@ -91,13 +83,27 @@ def _is_plain(value: object) -> bool:
     return is_finite or value is None or isinstance(value, bool | int | str)
 
 
-def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tuple[str, Call]:
-    """Its options with their defaults, as JSON, and its call. `asked` are the options to be set."""
+def adapt(
+    function: Function,
+    asked: Mapping[str, object],
+    structure: Structure | None,
+    arguments: int,
+    stored: str,
+) -> tuple[str, Call]:
+    """Its options with their defaults, as JSON, and its call.
+
+    `asked` are the options to be set. The engine gives the number of its `arguments`, and their
+    structure as it is `stored` in a bundle, which serves if there is no better.
+    """
+    if structure is None and (document := json.loads(stored)):
+        structure = Structure.from_json(document)
+    arguments = len(structure.args) if structure else arguments
     parameters = parameters_of(_as_written(function))
     kinds = {parameter.kind for parameter in parameters}
     positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
     most = arguments if inspect.Parameter.VAR_POSITIONAL in kinds else len(positional)
     taken = {parameter.name for parameter in positional[:arguments]}
+    taken |= structure.kwargs.keys() if structure else set()
     others = {p.name: p.default for p in parameters if p.name not in taken}
     defaults = {name: value for name, value in others.items() if _is_plain(value)}
     as_json = json.loads(json.dumps(asked, default=plain))
@@ -107,14 +113,18 @@ def adapt(function: Function, asked: Mapping[str, object], arguments: int) -> tu
 
     def call(values: list[object], options: str) -> list[torch.Tensor]:
         # A kernel need not name optional arguments that it never gets.
-        while len(values) > most and values[-1] is None:
+        while not structure and len(values) > most and values[-1] is None:
             values.pop()
         # JSON has made text of a dtype and a list of a tuple; the kernel gets what was given.
         named = json.loads(options)
         named |= {name: asked[name] for name in asked if named.get(name) == as_json[name]}
         try:
             with _always_compiling():
-                return as_tensors(function(*values, **named))
+                if structure is None:
+                    return as_tensors(function(*values, **named))
+                result = structure.call(function, values, **named)
+            structure.require_places(result)
+            return as_tensors(result)
         except (Exception, SystemExit) as error:
             raise RuntimeError(describe(error)) from None
 

@@ -10,8 +10,10 @@ import os
 import sys
 import warnings
 from pathlib import Path
+from types import ModuleType
 
-from guardbit import _callables, _listening, _native, _sim
+from guardbit import _callables, _listening, _native, _sim, _tasks
+from guardbit._declared import DECLARATIONS
 
 _offered: dict[str, object] = {}
 
@@ -26,6 +28,7 @@ def load(file: str) -> None:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
+    DECLARATIONS.clear()
     try:
         with (
             warnings.catch_warnings()
@@ -33,16 +36,32 @@ def load(file: str) -> None:
             loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise RuntimeError(f"cannot load {file}: {_callables.describe(error)}") from None
+    if task := os.environ.get("GUARDBIT_TASK"):
+        _answer(task, module)
+        return
+    for declaration in DECLARATIONS:
+        if _offered.setdefault(declaration.name, declaration) is not declaration:
+            raise RuntimeError(f"cannot load {file}: two kernels are named {declaration.name}")
+        declaration.register()
+    used = [id(part) for each in DECLARATIONS for part in (each.kernel, *each.arguments.values())]
     borrowed = _imported_from_torch(path)
     for attribute, value in vars(module).items():
-        if _callables.is_custom_op_named(value, attribute):
-            continue  # The dispatcher offers it already.
+        if _callables.is_custom_op_named(value, attribute) or id(value) in used:
+            continue  # The dispatcher or a declaration offers it already.
         is_function = callable(value) and not isinstance(value, type)
         if not is_function or attribute.startswith("_") or borrowed.get(attribute) is value:
             continue
         if _offered.setdefault(attribute, value) is not value:
             raise RuntimeError(f"cannot load {file}: an earlier file defines {attribute} too")
-        _native.register_kernel(attribute, functools.partial(_callables.adapt, value, {}))
+        _native.register_kernel(attribute, functools.partial(_callables.adapt, value, {}, None))
+
+
+def _answer(task: str, answer: ModuleType) -> None:
+    most = os.environ.get("GUARDBIT_REDUCE")
+    try:
+        _tasks.read_task(Path(task), answer, int(most) if most else None).register()
+    except (Exception, SystemExit) as error:
+        raise RuntimeError(f"cannot set up {task}: {_callables.describe(error)}") from None
 
 
 def _imported_from_torch(path: Path) -> dict[str, object]:

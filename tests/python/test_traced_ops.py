@@ -50,6 +50,10 @@ def heads(x):
     return x.view(1, 2, 6, 20)
 
 
+def image(x):
+    return x.view(2, 4, 5, 6)
+
+
 def wide(function):
     """PyTorch's CPU code for these rounds more often in 16 bits than its dtypes say."""
     return lambda x, y: function(x.float(), y.float()).to(x.dtype)
@@ -117,6 +121,48 @@ OPS = {
     "argmax": lambda x, y: y[x.argmax(-1) % 12] + F.one_hot(x.argmin(-1), 20) * x,
     "in place": written_in_place,
     "by experts": by_experts,
+    "inverse trigonometry": wide(lambda x, y: (x / 5).asin() + (y / 5).acos() + x.atan2(y)),
+    "hyperbolic": wide(lambda x, y: x.sinh() + y.cosh() + x.asinh() + (y / 5).atanh()),
+    "special": wide(lambda x, y: x.erfc() + (y / 5).erfinv() + (y * y + 3).lgamma() + x.i0()),
+    "tensor powers": wide(lambda x, y: (x.abs() + 0.5) ** y + x.hypot(y) + x.copysign(y)),
+    "convolution": lambda x, y: F.conv2d(
+        image(x), y[:, :6].reshape(6, 2, 3, 2), y[0, :6], 2, 1, 1, 2
+    ),
+    "dilated convolution": lambda x, y: F.conv1d(x[None], y[:, :15].reshape(5, 12, 3), dilation=3),
+    "transposed convolution": lambda x, y: F.conv_transpose2d(
+        image(x), y[:4, :18].reshape(4, 3, 3, 2), None, (2, 3), 1, (1, 0), 2, (1, 2)
+    ),
+    "convolution in 3-D": lambda x, y: F.conv3d(image(x)[None], y[:, :4].reshape(2, 2, 3, 2, 2)),
+    "max pooling": lambda x, y: F.max_pool2d(image(x) * image(y), 3, 2, 1, ceil_mode=True),
+    "mean pooling": wide(lambda x, y: F.avg_pool2d(image(x), 2, 2, 1, True, False) * y[0, 0]),
+    "adaptive pooling": wide(
+        lambda x, y: F.adaptive_avg_pool2d(x[None], (5, 3)) + F.adaptive_max_pool2d(y[None], (5, 3))
+    ),
+    "batch_norm": wide(lambda x, y: F.batch_norm(x, None, None, y[0], y[1], training=True)),
+    "group_norm": wide(lambda x, y: F.group_norm(x.view(2, 6, 20), 2, y[0, :6], y[1, :6])),
+    "instance_norm": wide(lambda x, y: F.instance_norm(image(x)) * image(y)),
+    "interpolation": wide(
+        lambda x, y: (
+            F.interpolate(image(x), (8, 9), mode="bilinear") + F.interpolate(image(y), (8, 9))
+        )
+    ),
+    "products": wide(lambda x, y: x.cumprod(0) + y.prod(1, keepdim=True)),
+    "scans": wide(lambda x, y: x.logcumsumexp(1) + y.cummax(0).values),
+    "reducing scatters": wide(
+        lambda x, y: (
+            x.scatter_reduce(1, COLUMNS // 4, y[:, :6], "amax")
+            + x.index_reduce(0, IDS, y[:5], "mean", include_self=False)
+        )
+    ),
+    "embedding_bag": wide(
+        lambda x, y: (
+            F.embedding_bag(
+                IDS, x, torch.tensor([0, 2, 2]), mode="sum", per_sample_weights=y[0, :5]
+            )
+            + F.embedding_bag(IDS, y, torch.tensor([0, 1, 4]), mode="max")
+        )
+    ),
+    "medians": lambda x, y: x.median(0).values * y.kthvalue(3, 0).values,
     "float64 inside": lambda x, y: (x.double() @ y.double().T).to(x.dtype),
     "fp8": lambda x, y: guardbit.required(x.to(torch.float8_e5m2)).to(x.dtype) * y,
 }

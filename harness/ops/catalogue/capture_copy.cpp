@@ -75,7 +75,7 @@ const bool kCaptureCopy = register_op({
          {.name = "hidden", .kind = Kind::kFloating, .axes = {"t", "H"}},
          {.name = "residual", .kind = Kind::kFloating, .axes = {"t", "H"}, .optional = true},
          {.name = "slot", .kind = Kind::kInteger}},
-    .written = "buffer",
+    .outputs = {{.written = "buffer"}},
     .generate = generate_capture_copy,
     .reference = evaluate_capture_copy,
 });

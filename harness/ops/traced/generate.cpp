@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "harness/ops/families.h"
 #include "harness/ops/traced/tracer.h"
@@ -77,6 +78,23 @@ HostTensor repeated(const HostTensor& tensor, const Shape& shape) {
   return result;
 }
 
+// With each repeated position replaced by the lowest that is still free.
+HostTensor without_repeats(const HostTensor& positions) {
+  std::vector<double> values = positions.values();
+  const std::set<double> taken(values.begin(), values.end());
+  std::set<double> seen;
+  double next = 0;
+  for (double& x : values) {
+    if (x < 0 || seen.insert(x).second) continue;
+    while (taken.contains(next)) ++next;
+    x = next++;
+  }
+  HostTensor result = HostTensor::generate(positions.dtype, {positions.size()},
+                                           [&](int64_t, int64_t k) { return values[k]; });
+  result.shape = positions.shape;
+  return result;
+}
+
 // x, reflected at the ends of a range until it is inside. Clamping would leave few distinct values.
 double folded(double x, double low, double high) {
   if (low <= x && x <= high) return x;
@@ -92,6 +110,11 @@ class Lines {
         int64_t count, int64_t width)
       : recipe_(recipe), argument_(argument), like_(example), count_(count), width_(width) {
     recipe_.random = recipe.random.fork(argument.name);
+    // Such an example, as torch.rand gives, says only how large the values are.
+    if (argument.any_sign && like_.positive) {
+      like_.deviation = like_.size;
+      like_.mean = 0;
+    }
     if (recipe.family == kKeptNan) recipe_.family = "normal";
     if (example.dtype == DType::kFloat16 || example.dtype == DType::kBFloat16 ||
         example.dtype == DType::kFloat32)
@@ -102,7 +125,7 @@ class Lines {
     const bool is_data = argument_.role == "data" || argument_.role == "logits";
     const Values base = is_data ? data() : argument_.role == "weight" ? weight() : parameter();
     const double factor = is_data ? recipe_.parameters.at(kScaled).get<double>() : 1;
-    return [base, factor, positive = like_.positive](int64_t i, int64_t k) {
+    return [base, factor, positive = like_.positive && !argument_.any_sign](int64_t i, int64_t k) {
       return factor * (positive ? std::abs(base(i, k)) : base(i, k));
     };
   }
@@ -207,20 +230,28 @@ void shape_gradients(const Tracer& tracer, Inputs& inputs,
   }
 }
 
-Inputs generate(const Op& op, const Inputs& examples, const Recipe& recipe) {
+Inputs generate(const Op& op, const Inputs& given, const Recipe& recipe) {
   const Signature& signature = tracer_of(op).signature;
+  const auto& make_example = tracer_of(op).code.make_example;
+  const Inputs made = make_example ? make_example(op, recipe.sizes) : Inputs();
+  const Inputs& examples = make_example ? made : given;
   const auto make = [&](const std::string& name, const Shape& shape) {
     const TracedArgument& argument = signature.argument(name);
-    const HostTensor& example = examples.tensors.at(name);
+    const HostTensor& example =
+        (examples.tensors.contains(name) ? examples : given).tensors.at(name);
+    if (argument.distinct) return without_repeats(repeated(example, shape));
     return argument.role == "fixed" ? repeated(example, shape)
                                     : varied(recipe, argument, example, shape);
   };
-  Inputs inputs{{}, examples.scalars};
+  Inputs inputs{{}, examples.scalars, made.strides};
   for (const TracedArgument& argument :
        std::span(signature.arguments).first(signature.own_arguments())) {
     if (!examples.tensors.contains(argument.name)) continue;
     Shape shape;
     for (const std::string& axis : argument.axes) shape.push_back(axis == "1" ? 1 : recipe[axis]);
+    if (shape.empty()) shape = examples.tensors.at(argument.name).shape;
+    if (argument.weight && examples.strides.contains(argument.name))
+      inputs.strides[argument.name] = examples.strides.at(argument.name);
     inputs.tensors[argument.name] = make(argument.name, shape);
   }
   shape_gradients(tracer_of(op), inputs, make);

@@ -56,6 +56,7 @@ void validate(const Signature& signature) {
     throw UsageError("the reference needs an argument and a result");
   for (const TracedOutput& output : signature.outputs) {
     if (output.gradient) signature.argument(*output.gradient);
+    if (output.written) signature.argument(*output.written);
   }
   for (const std::string& name : signature.differentiated) {
     if (&signature.argument(name) >= signature.arguments.data() + own)
@@ -77,8 +78,7 @@ Inputs traced_inputs_in(const Signature& signature, const Dump& dump) {
 
 }  // namespace
 
-std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function function,
-                                    Tracer::Eager eager) {
+std::shared_ptr<const Op> traced_op(const Json& description, UserCode code) {
   const Signature signature = description;
   validate(signature);
   const DType working = parse_dtype(signature.working);
@@ -90,14 +90,22 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
     op->arguments.push_back({.name = argument.name,
                              .kind = kind_of(argument, working),
                              .axes = argument.axes,
+                             .per_row = argument.per_row,
                              .optional = argument.type == "none",
                              .is_fixed = argument.role == "fixed",
-                             .is_limited = argument.role == "fixed" || argument.range});
+                             .is_limited = argument.role == "fixed" || argument.range,
+                             .is_weight = argument.weight});
     for (const std::string& axis : argument.axes) {
       if (axis != "1" && std::ranges::count(op->dimensions, axis) == 0)
         op->dimensions.push_back(axis);
     }
   }
+  for (const TracedArgument& argument : signature.arguments) {
+    if (!argument.per_row || argument.axes.empty()) continue;
+    std::erase(op->dimensions, argument.axes[0]);
+    op->dimensions.insert(op->dimensions.begin(), argument.axes[0]);
+  }
+  if (!signature.sizes.empty()) op->dimensions = signature.varying;
   if (op->dimensions.empty()) op->dimensions = {"1"};
   op->outputs.clear();
   for (const TracedOutput& output : signature.outputs)
@@ -105,20 +113,26 @@ std::shared_ptr<const Op> traced_op(const Json& description, Tracer::Function fu
                            .dtype = parse_dtype(output.dtype),
                            .is_scalar = output.scalar,
                            .may_be_view = output.view,
-                           .gradient = output.gradient});
+                           .gradient = output.gradient,
+                           .written = output.written,
+                           .is_returned_too = output.returned_too,
+                           .is_write_inferred = output.inferred});
   op->rounding_points = signature.rounding_points;
   op->differentiated = signature.differentiated;
   op->working = working;
   op->takes_empty_axes = true;
-  const auto tracer = std::make_shared<Tracer>(signature, std::move(function), std::move(eager));
+  op->structure = signature.structure;
+  const auto tracer = std::make_shared<Tracer>(signature, std::move(code));
   op->definition = tracer;
   op->reference = [tracer, specs = op->outputs](const Operands& in) {
     reference::Indices split;
     for (int64_t i = 0; i < std::ssize(specs); ++i) {
       if (in.evaluator().contract().allows("partial sums of " + specs[i].name)) split.push_back(i);
     }
-    auto results =
-        tracer->trace(in.inputs())->evaluate(in.inputs(), in.evaluator(), nullptr, split);
+    const std::optional<reference::Indices>& sample = in.evaluator().sample();
+    const Inputs part = sample ? take_rows(in.op(), in.inputs(), *sample) : Inputs();
+    const Inputs& inputs = sample ? part : in.inputs();
+    auto results = tracer->trace(inputs)->evaluate(inputs, in.evaluator(), nullptr, split);
     for (size_t i = 0; i < specs.size(); ++i) {
       if (specs[i].dtype == DType::kFloat8E4M3) mark_overflows(reference::kFloat8E4M3, results[i]);
     }
@@ -131,10 +145,14 @@ Inputs Tracer::load(const Op&, const Dump& dump) const { return traced_inputs_in
 
 void Tracer::store(const Inputs& inputs, Dump& dump) const {
   const std::shared_ptr<const Trace> trace = this->trace(inputs);
-  for (const auto& [name, tensor] : trace->constants)
+  for (const auto& [name, tensor] : *trace->constants)
     dump.tensors[std::string(kConstantPrefix) + name] = tensor;
+  // A function that makes inputs may give other numbers for other sizes.
+  Signature stored = signature;
+  for (TracedArgument& argument : stored.arguments)
+    argument.value = inputs.scalars.value(argument.name, Json());
   dump.metadata[kKey] = to_text(
-      {{"format_version", kFormatVersion}, {"signature", signature}, {"graph", trace->document}});
+      {{"format_version", kFormatVersion}, {"signature", stored}, {"graph", trace->document}});
 }
 
 std::shared_ptr<const Op> traced_op_in(const Dump& dump) {
@@ -150,11 +168,11 @@ std::shared_ptr<const Op> traced_op_in(const Dump& dump) {
     validate(signature);
     return traced_op(
         document.at("signature"),
-        [signature, trace = Trace(document.at("graph"), std::move(constants)),
-         key = trace_key(signature, traced_inputs_in(signature, dump))](const Inputs& inputs) {
+        {[signature, trace = Trace(document.at("graph"), std::move(constants)),
+          key = trace_key(signature, traced_inputs_in(signature, dump))](const Inputs& inputs) {
           if (trace_key(signature, inputs) == key) return trace;
-          throw UsageError("a stored graph holds only for the sizes that it was traced at");
-        });
+          throw UsageError("a stored graph holds only for the inputs that it was traced on");
+        }});
   } catch (const Json::exception& error) {
     throw UsageError(fmt::format("its graph is malformed: {}", error.what()));
   }

@@ -9,8 +9,7 @@
 namespace guardbit::harness {
 
 /// The op has no generator; with_generator gives it one. A malformed signature is a UsageError.
-std::shared_ptr<const Op> traced_op(const Json& signature, Tracer::Function function,
-                                    Tracer::Eager eager = nullptr);
+std::shared_ptr<const Op> traced_op(const Json& signature, UserCode code);
 
 /// The op that a dump's graph defines, for the dump's own inputs; null if it has no graph.
 std::shared_ptr<const Op> traced_op_in(const Dump& dump);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,9 +22,14 @@ struct TracedArgument {
   std::string role = "fixed";
   int64_t summed_axis = -1;  ///< From the end.
   std::optional<std::array<double, 2>> range;
+  bool any_sign = false;  ///< It may be negative even if the example is not.
+  bool distinct = false;  ///< Its integers say where to write, so none is repeated as it grows.
+  bool weight = false;    ///< It belongs to a module.
+  bool per_row = false;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TracedArgument, name, type, axes, value, role,
-                                                summed_axis, range)
+                                                summed_axis, range, any_sign, distinct, weight,
+                                                per_row)
 
 struct TracedOutput {
   std::string name;
@@ -32,8 +38,12 @@ struct TracedOutput {
   bool view = false;    ///< Of an argument, as the kernel's may then be.
   /// The argument that holds its gradient, if gradients are verified and it has one.
   std::optional<std::string> gradient;
+  std::optional<std::string> written;  ///< This and the next two are as in OutputSpec.
+  bool returned_too = false;
+  bool inferred = false;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TracedOutput, name, dtype, scalar, view, gradient)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TracedOutput, name, dtype, scalar, view, gradient,
+                                                written, returned_too, inferred)
 
 struct Signature {
   std::string name;
@@ -45,12 +55,17 @@ struct Signature {
   Names differentiated;
   Names varying;  ///< The axes whose sizes may be changed.
   Names rounding_points;
+  Json structure;
+  /// The sizes that the example was made for, if a function made it.
+  std::map<std::string, int64_t> sizes;
+  bool depends_on_values = false;  ///< Whether a graph holds only for the values it was traced on.
 
   /// How many of the arguments the kernel takes.
   size_t own_arguments() const;
   const TracedArgument& argument(const std::string& argument_name) const;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Signature, name, working, arguments, outputs,
-                                                differentiated, varying, rounding_points)
+                                                differentiated, varying, rounding_points, structure,
+                                                sizes, depends_on_values)
 
 }  // namespace guardbit::harness

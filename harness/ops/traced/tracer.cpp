@@ -5,6 +5,8 @@
 
 #include "harness/base/hash.h"
 #include "harness/tensors/tensor_values.h"
+#include "reference/graph/edits.h"
+#include "reference/graph/rows.h"
 
 namespace guardbit::harness {
 namespace {
@@ -39,7 +41,7 @@ Step step_of(const Json& json) {
 
 size_t bytes_of(const Trace& trace) {
   size_t bytes = 1000 * trace.graph.steps.size();
-  for (const auto& [name, tensor] : trace.constants) bytes += tensor.bytes.size();
+  for (const auto& [name, tensor] : *trace.constants) bytes += tensor.bytes.size();
   return bytes;
 }
 
@@ -58,7 +60,7 @@ const TracedArgument& Signature::argument(const std::string& argument_name) cons
 }
 
 Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
-    : document(std::move(description)), constants(std::move(tensors)) {
+    : document(std::move(description)), constants(std::make_shared<Tensors>(std::move(tensors))) {
   try {
     if (document.at("steps").size() > kMostSteps)
       throw UsageError(fmt::format("it has more than {} steps", kMostSteps));
@@ -74,7 +76,7 @@ std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::E
                                               const reference::StepHook& hook,
                                               const reference::Indices& split) const {
   const auto leaves = [&](const Step& step) {
-    const auto& tensors = step.op == "input" ? inputs.tensors : constants;
+    const auto& tensors = step.op == "input" ? inputs.tensors : *constants;
     const auto found = tensors.find(step.name);
     if (found == tensors.end())
       throw UsageError(fmt::format("the tensor \"{:.100}\" is missing", step.name));
@@ -85,7 +87,8 @@ std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::E
                               });
   };
   try {
-    return reference::evaluate(graph, leaves, evaluator, hook, split);
+    return split.empty() ? reference::evaluate_in_tiles(graph, leaves, evaluator, hook)
+                         : reference::evaluate(graph, leaves, evaluator, hook, split);
   } catch (const std::logic_error& error) {
     throw UsageError(std::string("the reference cannot be evaluated: ") + error.what());
   }
@@ -98,7 +101,7 @@ bool Trace::has_step(const Names& ops) const {
 
 std::string Trace::hash() const {
   Hash hash;
-  for (const auto& [name, tensor] : constants) hash.add(tensor.bytes);
+  for (const auto& [name, tensor] : *constants) hash.add(tensor.bytes);
   return hash.add(to_text(document)).hex();
 }
 
@@ -109,15 +112,18 @@ std::string trace_key(const Signature& signature, const Inputs& inputs) {
     if (found == inputs.tensors.end()) continue;
     const HostTensor& tensor = found->second;
     hash.add(found->first + name_of(tensor.dtype) + to_string(tensor.shape));
-    if (!is_floating(tensor.dtype)) hash.add(tensor.bytes);
+    if (!is_floating(tensor.dtype) || signature.depends_on_values) hash.add(tensor.bytes);
   }
   return hash.add(to_text(inputs.scalars)).hex();
 }
 
 std::shared_ptr<const Trace> Tracer::trace(const Inputs& inputs) const {
+  if (inputs.formula.has_value())
+    return std::any_cast<std::shared_ptr<const Trace>>(inputs.formula);
   const std::string key = trace_key(signature, inputs);
+  const std::lock_guard lock(mutex_);
   if (traces_.contains(key)) return traces_.at(key);
-  auto fresh = std::make_shared<const Trace>(function_(inputs));
+  auto fresh = std::make_shared<const Trace>(code.trace(inputs));
   if (fresh->graph.outputs.size() != signature.outputs.size())
     throw UsageError("on these inputs the reference has another number of results");
   held_bytes_ += bytes_of(*fresh);
@@ -139,6 +145,40 @@ bool Tracer::is_view(const Inputs& inputs, size_t output) const {
   const Step* step = &graph.steps[graph.outputs[output]];
   while (step->op == "reshape" || step->op == "as_strided") step = &graph.steps[step->args[0]];
   return step->op == "input";
+}
+
+std::vector<EditedFormula> Tracer::edits(const Inputs& inputs) const {
+  std::vector<EditedFormula> all;
+  const std::shared_ptr<const Trace> whole = trace(inputs);
+  for (const reference::Edit& edit : reference::small_edits(whole->graph)) {
+    all.push_back(
+        {edit.description, [whole, edit](const Operands& in) {
+           reference::Graph graph = reference::edited(whole->graph, edit);
+           if (in.inputs().formula.has_value())
+             graph = reference::with_rows(graph, in.op().row_count(in.inputs()));
+           return Trace(std::move(graph), whole->constants).evaluate(in.inputs(), in.evaluator());
+         }});
+  }
+  return all;
+}
+
+bool Tracer::has_rows(const Inputs& inputs) const {
+  if (inputs.formula.has_value()) return true;
+  const Names found = reference::row_inputs(trace(inputs)->graph);
+  return !found.empty() &&
+         std::ranges::all_of(signature.arguments, [&](const TracedArgument& each) {
+           // A buffer that is only written is not in the graph.
+           const bool is_written =
+               std::ranges::count(signature.outputs, each.name, &TracedOutput::written) > 0;
+           return each.per_row == (is_written || std::ranges::count(found, each.name) > 0);
+         });
+}
+
+std::any Tracer::for_rows(const Inputs& inputs, int64_t count) const {
+  const std::shared_ptr<const Trace> whole = trace(inputs);
+  const reference::Graph& graph = whole->graph;
+  if (graph.steps[graph.outputs[0]].shape[0] == count) return whole;
+  return std::make_shared<const Trace>(reference::with_rows(graph, count), whole->constants);
 }
 
 }  // namespace guardbit::harness

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,13 +15,17 @@
 namespace guardbit::harness {
 
 struct Trace {
+  using Tensors = std::map<std::string, HostTensor>;
+
   /// A malformed graph is a UsageError.
   Trace(Json description, std::map<std::string, HostTensor> tensors);
+  Trace(reference::Graph part, std::shared_ptr<const Tensors> tensors)
+      : graph(std::move(part)), constants(std::move(tensors)) {}
 
   Json document;
   reference::Graph graph;
   /// What the function closed over, and the integers that it derived from its arguments.
-  std::map<std::string, HostTensor> constants;
+  std::shared_ptr<const Tensors> constants;
 
   std::vector<reference::Array> evaluate(const Inputs& inputs, reference::Evaluator& evaluator,
                                          const reference::StepHook& hook = nullptr,
@@ -29,19 +34,22 @@ struct Trace {
   std::string hash() const;
 };
 
+/// What only the user's code can do. Inputs or sizes that it refuses are a UsageError.
+struct UserCode {
+  std::function<Trace(const Inputs&)> trace;
+  /// The outputs that PyTorch itself gives. Null, for a stored graph.
+  std::function<Tensors(const Inputs&)> run = nullptr;
+  /// An example for other sizes. Null, unless a function made the first.
+  std::function<Inputs(const Op&, const std::map<std::string, int64_t>&)> make_example = nullptr;
+};
+
 class Tracer final : public Definition {
  public:
-  /// Inputs that the function refuses are a UsageError.
-  using Function = std::function<Trace(const Inputs&)>;
-
-  /// The outputs that PyTorch itself gives.
-  using Eager = std::function<std::vector<HostTensor>(const Inputs&)>;
-
-  Tracer(Signature description, Function function, Eager run)
-      : signature(std::move(description)), eager(std::move(run)), function_(std::move(function)) {}
+  Tracer(Signature description, UserCode functions)
+      : signature(std::move(description)), code(std::move(functions)) {}
 
   const Signature signature;
-  const Eager eager;  ///< Null, for a stored graph.
+  const UserCode code;
 
   /// The graph for inputs like these. The gradients among them play no part.
   std::shared_ptr<const Trace> trace(const Inputs& inputs) const;
@@ -51,14 +59,17 @@ class Tracer final : public Definition {
   Inputs load(const Op& op, const Dump& dump) const override;
   Inputs refit(Inputs inputs) const override;
   bool is_view(const Inputs& inputs, size_t output) const override;
+  std::vector<EditedFormula> edits(const Inputs& inputs) const override;
+  bool has_rows(const Inputs& inputs) const override;
+  std::any for_rows(const Inputs& inputs, int64_t count) const override;
 
  private:
-  Function function_;
+  mutable std::mutex mutex_;  // Tiles of rows run on several threads.
   mutable std::map<std::string, std::shared_ptr<const Trace>> traces_;
   mutable size_t held_bytes_ = 0;
 };
 
-/// What a trace depends on: all of the inputs but their floating-point values.
+/// What a trace depends on: all of the inputs but, as a rule, their floating-point values.
 std::string trace_key(const Signature& signature, const Inputs& inputs);
 
 inline const Tracer& tracer_of(const Op& traced) {

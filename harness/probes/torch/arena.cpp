@@ -181,14 +181,16 @@ void Arena::load(Contents contents) {
   loaded_ = contents;
 }
 
-void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& faults) const {
+void Arena::inspect(const Names& written, MemoryFaults& faults) const {
   for (const auto& [name, slab] : slabs_) {
     const auto report = [&](Names& list) {
       if (std::ranges::count(list, name) == 0) list.push_back(name);
     };
+    Names& changed =
+        std::ranges::count(written, name) > 0 ? faults.written_inputs : faults.changed_inputs;
     if (slab.dense != nullptr) {
       const DenseSlab dense(slab.memory, *slab.dense, loaded_ == Contents::kDecoy ? slab.turn : 0);
-      if (name != written && !dense.holds_elements()) report(faults.changed_inputs);
+      if (!dense.holds_elements()) report(changed);
       if (!dense.holds_guards()) report(faults.trampled_inputs);
       continue;
     }
@@ -199,8 +201,7 @@ void Arena::inspect(const std::optional<std::string>& written, MemoryFaults& fau
     const auto elements = [&](const at::Tensor& image) {
       return elements_in(image, views_.at(name).sizes().vec(), slab.in_image);
     };
-    if (name != written && !same_contents(elements(before), elements(after)))
-      report(faults.changed_inputs);
+    if (!same_contents(elements(before), elements(after))) report(changed);
     after = after.clone();
     elements(after).copy_(elements(before));
     if (!same_contents(before, after)) report(faults.trampled_inputs);

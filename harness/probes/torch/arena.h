@@ -29,8 +29,8 @@ class Arena {
   /// Queues, on the current stream, the copies that fill the tensors.
   void load(Contents contents);
 
-  /// Compares all memory with what was loaded, except the elements of the tensor `written`.
-  void inspect(const std::optional<std::string>& written, MemoryFaults& faults) const;
+  /// Compares all memory with what was loaded, where the tensors `written` may rightly differ.
+  void inspect(const Names& written, MemoryFaults& faults) const;
 
   /// The names of the tensors whose memory, guard bands included, `output` points into.
   Names aliased_by(const at::Tensor& output) const;

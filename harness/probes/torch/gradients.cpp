@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "harness/probes/torch/gradients.h"
 
 #include <ATen/core/Tensor.h>
@@ -7,7 +5,31 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <fmt/format.h>
+#include <algorithm>
+
 namespace guardbit::harness {
+
+Results with_writes(const Op& op, const Kernel& kernel, const std::vector<c10::IValue>& arguments,
+                    const Json& options) {
+  Results results = kernel.call(
+      {arguments.begin(), arguments.begin() + std::ptrdiff_t(op.kernel_arguments())}, options);
+  Results written;
+  for (const std::string& name : op.written_arguments())
+    written.push_back(arguments.at(&op.argument(name) - op.arguments.data()).toTensor());
+  // Nothing is asked of a kernel's result where the op has none.
+  if (op.outputs[0].written && std::ranges::none_of(op.outputs, &OutputSpec::is_returned_too))
+    return written;
+  std::erase_if(results, [&](const at::Tensor& result) {
+    return std::ranges::any_of(written, [&](const at::Tensor& argument) {
+      return result.is_alias_of(argument) && result.scalar_type() == argument.scalar_type() &&
+             result.storage_offset() == argument.storage_offset() &&
+             result.sizes() == argument.sizes() && result.strides() == argument.strides();
+    });
+  });
+  results.insert(results.end(), written.begin(), written.end());
+  return results;
+}
 
 Results with_gradients(const Op& op, const Kernel& kernel, std::vector<c10::IValue> arguments,
                        const Json& options) {
@@ -16,10 +38,17 @@ Results with_gradients(const Op& op, const Kernel& kernel, std::vector<c10::IVal
   };
   const c10::AutoGradMode gradients_on(true);
   Results leaves;
-  for (const std::string& name : op.differentiated)
-    argument(name) = leaves.emplace_back(argument(name).toTensor().detach().requires_grad_());
-  Results results = kernel.call(
-      {arguments.begin(), arguments.begin() + std::ptrdiff_t(op.kernel_arguments())}, options);
+  // Autograd must leave no history on the tensors of the next call.
+  const Names written = op.written_arguments();
+  for (const std::string& name : written) argument(name) = argument(name).toTensor().detach();
+  for (const std::string& name : op.differentiated) {
+    const at::Tensor tensor = argument(name).toTensor().detach();
+    // It lets nothing write a leaf, so a written argument is filled from one.
+    const bool is_written = std::ranges::count(written, name) > 0;
+    leaves.push_back((is_written ? tensor.clone() : tensor).requires_grad_());
+    argument(name) = is_written ? tensor.copy_(leaves.back()) : leaves.back();
+  }
+  Results results = with_writes(op, kernel, arguments, options);
   if (results.size() + leaves.size() != op.outputs.size()) return results;
 
   Results roots;

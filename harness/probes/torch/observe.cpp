@@ -40,6 +40,15 @@ bool same_bytes(const Tensors& a, const Tensors& b) {
       a, b, [](const HostTensor& x, const HostTensor& y) { return harness::same_bytes(x, y); });
 }
 
+// The outputs that are not left in arguments.
+template <typename Outputs>
+Outputs returned(const Op& op, Outputs outputs) {
+  const bool has_gradients = outputs.size() == op.outputs.size();
+  const auto end = outputs.end() - (has_gradients ? std::ssize(op.differentiated) : 0);
+  outputs.erase(end - std::ssize(op.written_arguments()), end);
+  return outputs;
+}
+
 // One set of inputs on the device, ready to be passed to a kernel.
 class PlacedInputs {
  public:
@@ -62,8 +71,7 @@ class PlacedInputs {
     if (!op_.differentiated.empty())
       return as_held(op_, with_gradients(op_, kernel, arguments_, options));
     if (case_.train) return train(kernel, options);
-    Results results = kernel.call(arguments_, options);
-    if (op_.written) return {arena_.tensors().at(*op_.written)};
+    Results results = with_writes(op_, kernel, arguments_, options);
     if (op_.outputs[0].may_be_first_argument && results.size() == 1 &&
         results[0].is_same(arguments_[0].toTensor()))
       return {results[0].clone()};
@@ -89,10 +97,9 @@ class PlacedInputs {
       device_.synchronize();
       faults.result_was_late |= !same_bytes(on_host(early), on_host(results));
     }
-    arena_.inspect(op_.written, faults);
-    for (const at::Tensor& result : results) {
-      if (!op_.written && faults.aliased_inputs.empty())
-        faults.aliased_inputs = arena_.aliased_by(result);
+    arena_.inspect(op_.written_arguments(), faults);
+    for (const at::Tensor& result : returned(op_, results)) {
+      if (faults.aliased_inputs.empty()) faults.aliased_inputs = arena_.aliased_by(result);
     }
     return results;
   }
@@ -135,8 +142,10 @@ class Caller {
           placed_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
                         seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
       if (i >= kLeastCalls) continue;
-      if (i > 0 && !op_of(case_).written && seen_.memory.aliased_inputs.empty()) {
-        seen_.memory.result_changed_later |= !same_bytes(on_host(previous), outputs.back());
+      if (i > 0 && seen_.memory.aliased_inputs.empty()) {
+        const Op& op = op_of(case_);
+        seen_.memory.result_changed_later |=
+            !same_bytes(on_host(returned(op, previous)), returned(op, outputs.back()));
       }
       outputs.push_back(on_host(results));
       previous = results;

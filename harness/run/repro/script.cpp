@@ -74,10 +74,22 @@ std::string define_arguments(const Op& op, const Inputs& inputs) {
 // A call with its backward pass, and its results as a list. None is left without an axis.
 std::string with_listed_results(const std::string& call, const Op& op) {
   std::string text;
-  for (const std::string& name : op.differentiated) text += name + ".requires_grad_()\n";
-  text += call +
-          "result = [result] if torch.is_tensor(result) else list(result)\n"
-          "result = [each for each in result if each is not None]\n";
+  Names leaves;
+  for (const std::string& name : op.differentiated) {
+    leaves.push_back(fmt::format("LEAVES[{}]", leaves.size()));
+    text += std::ranges::count(op.outputs, name, &OutputSpec::written) == 0
+                ? fmt::format("LEAVES.append({}.requires_grad_())\n", name)
+                : fmt::format(
+                      "LEAVES.append({0}.clone().requires_grad_())\n{0}.copy_(LEAVES[-1])\n", name);
+  }
+  if (!leaves.empty()) text = "LEAVES = []\n" + text;
+  const bool is_only_written = op.outputs[0].written.has_value();
+  text += call + (is_only_written ? "result = []\n" : "result = listed(result)\n");
+  if (const std::string written = join(op.written_arguments()); !written.empty()) {
+    text += fmt::format(
+        "result = [each for each in result if all(each is not x for x in [{0}])] + [{0}]\n",
+        written);
+  }
   Names roots;
   Names seeds;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
@@ -87,7 +99,7 @@ std::string with_listed_results(const std::string& call, const Op& op) {
   }
   if (!roots.empty()) {
     text += fmt::format("result += torch.autograd.grad([{}], [{}], [{}], materialize_grads=True)\n",
-                        join(roots), join(op.differentiated), join(seeds));
+                        join(roots), join(leaves), join(seeds));
   }
   return text + "result = [torch.atleast_1d(each.detach()) for each in result]\n";
 }
@@ -103,6 +115,19 @@ std::optional<std::string> stock_call_in_python(const std::string& kernel) {
   return calls.contains(kernel) ? std::optional(calls.at(kernel)) : std::nullopt;
 }
 
+// A part of Op::structure, as Python.
+std::string expression_of(const Json& part, const Op& op, int depth = 0) {
+  if (depth > 32) throw UsageError("the arguments are nested too deeply");
+  if (part.is_number_integer()) return op.arguments.at(part).name;
+  if (part.contains("value")) return literal(part["value"]);
+  Names items;
+  for (const auto& [key, item] : (part.is_array() ? part : part.at("dict")).items()) {
+    items.push_back((part.is_array() ? "" : literal(key) + ": ") +
+                    expression_of(item, op, depth + 1));
+  }
+  return part.is_array() ? "[" + join(items) + "]" : "{" + join(items) + "}";
+}
+
 // The lines that get hold of the kernel and call it.
 std::string call_kernel(const Bundle& bundle, const Op& op) {
   const Case& c = bundle.failure.c;
@@ -110,6 +135,13 @@ std::string call_kernel(const Bundle& bundle, const Op& op) {
   static const std::regex identifier(R"([A-Za-z_]\w{0,99})");
   Names arguments;
   for (size_t i = 0; i < op.kernel_arguments(); ++i) arguments.push_back(op.arguments[i].name);
+  std::string callee = "kernel";
+  if (!op.structure.is_null()) {
+    arguments = {"*" + expression_of(op.structure.at("args"), op),
+                 "**" + expression_of(op.structure.at("kwargs"), op)};
+    if (const Json& weights = op.structure.at("weights"); !weights.at("dict").empty())
+      callee = fmt::format("with_weights(kernel, {})", expression_of(weights, op));
+  }
   for (const auto& [name, value] : c.options.items()) {
     if (bundle.failure.result.behaviour.options.contains(name) && name.size() < 100 &&
         std::regex_match(name, identifier))
@@ -130,8 +162,7 @@ std::string call_kernel(const Bundle& bundle, const Op& op) {
       text = "import guardbit  # It holds this kernel.  # noqa: E402, F401\n\n" + text;
     }
   }
-  const std::string call = fmt::format("result = kernel({})\n", join(arguments));
-  return text + (op.written ? call : with_listed_results(call, op));
+  return text + with_listed_results(fmt::format("result = {}({})\n", callee, join(arguments)), op);
 }
 
 // One end of each element's worst-case interval.
@@ -155,7 +186,7 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
   std::string text;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const std::string& name = op.outputs[i].name;
-    const std::string got = op.written.value_or(fmt::format("result[{}]", i));
+    const std::string got = fmt::format("result[{}]", i);
     const bool blamed = op.outputs.size() == 1 || (result.errors && result.errors->output == name);
     text +=
         fmt::format("\nlow = {}\nhigh = {}\ncheck(\"{}\", {}, low, high{})\n",

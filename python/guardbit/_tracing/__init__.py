@@ -2,5 +2,6 @@
 
 `capture` traces the function to ATen ops, with the help of `decompositions` and `stand_ins`.
 `lowering` turns those into steps by the `rules`, on the values of `steps`, which know where a
-kernel may round. `signature` describes the arguments and results. No bound is computed here.
+kernel may round. `example` and `writes` list the arguments and the outputs, and `signature`
+describes them. No bound is computed here.
 """

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from guardbit._tracing import integers
 from guardbit._tracing.call import Call, Operand, broadcast
 from guardbit._tracing.steps import Steps, Value
 
@@ -114,7 +115,7 @@ def _div(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -
     x, y = call.value(a), call.value(b)
     if not call.steps.dtype.is_floating_point:
         if isinstance(b, Value) or b <= 0 or rounding_mode != "floor":
-            raise NotImplementedError("except as the floor of a quotient by a positive number")
+            return integers.quotient(call, a, b, rounding_mode)
         # Half a step up, no error of the division can reach a whole number.
         x = call.steps.compute("add", [x, call.steps.number(0.5, torch.float32)], x.shape)
     quotient = replace(call.steps.compute("div", [x, y], call.shape), pending=None)
@@ -156,6 +157,10 @@ def _function(op: str) -> Rule:
 
 def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
     return _function("gelu_tanh" if approximate == "tanh" else "gelu")(call, x)
+
+
+def _polygamma(call: Call, order: int, x: Value) -> Value:
+    return call.steps.compute("polygamma", [call.value(x)], call.shape, terms=order)
 
 
 def _maximum(call: Call, a: Operand, b: Operand) -> Value:
@@ -209,14 +214,13 @@ def _comparison(op: str, swapped: bool = False, negated: bool = False) -> Rule:
 
 def _logic(combine: Callable[..., Value]) -> Rule:
     def rule(call: Call, *operands: Operand) -> Value:
-        if call.steps.dtype != torch.bool:
-            raise NotImplementedError("on integers that follow from a floating-point argument")
         return combine(call, *(call.value(each) for each in operands))
 
     return rule
 
 
 _FUNCTIONS = "exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh erf sigmoid silu"
+_FUNCTIONS += " erfc erfinv atan lgamma"
 _WHOLE = "floor ceil trunc round"
 _NOT = _logic(Call.negation)
 _AND = _logic(lambda call, a, b: call.choice(a, b, False))
@@ -236,6 +240,10 @@ RULES: dict[Any, Rule] = {
     aten.neg: _neg,
     aten.abs: lambda call, x: call.steps.move("abs", [x], call.shape),
     aten.gelu: _gelu,
+    aten.special_i0e: _function("i0e"),
+    aten.special_i1e: _function("i1e"),
+    aten.digamma: lambda call, x: _polygamma(call, 0, x),
+    aten.polygamma: _polygamma,
     aten.relu: lambda call, x: _maximum(call, x, 0),
     aten.maximum: _maximum,
     aten.minimum: _minimum,

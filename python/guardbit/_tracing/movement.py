@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from guardbit._tracing import integers
 from guardbit._tracing.call import Call, Operand
 from guardbit._tracing.stand_ins import REQUIRED
 from guardbit._tracing.steps import Value
@@ -16,7 +17,7 @@ aten = torch.ops.aten
 
 def _reshape(call: Call, x: Value, *_: object) -> Value:
     if call.op is aten.view.dtype:
-        raise NotImplementedError
+        return integers.reinterpreted(call, x)
     return call.steps.reshape(x, call.shape)
 
 
@@ -51,6 +52,8 @@ def _take(call: Call, x: Value, positions: Value) -> Value:
 
 
 def _cut_to(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
+    if not x.shape or not shape:
+        return x
     kept = [
         slice(None if but is not None and i == but % len(shape) else n) for i, n in enumerate(shape)
     ]
@@ -79,10 +82,8 @@ def _put(call: Call, adds: bool, x: Value, dim: int, positions: Value, source: V
 def _scatter(
     call: Call, x: Value, dim: int, index: Value, source: Operand, reduce: str | None = None
 ) -> Value:
-    if reduce not in (None, "add"):
-        raise NotImplementedError(f"with reduce={reduce}")
     if _cut_to(x, index.shape, dim).shape != x.shape:
-        raise NotImplementedError("unless the index is as long as the tensor along the other axes")
+        raise NotImplementedError("on integers, with an index that is shorter than the tensor")
     values = call.value(source)
     values = _cut_to(values, index.shape) if values.shape else values
     values = values.viewed(lambda view: view.expand(index.shape))
@@ -94,7 +95,7 @@ def _index_put(
     call: Call, x: Value, dim: int, index: Value, source: Value, alpha: float = 1
 ) -> Value:
     if alpha != 1:
-        raise NotImplementedError("with alpha")
+        source = call.steps.compute("mul", [source, call.value(alpha)], source.shape)
     positions = call.steps.reshape(index, [1, index.view.numel(), 1])
     return _put(call, call.op.overloadpacket is aten.index_add, x, dim, positions, source)
 

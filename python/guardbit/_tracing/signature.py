@@ -1,34 +1,30 @@
 """Describes a reference's arguments and results, and how the user wants them varied."""
 
-import inspect
 import keyword
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from guardbit import _callables
+from guardbit import _native
 from guardbit._native import UsageError
+from guardbit._tracing.example import WEIGHT_PREFIX, Example
+from guardbit._tracing.lowering import Graph
 from guardbit._tracing.roles import roles
 from guardbit._tracing.steps import Step, dtype_name
+from guardbit._tracing.writes import Writes
 
 # The names of results and gradients, and those that an exported script uses.
 _TAKEN = re.compile(r"out\d*|grad_.*|torch|tensor|check|device|kernel|result|inf|nan|list")
 _SOFTMAX_POINTS = ["log-sum-exp", "exponentials", "logarithm", "sum of exponentials"]
 # No real value is this low; an additive mask's is.
 _MASKED = -1e4
-
-
-def argument_names(function: Callable[..., Any], count: int) -> list[str]:
-    """As the function names its first `count` arguments."""
-    named = function.forward if isinstance(function, torch.nn.Module) else function
-    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    names = [p.name for p in _callables.parameters_of(named) if p.kind in positional]
-    return names[:count] + [f"arg{i}" for i in range(len(names), count)]
+# A call with a larger step may have to be judged on a sample of its rows.
+_MOST_ELEMENTS = 1 << 25
 
 
 def plain_name(name: str, earlier: Sequence[str] = ()) -> str:
@@ -41,45 +37,51 @@ def plain_name(name: str, earlier: Sequence[str] = ()) -> str:
 
 @dataclass(frozen=True)
 class Variation:
-    """The arguments of `verify` that say how inputs vary. Each names arguments, or numbers them."""
+    """What `verify` was told about the inputs. Arguments are named, or given by position."""
 
     fixed: Iterable[str | int] = ()
     ranges: Mapping[str | int, Sequence[float]] = field(default_factory=dict)
     sizes: Mapping[str | int, Sequence[str | None] | str] = field(default_factory=dict)
+    writes: Iterable[str | int] | None = None
+    backward: bool = False
+    vary_weights: bool = True
+    name: str | None = None
+    """For the op; by default, the reference's own."""
+    seed: int = 0
+    calls_kernel: bool = False
+    by_rows: bool = False
+    """Whether the engine must know which rows are independent, even in a small call."""
+    any_sign: bool = False
+    """Whether an example with no negative value may get some."""
+    made_for: Mapping[str, int] = field(default_factory=dict)
+    """The sizes that a function made the example for."""
+    kernel_paths: Mapping[str, str] = field(default_factory=dict)
+    """Where the kernel has each weight of the reference."""
 
-    def fixed_among(self, names: Sequence[str]) -> list[bool]:
-        """Whether each of these arguments is fixed."""
-        chosen = _by_name(dict.fromkeys(self.fixed), names, "fixed")
-        return [name in chosen for name in names]
 
-
-def _by_name(given: Mapping[str | int, Any], names: Sequence[str], what: str) -> dict[str, Any]:
-    known: dict[str | int, str] = {name.lower(): name for name in names}
-    known |= {name: name for name in names} | dict(enumerate(names))
-    found = {}
+def by_name(given: Mapping[str | int, Any], names: Sequence[str], what: str) -> dict[str, Any]:
+    """What is said of an argument holds for all the tensors within it."""
+    arguments = list(dict.fromkeys(name.partition(".")[0] for name in names))
+    found: dict[str, Any] = {}
     for key, value in given.items():
-        name = known.get(key) or known.get(str(key).lower())
-        if name is None:
+        start = f"{dict(enumerate(arguments)).get(key) if isinstance(key, int) else key}."
+        chosen = [name for name in names if f"{name}.".startswith(start)]
+        chosen = chosen or [name for name in names if f"{name}.".lower().startswith(start.lower())]
+        if not chosen:
             raise UsageError(f"{what}: {key!r} is none of the arguments {', '.join(names)}")
-        found[name] = value
+        found |= dict.fromkeys(chosen, value)
     return found
 
 
-def _setting(name: str, value: object) -> dict[str, object]:
+def _setting(value: object) -> dict[str, object]:
     """An argument that is no tensor."""
     if value is None:
         return {"type": "none"}
     if isinstance(value, torch.dtype):
         return {"type": "dtype", "value": str(value)}
-    if isinstance(value, tuple | list) and all(type(n) is int and n > 0 for n in value):
-        return {"type": "sizes", "value": list(value)}
-    for kind, word in ((bool, "flag"), (int, "integer"), (float, "number"), (str, "text")):
-        if isinstance(value, kind) and not (isinstance(value, float) and not math.isfinite(value)):
-            return {"type": word, "value": value}
-    raise UsageError(
-        f"the argument {name} cannot be {value!r:.100}; bind it with functools.partial, in the "
-        "kernel and in the reference"
-    )
+    kinds = {bool: "flag", int: "integer", float: "number", str: "text"}
+    word = next((word for kind, word in kinds.items() if isinstance(value, kind)), "sizes")
+    return {"type": word, "value": value}
 
 
 def _named_axes(name: str, given: Sequence[str | None] | str, tensor: Tensor) -> list[str | None]:
@@ -134,8 +136,9 @@ def _is_additive_mask(tensor: Tensor) -> bool:
     return bool((values <= _MASKED).any() and ((values <= _MASKED) | (values == 0)).all())
 
 
-def _working_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
+def working_dtype(values: Sequence[object]) -> torch.dtype:
     """The dtype of a looser contract's roundings, which also says if tensor cores can be used."""
+    tensors = [value for value in values if isinstance(value, Tensor)]
     widths = {t.itemsize: t.dtype for t in reversed(tensors) if t.is_floating_point()}
     return widths.get(2, torch.bfloat16 if 1 in widths else torch.float32)
 
@@ -150,73 +153,120 @@ def _rounding_points(steps: Sequence[Step], differentiated: Sequence[str]) -> li
     return points + [f"partial sums of grad_{name}" for name in differentiated if "linear" in ops]
 
 
-def describe(
-    *,
-    name: str,
-    names: Mapping[str, str],
-    arguments: Sequence[object],
-    results: Mapping[str, Tensor],
-    differentiated: Sequence[str],
-    seeded: Sequence[str],
-    steps: Sequence[Step],
-    variation: Variation,
-) -> dict[str, Any]:
-    """The engine's `Signature`. `names` maps the function's names to plain ones."""
-    values = dict(zip(names, arguments, strict=True))
-    tensors = {given: value for given, value in values.items() if isinstance(value, Tensor)}
-    floating = [given for given, tensor in tensors.items() if tensor.is_floating_point()]
-    fixed = _by_name(dict.fromkeys(variation.fixed), list(names), "fixed")
-    ranges = _by_name(variation.ranges, list(names), "ranges")
-    sizes = _by_name(variation.sizes, list(names), "sizes")
-    if misplaced := (ranges.keys() - floating) | (sizes.keys() - tensors.keys()):
+@dataclass(frozen=True)
+class Findings:
+    """What running and tracing a reference has shown. Arguments are given by their positions."""
+
+    outputs: Mapping[str, Tensor]
+    """What it returns and then what it writes, by the engine's names."""
+    views: Collection[str]
+    """The returned ones that share an argument's memory."""
+    writes: Writes
+    fixed: Collection[int]
+    differentiated: Sequence[int]
+    seeded: Sequence[str]
+    graph: Graph
+
+
+def _is_distinct(tensor: Tensor) -> bool:
+    if tensor.dtype not in (torch.int32, torch.int64):
+        return False
+    positions = tensor[tensor >= 0]
+    return bool(len(positions.unique()) == len(positions))
+
+
+def _describe_arguments(
+    example: Example, plain: Sequence[str], variation: Variation, found: Findings, axes: _Axes
+) -> list[dict[str, Any]]:
+    pairs = zip(example.names, example.values, strict=True)
+    tensors = {name: value for name, value in pairs if isinstance(value, Tensor)}
+    floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
+    ranges = by_name(variation.ranges, example.names, "ranges")
+    sizes = by_name(variation.sizes, example.names, "sizes")
+    sized = {name for name in tensors if not name.startswith(WEIGHT_PREFIX)}
+    if misplaced := (ranges.keys() - floating) | (sizes.keys() - sized):
         raise UsageError(f"{min(misplaced)} stays as given, so it takes no range or sizes")
-    if not tensors:
-        raise UsageError("the reference needs a tensor among its inputs, and not within a list")
 
-    in_graph = roles(steps)
-    axes = _Axes()
+    in_graph = roles(found.graph.steps)
+    scatters = any(step["op"] == "scatter" for step in found.graph.steps)
     described = []
-    for given, plain in names.items():
-        if given not in tensors:
-            described.append({"name": plain, **_setting(given, values[given])})
+    for i, (name, value) in enumerate(zip(example.names, example.values, strict=True)):
+        if name not in tensors:
+            described.append({"name": plain[i], **_setting(value)})
             continue
-        tensor = tensors[given]
-        named = _named_axes(given, sizes.get(given, "..."), tensor)
-        entry: dict[str, object] = {"name": plain, "type": dtype_name(tensor.dtype)}
-        entry["axes"] = axes.of(plain, tensor, named)
-        if given in floating and given not in fixed and not _is_additive_mask(tensor):
-            is_data = sum(size > 1 for size in tensor.shape) > 1
-            is_data |= tensor.shape == tensors[floating[0]].shape
-            usual = ("data" if is_data else "parameter", -1)
-            entry["role"], entry["summed_axis"] = in_graph.get(plain, usual)
-        if given in ranges:
-            entry["range"] = _range(given, ranges[given], tensor.dtype)
+        entry = {"name": plain[i], "type": dtype_name(value.dtype), "weight": name not in sized}
+        # Other shapes follow from no single axis, so they are neither varied nor cut.
+        if name in sized and not variation.made_for:
+            named = _named_axes(name, sizes.get(name, "..."), value)
+            entry["axes"] = axes.of(plain[i], value, named)
+            entry["distinct"] = scatters and name in sizes and _is_distinct(value)
+        if name in floating and i not in found.fixed and not _is_additive_mask(value):
+            is_data = sum(size > 1 for size in value.shape) > 1
+            is_data |= value.shape == tensors[floating[0]].shape
+            usual = ("data" if is_data and name in sized else "parameter", -1)
+            entry["role"], entry["summed_axis"] = in_graph.get(plain[i], usual)
+            entry["any_sign"] = variation.any_sign and name in sized
+        if name in ranges:
+            entry["range"] = _range(name, ranges[name], value.dtype)
         described.append(entry)
-    for result in seeded:
-        dtype = dtype_name(results[result].dtype)
-        described.append({"name": f"grad_{result}", "type": dtype, "role": "parameter"})
+    return described
 
-    memories = {tensor.untyped_storage()._cdata for tensor in tensors.values()}
+
+def _describe_outputs(plain: Sequence[str], found: Findings) -> list[dict[str, Any]]:
     outputs = [
         {
-            "name": result,
+            "name": name,
             "dtype": dtype_name(tensor.dtype),
             "scalar": tensor.dim() == 0,
-            "view": tensor.untyped_storage()._cdata in memories,
-            "gradient": f"grad_{result}" if result in seeded else None,
+            "view": name in found.views,
+            "gradient": f"grad_{name}" if name in found.seeded else None,
         }
-        for result, tensor in results.items()
+        for name, tensor in found.outputs.items()
     ]
-    for given, tensor in tensors.items():
-        if names[given] in differentiated:
-            output = {"name": f"grad_{names[given]}", "dtype": dtype_name(tensor.dtype)}
-            outputs.append(output | {"scalar": tensor.dim() == 0})
+    writes = found.writes
+    for output, i in zip(outputs[len(writes.returned) :], writes.sources, strict=True):
+        output["written"] = plain[i]
+        output |= {"returned_too": i in writes.returned_too, "inferred": writes.inferred}
+    return outputs
+
+
+def _mark_rows(arguments: Sequence[dict[str, Any]], outputs: Sequence[Any], graph: Graph) -> None:
+    names = _native.row_inputs(graph.as_json())
+    names += [output.get("written") for output in outputs if names]
+    chosen = [argument for argument in arguments if argument["name"] in names]
+    first_axes = {argument.get("axes", [None])[0] for argument in chosen}
+    if len(first_axes) == 1 and len(chosen[0].get("axes", [])) > 1:
+        for argument in chosen:
+            argument["per_row"] = True
+
+
+def describe(
+    name: str, example: Example, plain: Sequence[str], variation: Variation, found: Findings
+) -> dict[str, Any]:
+    """The engine's `Signature`. `plain` are its names for the arguments."""
+    axes = _Axes()
+    arguments = _describe_arguments(example, plain, variation, found, axes)
+    outputs = _describe_outputs(plain, found)
+    for seeded in found.seeded:
+        dtype = dtype_name(found.outputs[seeded].dtype)
+        arguments.append({"name": f"grad_{seeded}", "type": dtype, "role": "parameter"})
+    for i in found.differentiated:
+        tensor = example.values[i]
+        output = {"name": f"grad_{plain[i]}", "dtype": dtype_name(tensor.dtype)}
+        outputs.append(output | {"scalar": tensor.dim() == 0})
+    graph = found.graph
+    is_large = any(math.prod(step["shape"]) > _MOST_ELEMENTS for step in graph.steps)
+    if (variation.by_rows or is_large) and not graph.read_arguments:
+        _mark_rows(arguments, outputs, graph)
+    differentiated = [plain[i] for i in found.differentiated]
     return {
         "name": re.sub(r"^_(?=[a-z])", "", plain_name(name)),
-        "working": dtype_name(_working_dtype([*tensors.values(), *results.values()])),
-        "arguments": described,
+        "working": dtype_name(working_dtype([*example.values, *found.outputs.values()])),
+        "arguments": arguments,
         "outputs": outputs,
-        "differentiated": list(differentiated),
-        "varying": list(axes.varying),
-        "rounding_points": _rounding_points(steps, differentiated),
+        "differentiated": differentiated,
+        "varying": list(variation.made_for or axes.varying),
+        "sizes": variation.made_for,
+        "rounding_points": _rounding_points(graph.steps, differentiated),
+        "depends_on_values": bool(graph.read_arguments),
     }

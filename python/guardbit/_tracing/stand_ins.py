@@ -1,5 +1,6 @@
 """Functions that are replaced while a reference runs, by ones that spell out what they compute."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._higher_order_ops.flex_attention import flex_attention
 
 from guardbit import _marks
 
@@ -20,6 +22,15 @@ _required = torch.library.custom_op("guardbit_tracing::required", _same, mutates
 _required.register_autograd(lambda _context, gradient: gradient)
 _required.register_fake(_same)
 REQUIRED = torch.ops.guardbit_tracing.required.default
+
+
+def _nothing(x: Tensor, is_memory: bool) -> Tensor:
+    return x.new_empty(0, dtype=torch.int64)
+
+
+_read = torch.library.custom_op("guardbit_tracing::read", _nothing, mutates_args=())
+READ = torch.ops.guardbit_tracing.read.default
+"""Shows in a trace that Python took a tensor's values, or its memory."""
 
 
 class _Mix(torch.autograd.Function):  # type: ignore[misc]
@@ -74,6 +85,29 @@ def _attention(
     return mixed if blind is None else mixed.masked_fill(blind, 0)
 
 
+def _flex_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: Callable[..., Tensor],
+    block_mask: Sequence[Any],
+    scale: float,
+    *_: object,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and each row's log-sum-exp and largest score, in base 2."""
+    key, value = (x.repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
+    scores = query.float() @ key.float().mT * scale
+    # The functions are written for one element, and serve for indices that broadcast.
+    counts = (torch.arange(size, device=query.device) for size in scores.shape)
+    indices = [count.view(-1, *[1] * (3 - axis)) for axis, count in enumerate(counts)]
+    hidden = ~block_mask[-1](*indices).expand(scores.shape)
+    scores = score_mod(scores, *indices).float().masked_fill(hidden, -math.inf)
+    blind = hidden.all(-1, keepdim=True)
+    mixed = _Mix.apply(scores.masked_fill(blind, 0), value.expand(len(query), -1, -1, -1))
+    totals = (scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2))
+    return mixed.masked_fill(blind, 0), *totals
+
+
 def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
     """The mode is off within a function that it was shown, and so would miss this call."""
     with mock.patch.object(F, "scaled_dot_product_attention", _attention):
@@ -104,10 +138,11 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return (tensor.unsqueeze(-1) == torch.arange(count, device=tensor.device)).long()
 
 
-_STAND_INS: Mapping[object, Callable[..., Tensor]] = {
+_STAND_INS: Mapping[object, Callable[..., Any]] = {
     _marks.required: _required,
     F.scaled_dot_product_attention: _attention,
     F.multi_head_attention_forward: _multi_head_attention,
+    flex_attention: _flex_attention,
     F.one_hot: _one_hot,
     Tensor.data.__get__: Tensor.detach,  # The trace would take its result for a constant.
     torch._scaled_mm: _scaled_mm,
@@ -116,8 +151,28 @@ _STAND_INS: Mapping[object, Callable[..., Tensor]] = {
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr)
 
 
+def _parameter(_class: type, data: Tensor | None = None, requires_grad: bool = True) -> Tensor:
+    """A real one would leave the trace."""
+    parameter = (torch.empty(0) if data is None else data).detach().requires_grad_(requires_grad)
+    parameter._is_param = True
+    return parameter
+
+
 class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """While it is entered, the stand-ins are called."""
+    """While it is entered, the stand-ins are called. That for attention takes much memory."""
+
+    def __init__(self, for_attention: bool = True) -> None:
+        super().__init__()
+        self._skipped = None if for_attention else F.scaled_dot_product_attention
+        self._patches = contextlib.ExitStack()
+
+    def __enter__(self) -> object:
+        self._patches.enter_context(mock.patch.object(torch.nn.Parameter, "__new__", _parameter))
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        self._patches.close()
 
     def __torch_function__(
         self,
@@ -127,5 +182,7 @@ class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         if function in _READERS and args[0].numel() > 0:
-            args[0].flatten()[0].item()
-        return _STAND_INS.get(function, function)(*args, **(kwargs or {}))
+            _read(args[0].detach(), function is not Tensor.tolist)
+        if function is not self._skipped:
+            function = _STAND_INS.get(function, function)
+        return function(*args, **(kwargs or {}))

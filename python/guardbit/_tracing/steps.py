@@ -69,7 +69,9 @@ class Value:
 class Steps:
     """A graph as it grows. `name` and `dtype` are those of the result that is being made."""
 
-    def __init__(self) -> None:
+    def __init__(self, wraps: bool) -> None:
+        self.wraps = wraps
+        """Whether arithmetic on integers is exact and wraps around, or is held in float32."""
         self.steps: list[Step] = []
         self.name = ""
         self.dtype = torch.float32
@@ -201,8 +203,8 @@ class Steps:
         step = self.emit(op, args, shape)
         return Value(step, _dense_view(shape), self.dtype, carrier.name, carrier.pending)
 
-    def finish(self, outputs: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The graph with only the steps that these need, and its constants."""
+    def finish(self, outputs: Sequence[Value]) -> tuple[list[Step], list[int], dict[str, Tensor]]:
+        """Only the steps that these need, the outputs' numbers among them, and their constants."""
         ends = [
             self.dense(self.rounded(v) if is_narrow(v.pending) and v.pending != v.dtype else v)
             for v in outputs
@@ -216,5 +218,4 @@ class Steps:
             self.steps[i] | {"args": [numbers[a] for a in self.steps[i]["args"]]} for i in numbers
         ]
         used = (step["name"] for step in steps if step["op"] == "constant")
-        graph = {"steps": steps, "outputs": [numbers[end] for end in ends]}
-        return graph, {name: self._constants[name] for name in used}
+        return steps, [numbers[end] for end in ends], {name: self._constants[name] for name in used}
