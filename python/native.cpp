@@ -133,6 +133,7 @@ using Named = std::map<std::string, at::Tensor>;
 
 std::vector<c10::IValue> boxed(const std::vector<Value>& values) {
   std::vector<c10::IValue> all;
+  all.reserve(values.size());
   const auto box = [](const auto& x) { return c10::IValue(x); };
   for (const Value& value : values) all.push_back(value ? std::visit(box, *value) : c10::IValue());
   return all;

@@ -126,7 +126,7 @@ Names Analysis::floating_arguments() const {
   Names names;
   for (const Argument& argument : op.arguments) {
     if (argument.kind <= Kind::kAnyFloat && inputs.tensors.contains(argument.name) &&
-        !(argument.name == op.outputs[0].written && !op.outputs[0].is_write_inferred))
+        (argument.name != op.outputs[0].written || op.outputs[0].is_write_inferred))
       names.push_back(argument.name);
   }
   return names;

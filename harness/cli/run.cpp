@@ -7,7 +7,6 @@
 #include "harness/base/hash.h"
 #include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
-#include "harness/ops/traced/op.h"
 #include "harness/results/journal.h"
 #include "harness/run/declared.h"
 #include "harness/run/jobs.h"
@@ -146,12 +145,14 @@ void account_for(const Job& job, std::vector<Case> existing, const RunOptions& o
   const DeviceInfo& info = job.settings.info;
   std::erase_if(existing, [&](const Case& c) { return !c.runs_on(info.kind); });
   refuse_to_forget_own_cases(run.baselines, info.type);
-  const IdleBaselines idle =
-      find_idle_baselines(read_all_baselines(run.baselines, info.type), existing, options);
+  const StoredBaselines stored = read_all_baselines(run.baselines, info.type);
+  const IdleBaselines idle = find_idle_baselines(stored, existing, options);
   part.unreached = idle.unreached;
-  // That scale is part of their ids.
-  if (run.seed != kDefaultSeed)
-    std::erase_if(part.unreached, [](const auto& id) { return id.starts_with(kTracedPrefix); });
+  // The ids of a declared kernel's cases hold a scale that follows from the seed.
+  std::erase_if(part.unreached, [&](const std::string& id) {
+    const std::optional<CaseSource>& source = stored.at(id).source;
+    return run.seed != kDefaultSeed && source && is_python_file(source->file);
+  });
   if (idle.of_others == 0) return;
   run.not_judged.push_back(fmt::format("{} in {}, of case files or kernels that were not asked for",
                                        counted(idle.of_others, "baseline"),

@@ -173,7 +173,7 @@ Array to_bits(const Format& format, const Array& x) {
 Array from_bits(const Format& format, Array codes) {
   const Codes table(format);
   for (Tracked& element : codes.data) {
-    if (!(element.value >= 0 && element.value < 2 * table.sign()))
+    if (std::isnan(element.value) || element.value < 0 || element.value >= 2 * table.sign())
       throw std::out_of_range("a code is outside its format");
     const double sign = element.value < table.sign() ? 1 : -1;
     const double code = std::fmod(element.value, table.sign());

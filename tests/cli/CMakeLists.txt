@@ -8,7 +8,7 @@ if(GUARDBIT_HAS_CUDA)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
-file(GLOB suites CONFIGURE_DEPENDS test_*.py)
+file(GLOB_RECURSE suites CONFIGURE_DEPENDS test_*.py)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite STEM name)
   add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -rs "${suite}")

@@ -29,7 +29,7 @@ ONLY = {"kernels/": (), "reports/": ("reference/", "harness/base/", "harness/res
 WITH_LIBTORCH = ("kernels/", "harness/probes/torch/", "harness/api.", "harness/catch2.h")
 # They make a traced op. All other code sees only an Op.
 WITH_TRACING = ("harness/ops/traced/", "harness/cases/case.cpp", "harness/cases/variations.cpp")
-WITH_TRACING += ("harness/run/repro/bundle.cpp",)
+WITH_TRACING += ("harness/run/repro/bundle.cpp", "harness/run/declared.cpp")
 
 
 def includes_in_the_tree():

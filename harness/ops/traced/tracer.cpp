@@ -175,7 +175,7 @@ bool Tracer::has_rows(const Inputs& inputs) const {
 }
 
 std::any Tracer::for_rows(const Inputs& inputs, int64_t count) const {
-  const std::shared_ptr<const Trace> whole = trace(inputs);
+  std::shared_ptr<const Trace> whole = trace(inputs);
   const reference::Graph& graph = whole->graph;
   if (graph.steps[graph.outputs[0]].shape[0] == count) return whole;
   return std::make_shared<const Trace>(reference::with_rows(graph, count), whole->constants);

@@ -19,7 +19,8 @@ from guardbit._declared import Declaration
 
 _ONE_MORE = re.compile(r"(\w+) == (\w+) \+ 1")
 _TOTAL = re.compile(r"(\w+) == (\w+)\[-1\]\.item\(\)")
-_FEW, _MANY = 3, 19
+# Many references loop in Python over tokens and heads, and each step takes time to trace.
+_FEW, _MANY = 2, 5
 
 
 def _offsets(count: int, total: int) -> Tensor:

@@ -14,15 +14,15 @@ from torch.utils import _pytree as pytree
 from guardbit._declared import Declaration
 
 _NEEDED = ("Model", "get_inputs", "get_init_inputs")
-_LARGEST_SIZES = (1024, 256, 128, 64, 32, 16, 8)
-_REDUCED_BATCH = 4
+_LARGEST_SIZES = (1024, 256, 128, 64, 32, 16, 8, 4)
+_REDUCED_BATCH = 2
 
 
 def _capped(value: object, largest: int) -> object:
-    """A size that is no multiple of 8 stays none."""
+    """A size that is no multiple of 4 stays none."""
     if type(value) is not int or value <= largest:
         return value
-    return largest + value % 8
+    return largest + value % 4
 
 
 def load(file: Path, largest: int | None = None, batch: int = _REDUCED_BATCH) -> dict[str, Any]:
