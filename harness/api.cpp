@@ -9,11 +9,13 @@
 #include "harness/probes/torch/caller_state.h"
 #include "harness/probes/torch/gradients.h"
 #include "harness/probes/torch/observe.h"
+#include "harness/probes/torch/process_state.h"
 #include "harness/probes/torch/tensor.h"
 #include "harness/run/plan.h"
 #include "harness/run/repro/replay.h"
 #include "harness/run/stored_baselines.h"
 #include "reports/overview.h"
+#include "reports/searches.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -117,6 +119,29 @@ Plan plan_in_each_dtype(Request request, const VerifyOptions& options) {
   return all;
 }
 
+void add_explored(Runner& runner, const std::vector<Case>& cases, const VerifyOptions& options,
+                  Run& run) {
+  std::vector<const Result*> results;
+  results.reserve(run.results.size());
+  for (const Result& result : run.results) results.push_back(&result);
+  reports::SearchProgress progress;
+  const auto proceed = [&](const SearchRecord& record) {
+    progress.show(record);
+    return true;
+  };
+  try {
+    for (SearchOutcome& outcome :
+         explore(runner, still_passing(cases, results), options.seed,
+                 {options.search_seconds, options.search_cases, options.seed, proceed})) {
+      run.searches.push_back(std::move(outcome.record));
+      if (outcome.failure) run.results.push_back(std::move(outcome.failure->second));
+    }
+  } catch (...) {
+    progress.say_stopped();
+    throw;
+  }
+}
+
 Report run_cases(Request request, const VerifyOptions& options, RunSettings settings,
                  const Invoker& invoke) {
   request.device_kind = settings.info.kind;
@@ -136,6 +161,7 @@ Report run_cases(Request request, const VerifyOptions& options, RunSettings sett
     const Result& result = report.run.results.emplace_back(runner.run(c));
     if (result.status == Status::kError) throw UsageError(result.findings[0].message);
   }
+  if (settings.origin != Origin::kNone) add_explored(runner, cases, options, report.run);
   report.looser_contract = runner.name_looser_contracts(report.run.results);
   require_something_judged(report.run.results);
   for (const auto& [c, reason] : left_out)
@@ -215,7 +241,8 @@ Report verify_kernel(const std::string& name, const VerifyOptions& options, cons
   const CallerState caller;
   const ExitGuard guard(name);
   const Op& op = options.find_op();
-  const Kernel found = caller.applied_to(kernel != nullptr ? *kernel : find_kernel(name, op));
+  const Kernel found =
+      caller.applied_to(watched(kernel != nullptr ? *kernel : find_kernel(name, op)));
   // A case's option that the kernel lacks is left out, but the caller's own must exist.
   Case asked;
   asked.op = op.name;
@@ -264,7 +291,7 @@ Report reproduce(const std::filesystem::path& file, const std::optional<std::str
     const std::string kernel_name = name.value_or(bundle.failure.c.kernel);
     const ExitGuard guard(kernel_name);
     const Kernel kernel =
-        caller.applied_to(make_kernel ? make_kernel(op) : find_kernel(kernel_name, op));
+        caller.applied_to(watched(make_kernel ? make_kernel(op) : find_kernel(kernel_name, op)));
     const std::string where = canonical_device(
         device_name.value_or(bundle.settings.device.empty() ? "cpu" : bundle.settings.device));
     TorchSubject subject(borrow_device(where), kernel);

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "harness/probes/torch/kernel.h"
-#include "harness/run/runner.h"
+#include "harness/run/exploring.h"
 
 namespace guardbit::harness {
 
@@ -42,6 +42,8 @@ struct VerifyOptions {
   bool owns_baselines = false;
   std::vector<TracedExample> in_other_dtypes = {};  ///< The same function as `traced`.
   Names not_judged = {};                            ///< What the caller knows is left out.
+  std::optional<double> search_seconds = std::nullopt;
+  std::optional<int64_t> search_cases = std::nullopt;  ///< With the seed, it repeats a search.
 
   const Op& find_op() const { return traced ? *traced : harness::find_op(op); }
 };

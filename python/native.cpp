@@ -4,7 +4,9 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <csignal>
+#include <numeric>
 #include <sstream>
+#include <unordered_set>
 
 #include "harness/api.h"
 #include "harness/ops/traced/op.h"
@@ -103,14 +105,51 @@ auto in_engine(const Call& call) {
   }
 }
 
+// While it lives, it gathers the lines of Python that run, if a search wants those and no debugger
+// is attached. It is not written in Python, which torch.compile would try to compile.
+class LineRecorder {
+ public:
+  LineRecorder() : is_on_(records_path() && PyThreadState_Get()->c_tracefunc == nullptr) {
+    if (!is_on_) return;
+    lines().clear();
+    PyEval_SetTrace(trace, nullptr);
+  }
+  ~LineRecorder() {
+    if (!is_on_) return;
+    PyEval_SetTrace(nullptr, nullptr);
+    record_lines(std::accumulate(lines().begin(), lines().end(), uint64_t{0}));
+  }
+  LineRecorder(const LineRecorder&) = delete;
+  LineRecorder& operator=(const LineRecorder&) = delete;
+
+ private:
+  static std::unordered_set<uint64_t>& lines() {
+    thread_local std::unordered_set<uint64_t> hashes;
+    return hashes;
+  }
+
+  static int trace(PyObject*, PyFrameObject* frame, int event, PyObject*) {
+    if (event != PyTrace_LINE) return 0;
+    PyCodeObject* const code = PyFrame_GetCode(frame);
+    const reference::Random of_function =
+        reference::Random(code->co_firstlineno).fork(PyUnicode_AsUTF8(code->co_name));
+    lines().insert(of_function.bits(PyFrame_GetLineNumber(frame)));
+    Py_DECREF(code);
+    return 0;
+  }
+
+  bool is_on_;
+};
+
 // `adapt` takes the number of the op's arguments and their structure. It gives the kernel's
-// defaults and its call.
+// defaults, its call, and a function that finds its constants.
 std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
   if (adapt.is_none()) return nullptr;
   return [adapt = hold(std::move(adapt))](const Op& op) {
-    const auto [defaults, function] = in_python([&] {
+    const auto [defaults, function, find_constants] = in_python([&] {
       const py::tuple adapted = (*adapt)(op.kernel_arguments(), to_text(op.structure));
-      return std::pair(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]));
+      return std::tuple(Json::parse(adapted[0].cast<std::string>()), hold(adapted[1]),
+                        hold(adapted[2]));
     });
     const auto call = [&op, function](const std::vector<c10::IValue>& values, const Json& options) {
       return in_python([&] {
@@ -120,10 +159,14 @@ std::function<Kernel(const Op&)> kernel_maker(py::object adapt) {
           arguments.append(is_dtype ? py::cast(values[i].toScalarType())
                                     : torch::jit::toPyObject(values[i]));
         }
+        const LineRecorder lines;
         return (*function)(arguments, to_text(options)).cast<std::vector<at::Tensor>>();
       });
     };
-    return Kernel{defaults, call};
+    const auto constants = [find_constants] {
+      return in_python([&] { return (*find_constants)().cast<std::vector<double>>(); });
+    };
+    return Kernel{defaults, call, constants, [] { in_python(PyGC_Collect); }};
   };
 }
 
@@ -176,11 +219,14 @@ TracedExample example_of(const Held& reference) {
       outputs.push_back(to_host(output));
     return outputs;
   };
-  if (!signature.at("sizes").empty()) {
-    code.make_example = [reference](const Op& op, const Sizes& sizes) {
-      return inputs_from(op, boxed(call_method<std::vector<Value>>(reference, "make", sizes)));
-    };
-  }
+  code.make_example = [reference](const Op& op, const Sizes& sizes,
+                                  const std::optional<Draw>& draw) {
+    return inputs_from(
+        op, boxed(call_method<std::vector<Value>>(reference, "make", sizes, to_text(draw))));
+  };
+  code.describe_domain = [reference](bool infers) {
+    return Json::parse(call_method<std::string>(reference, "describe_domain", infers));
+  };
   return {traced_op(signature, std::move(code)), boxed(values)};
 }
 
@@ -206,7 +252,9 @@ VerifyOptions options_from(const std::string& text, const std::vector<Value>& in
                         .shrink_seconds = given.value("shrink_seconds", kDefaultShrinkSeconds),
                         .allow_new = given.value("allow_new", false),
                         .owns_baselines = given.value("owns_baselines", false),
-                        .not_judged = given.value("not_judged", Names())};
+                        .not_judged = given.value("not_judged", Names()),
+                        .search_seconds = given.value("search_seconds", std::optional<double>()),
+                        .search_cases = given.value("search_cases", std::optional<int64_t>())};
   options.inputs = boxed(inputs);
   for (const Held& reference : references) {
     TracedExample example = example_of(reference);
@@ -230,6 +278,7 @@ std::string to_python(const Report& report) {
                   {"seed", run.seed},
                   {"devices", run.devices},
                   {"baselines", run.baselines},
+                  {"searches", run.searches},
                   {"results", run.results}});
 }
 

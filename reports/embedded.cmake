@@ -14,7 +14,7 @@ endfunction()
 guardbit_read_files(page_template page/page.html)
 guardbit_read_files(page_style page/page.css)
 guardbit_read_files(page_script
-  page/common.js page/charts.js page/detail.js page/benchmarks.js page/matrix.js)
+  page/common.js page/charts.js page/detail.js page/benchmarks.js page/searches.js page/matrix.js)
 guardbit_read_files(script_preamble script_preamble.py)
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/embedded.cpp.in" "${embedded}" @ONLY)

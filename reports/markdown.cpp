@@ -4,6 +4,7 @@
 
 #include "reports/files.h"
 #include "reports/overview.h"
+#include "reports/searches.h"
 #include "reports/terminal.h"
 #include "reports/text.h"
 
@@ -97,6 +98,9 @@ std::string remarks(const Run& run) {
   const harness::Names unused = not_judged(run);
   for (size_t i = 0; i < std::min(unused.size(), kMostItems); ++i)
     text += fmt::format("Not judged: {}.\n\n", code_span(unused[i]));
+  const std::vector<harness::SearchRecord> searches = combined(run.searches);
+  for (size_t i = 0; i < std::min(searches.size(), kMostItems); ++i)
+    text += code_span(search_headline(searches[i])) + "\n\n";
   if (const std::string judged = judged_in_words(run); !judged.empty())
     text += code_span(judged) + " ";
   if (totals.contains(Status::kNew))

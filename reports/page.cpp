@@ -8,6 +8,7 @@
 #include "reports/files.h"
 #include "reports/overview.h"
 #include "reports/page_sources.h"
+#include "reports/searches.h"
 #include "reports/text.h"
 
 namespace guardbit::reports {
@@ -58,6 +59,15 @@ std::string results_data(const Run& run) {
   return text + "]";
 }
 
+Json searches_of(const Run& run) {
+  Json all = Json::array();
+  for (const harness::SearchRecord& record : combined(run.searches)) {
+    all.push_back(record);
+    all.back().update({{"headline", search_headline(record)}, {"details", search_details(record)}});
+  }
+  return all;
+}
+
 Json devices_of(const Run& run) {
   std::set<Json> devices;
   for (const auto& [name, device] : run.devices) {
@@ -96,11 +106,12 @@ std::string as_page(const Run& run) {
             {"agreement", agreement_within(run)}};
   change_texts(
       page, [](const std::string& text) { return inja::htmlescape(clipped(text, kLongestText)); });
-  // Only these four are not escaped for HTML.
+  // Only these five are not escaped for HTML.
   page["style"] = kPageStyle;
   page["script"] = kPageScript;
   page["results"] = results_data(run);
   page["benchmarks"] = script_data(run.benchmarks);
+  page["searches"] = script_data(searches_of(run));
   return inja::render(kPageTemplate, page);
 }
 

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "reports/overview.h"
+#include "reports/searches.h"
 
 namespace guardbit::reports {
 namespace {
@@ -196,6 +197,14 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
     out_ << harness::printable(fmt::format(
         "New cases did as expected but have no baseline in {}{}.\n", run.baselines,
         file.empty() ? "" : "; `guardbit accept` stores one, and --allow-new does without"));
+  }
+  for (const harness::SearchRecord& record : combined(run.searches)) {
+    std::string text = search_headline(record) + "\n";
+    for (const auto& [label, words] : search_details(record)) {
+      if (!record.is_sweep || label == "declined" || label == "note")
+        text += paragraph(label, words);
+    }
+    out_ << harness::printable(text);
   }
   for (const std::string& line : not_judged(run))
     out_ << harness::printable("Not judged: " + line) << ".\n";

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "harness/base/paths.h"
+#include "harness/cases/drawn_inputs.h"
 #include "harness/cases/settings.h"
 #include "harness/ops/argument_layout.h"
 #include "harness/ops/traced/op.h"
@@ -151,9 +152,9 @@ void read_reference(const Node& entry, const Members& m, Case& c) {
 
 std::vector<Case> expand(const Node& entry) {
   const Members m = entry.members(
-      {"name",     "about",  "op",      "kernel",    "tier",      "devices",  "dtypes",
-       "families", "shapes", "layouts", "arguments", "options",   "inputs",   "contract",
-       "calls",    "train",  "timeout", "expect",    "invariant", "specific", "reference"});
+      {"name",    "about",   "op",        "kernel",   "tier",      "devices",  "dtypes", "families",
+       "shapes",  "layouts", "arguments", "options",  "inputs",    "contract", "calls",  "train",
+       "timeout", "expect",  "invariant", "specific", "reference", "mode"});
   Case base;
   if (m.contains("reference")) {
     read_reference(entry, m, base);
@@ -249,6 +250,8 @@ std::string id_of(const Case& c) {
   for (const Json* group : {&c.arguments, &c.options}) {
     for (const auto& [key, value] : group->items()) settings.push_back(key + "=" + plain(value));
   }
+  if (c.draw) std::ranges::copy(in_words(*c.draw), std::back_inserter(settings));
+  if (!c.mode.empty()) settings.push_back(c.mode);
   if (!settings.empty()) parts.push_back(join(settings, ","));
   return join(parts, "/");
 }

@@ -11,6 +11,7 @@
 
 #include "harness/base/json.h"
 #include "harness/base/names.h"
+#include "harness/ops/draw.h"
 #include "harness/tensors/layout.h"
 
 namespace guardbit::harness {
@@ -70,14 +71,16 @@ using Sizes = std::map<std::string, int64_t>;
 
 /// What a caller wants besides the verdict.
 struct Extras {
-  bool explain = false;       ///< Look for the cause of a failure.
-  bool common_rules = false;  ///< Also judge by the usual fixed tolerances.
-  std::string outputs_file;   ///< Save the outputs there, if the case fails.
+  bool explain = false;           ///< Look for the cause of a failure.
+  bool common_rules = false;      ///< Also judge by the usual fixed tolerances.
+  std::string outputs_file = {};  ///< Save the outputs there, if the case fails.
   std::optional<double> cause_seconds = std::nullopt;    ///< The most that `explain` may take.
   std::optional<double> verdict_seconds = std::nullopt;  ///< After this it is inconclusive.
+  bool constants = false;      ///< Also give the numbers that the kernel's source holds.
+  bool fresh_process = false;  ///< A worker starts again first.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file, cause_seconds,
-                                   verdict_seconds)
+                                   verdict_seconds, constants)
 
 /// Where a case stands in its file, and when it runs.
 struct CaseEntry {
@@ -101,6 +104,7 @@ struct CaseInputs {
   Json arguments = Json::object();
   Sources inputs;
   std::shared_ptr<const Inputs> given;  ///< In memory, in place of files.
+  std::optional<Draw> draw;             ///< If a search made the case.
 };
 
 /// How the kernel is called and judged: what amend() changes.
@@ -108,6 +112,7 @@ struct CaseSettings {
   std::string layout = "contiguous";
   Json options = Json::object();
   ContractChanges contract;
+  std::string mode;  ///< One of kModes, or none.
   int64_t calls = 4;
   bool train = false;
   double timeout = 60;
@@ -133,9 +138,10 @@ struct Case : CaseEntry, CaseInputs, CaseSettings {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, substituted, specific,
                                    is_user_kernel, tier, devices, dtype, family, layout, sizes,
                                    arguments, options, inputs, contract, calls, train, timeout,
-                                   expect, invariant, extras)
+                                   expect, invariant, extras, draw, mode)
 
 inline const Names kTiers{"quick", "nightly"};
+inline const Names kModes{"no_grad", "inference_mode", "autocast"};
 inline const Names kDeviceKinds{"cpu", "sim", "cuda", "mps"};
 
 /// The values of ContractChanges::accumulator.
@@ -152,7 +158,7 @@ std::string id_of(const Case& c);
 
 /// Changes a case as an object says. Its keys are those of a case file that say how a kernel is
 /// called and judged: "layouts" and "options" (one value each), "contract", "expect", "invariant",
-/// "calls", "train" and "timeout".
+/// "mode", "calls", "train" and "timeout".
 void amend(Case& c, const Node& settings);
 
 /// The settings with which amend() turns a fresh case into this one.

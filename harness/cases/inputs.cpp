@@ -1,8 +1,10 @@
 #include "harness/cases/inputs.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 
 #include "harness/base/hash.h"
+#include "harness/cases/drawn_inputs.h"
 #include "harness/cases/node.h"
 #include "harness/tensors/npy.h"
 
@@ -15,6 +17,10 @@ void merge(Inputs& into, Inputs more) {
 }
 
 constexpr const char* kStridesKey = "strides";
+// It holds a list with the scalars and strides of each earlier call. Their tensors are named as in
+// "earlier.0.x".
+constexpr const char* kEarlierKey = "earlier";
+constexpr std::string_view kEarlierPrefix = "earlier.";
 
 std::map<std::string, Strides> parse_strides(const std::string& text) {
   const Json all = parse_json(text, "the metadata \"strides\"");
@@ -27,6 +33,57 @@ std::map<std::string, Strides> parse_strides(const std::string& text) {
     strides[name].offset = require(node, m, "offset").integer(0, kLargest);
   }
   return strides;
+}
+
+Json strides_as_json(const Inputs& inputs) {
+  Json strides = Json::object();
+  for (const auto& [name, where] : inputs.strides) {
+    if (!where.strides.empty())
+      strides[name] = {{"strides", where.strides}, {"offset", where.offset}};
+  }
+  return strides;
+}
+
+Inputs with_earlier_calls(const Op& op, Dump dump) {
+  const Json calls = parse_json(dump.metadata.extract(kEarlierKey).mapped(), "its earlier calls");
+  std::vector<Inputs> earlier;
+  for (const Node& node : Node(calls, "its earlier calls").items()) {
+    const Members m = node.members({"scalars", "strides"});
+    const std::string prefix = fmt::format("{}{}.", kEarlierPrefix, earlier.size());
+    Inputs& call = earlier.emplace_back();
+    for (const auto& [name, value] : require(node, m, "scalars").members())
+      call.scalars[name] = value.json();
+    call.strides = parse_strides(to_text(require(node, m, "strides").json()));
+    for (auto it = dump.tensors.lower_bound(prefix);
+         it != dump.tensors.end() && it->first.starts_with(prefix); it = dump.tensors.erase(it))
+      call.tensors[it->first.substr(prefix.size())] = std::move(it->second);
+    op.validate(call);
+  }
+  Inputs inputs = inputs_in(op, dump);
+  inputs.earlier = std::move(earlier);
+  return inputs;
+}
+
+Recipe recipe_of(const Case& c, uint64_t seed) {
+  Json parameters = Json::object();
+  for (const Parameter& parameter : op_of(c).parameters)
+    parameters[parameter.name] = parameter.default_value;
+  parameters.update(c.arguments);
+  return {parse_dtype(c.dtype),
+          c.family,
+          c.sizes,
+          parameters,
+          reference::Random(seed).fork(c.id),
+          c.draw};
+}
+
+Inputs before_the_draw(const Case& c, uint64_t seed) {
+  const Op& op = op_of(c);
+  if (c.given) return complete(op, *c.given, c.arguments);
+  if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
+  Inputs inputs = op.generate(recipe_of(c, seed));
+  op.validate(inputs);
+  return inputs;
 }
 
 void read_argument(const Op& op, const std::string& name, const Source& source, Inputs& inputs) {
@@ -51,11 +108,14 @@ void read_argument(const Op& op, const std::string& name, const Source& source, 
 
 bool is_named_by(const Op& op, const std::string& tensor) {
   const std::string name = lowercase(tensor.substr(0, tensor.find('.')));
-  return std::ranges::count(op.outputs, lowercase(tensor), &OutputSpec::name) > 0 ||
+  return tensor.starts_with(kEarlierPrefix) ||
+         std::ranges::count(op.outputs, lowercase(tensor), &OutputSpec::name) > 0 ||
          std::ranges::count(op.arguments, name, &Argument::name) > 0;
 }
 
 Inputs inputs_in(const Op& op, const Dump& dump) {
+  if (dump.metadata.contains(kEarlierKey) && !dump.tensors.empty())
+    return with_earlier_calls(op, dump);
   Inputs inputs = op.definition->load(op, dump);
   if (dump.metadata.contains(kStridesKey))
     inputs.strides = parse_strides(dump.metadata.at(kStridesKey));
@@ -76,12 +136,15 @@ Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs) {
   for (size_t i = 0; i < std::min(outputs.size(), op.outputs.size()); ++i)
     dump.tensors[op.outputs[i].name] = outputs[i];
   if (!inputs.tensors.empty()) op.definition->store(inputs, dump);
-  Json strides;
-  for (const auto& [name, where] : inputs.strides) {
-    if (!where.strides.empty())
-      strides[name] = {{"strides", where.strides}, {"offset", where.offset}};
+  if (const Json strides = strides_as_json(inputs); !strides.empty())
+    dump.metadata[kStridesKey] = to_text(strides);
+  Json calls;
+  for (const Inputs& call : inputs.earlier) {
+    for (const auto& [name, tensor] : call.tensors)
+      dump.tensors[fmt::format("{}{}.{}", kEarlierPrefix, calls.size(), name)] = tensor;
+    calls.push_back({{"scalars", call.scalars}, {"strides", strides_as_json(call)}});
   }
-  if (!strides.is_null()) dump.metadata[kStridesKey] = to_text(strides);
+  if (!calls.is_null()) dump.metadata[kEarlierKey] = to_text(calls);
   return dump;
 }
 
@@ -112,16 +175,15 @@ Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
 }
 
 Inputs make_inputs(const Case& c, uint64_t seed) {
+  if (!c.draw) return before_the_draw(c, seed);
   const Op& op = op_of(c);
-  if (c.given) return complete(op, *c.given, c.arguments);
-  if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
-  Json parameters = Json::object();
-  for (const Parameter& parameter : op.parameters)
-    parameters[parameter.name] = parameter.default_value;
-  parameters.update(c.arguments);
-  Inputs inputs = op.generate(
-      {parse_dtype(c.dtype), c.family, c.sizes, parameters, reference::Random(seed).fork(c.id)});
-  op.validate(inputs);
+  Inputs inputs = with_draw(op, before_the_draw(c, seed), *c.draw);
+  if (c.is_generated()) op.definition->require_in_range(inputs, recipe_of(c, seed));
+  if (c.draw->follows_usual_call) {
+    Case usual = c;
+    usual.draw = Draw{.infers = c.draw->infers, .layouts = c.draw->layouts};
+    inputs.earlier = {with_draw(op, before_the_draw(usual, seed), *usual.draw)};
+  }
   return inputs;
 }
 

@@ -86,6 +86,7 @@ Json read_parameter(const Node& node, const Parameter& parameter) {
 void read_settings(const Members& m, Case& c) {
   const Op& op = op_of(c);
   if (const Node* n = find(m, "contract")) read_contract(*n, op, c.contract);
+  if (const Node* n = find(m, "mode")) c.mode = n->choice("mode", kModes);
   if (const Node* n = find(m, "calls")) c.calls = n->integer(1, kMaxCount);
   if (const Node* n = find(m, "train")) c.train = n->flag();
   if (const Node* n = find(m, "timeout")) c.timeout = n->integer(1, kMaxCount);
@@ -96,8 +97,8 @@ void read_settings(const Members& m, Case& c) {
 }
 
 void amend(Case& c, const Node& settings) {
-  const Members m = settings.members(
-      {"layouts", "options", "contract", "expect", "invariant", "calls", "train", "timeout"});
+  const Members m = settings.members({"layouts", "options", "contract", "expect", "invariant",
+                                      "mode", "calls", "train", "timeout"});
   read_settings(m, c);
   if (const Node* n = find(m, "layouts")) {
     c.layout = read_layout(*n);
@@ -117,6 +118,7 @@ Json settings_of(const Case& c) {
                 {"calls", c.calls},
                 {"train", c.train},
                 {"timeout", std::ceil(c.timeout)}};
+  if (!c.mode.empty()) settings["mode"] = c.mode;
   if (c.expect.transfers > 0) settings["expect"]["syncs"] = c.expect.syncs;
   for (const auto& [kind, value] : c.invariant) {
     settings["invariant"].push_back(value.is_null() ? Json(kind) : Json{{kind, value}});

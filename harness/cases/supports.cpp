@@ -41,7 +41,7 @@ int64_t Supports::SizeLimit::largest() const {
 }
 
 Supports::Supports(const Node& limits, const Op& op) {
-  Names keys{"contiguous", "layouts", "dtypes", "finite"};
+  Names keys{"contiguous", "layouts", "dtypes", "finite", "autocast"};
   keys.insert(keys.end(), op.dimensions.begin(), op.dimensions.end());
   for (const Parameter& parameter : op.parameters) keys.push_back(parameter.name);
 
@@ -54,6 +54,8 @@ Supports::Supports(const Node& limits, const Op& op) {
       if (node.flag() && layouts_.empty()) layouts_ = {"contiguous", "offset"};
     } else if (key == "finite") {
       finite_ = node.flag();
+    } else if (key == "autocast") {
+      autocast_ = node.flag();
     } else if (key == "layouts") {
       layouts_.clear();
       for (const Node& item : node.items()) layouts_.push_back(read_layout(item));
@@ -98,6 +100,14 @@ std::vector<Case> Supports::fit(std::vector<Case> cases) const {
   return renamed(std::move(cases));
 }
 
+bool Supports::takes_half_the_rows(const Case& c) const {
+  const Op& op = op_of(c);
+  const std::string& axis = op.dimensions[0];
+  const int64_t rows = c.given ? op.row_count(*c.given) : c.is_generated() ? c.sizes.at(axis) : 0;
+  const int64_t half = rows - rows / 2;
+  return nearest(axis, half) == half;
+}
+
 void Supports::limit_invariances(std::vector<Case>& cases) const {
   const auto has = [](const Case& c, const char* kind) {
     return std::ranges::count(c.invariant, kind, &Invariance::kind) > 0;
@@ -109,10 +119,7 @@ void Supports::limit_invariances(std::vector<Case>& cases) const {
     throw UsageError("the invariance \"layout\" tries every layout, which these limits rule out");
   if (!any_has("batch")) return;
   for (Case& c : cases) {
-    const Op& op = op_of(c);
-    const std::string& axis = op.dimensions[0];
-    const int64_t rows = c.given ? op.row_count(*c.given) : c.is_generated() ? c.sizes.at(axis) : 0;
-    if (const int64_t half = rows - rows / 2; nearest(axis, half) != half)
+    if (!takes_half_the_rows(c))
       std::erase_if(c.invariant, [](const Invariance& each) { return each.kind == "batch"; });
   }
   if (!any_has("batch"))

@@ -16,16 +16,22 @@ class Supports {
  public:
   /// No limits.
   Supports() = default;
-  /// Reads an object whose keys are "contiguous", "layouts", "dtypes", "finite", and the op's
-  /// dimensions and generator settings.
+  /// Reads an object whose keys are "contiguous", "layouts", "dtypes", "finite", "autocast", and
+  /// the op's dimensions and generator settings.
   Supports(const Node& limits, const Op& op);
 
   /// The nearest size that the kernel takes: the next one up, or else its largest.
   int64_t nearest(const std::string& dimension, int64_t size) const;
 
+  bool limits_setting(const std::string& name) const { return arguments_.contains(name); }
+  bool takes_any_layout() const { return layouts_.empty(); }
+  bool takes_only_finite() const { return finite_; }
+  bool takes_autocast() const { return autocast_; }
+
   /// The cases, with sizes and settings moved into the limits, and without those that cannot be.
   std::vector<Case> fit(std::vector<Case> cases) const;
 
+  bool takes_half_the_rows(const Case& c) const;
   /// Takes the batch invariance from the cases where half the rows are outside the limits. An
   /// invariance that no case could then try is a UsageError.
   void limit_invariances(std::vector<Case>& cases) const;
@@ -49,6 +55,7 @@ class Supports {
   Names layouts_;
   Names dtypes_;
   bool finite_ = false;
+  bool autocast_ = true;
   std::map<std::string, SizeLimit> sizes_;
   std::map<std::string, std::vector<Json>> arguments_;
 };

@@ -9,12 +9,12 @@
 #include "harness/cases/supports.h"
 #include "harness/ops/argument_layout.h"
 #include "harness/ops/traced/generate.h"
+#include "harness/ops/traced/range_trial.h"
 #include "harness/ops/traced/tracer.h"
 
 namespace guardbit::harness {
 namespace {
 
-using reference::Array;
 using reference::Step;
 
 // The data is divided by 4 this many times at most, until the reference stays in range.
@@ -54,39 +54,6 @@ Sizes sizes_of(const Case& example) {
   return made_for.empty() ? op_of(example).axis_sizes(*example.given) : made_for;
 }
 
-// What happens to the reference when each step is held in its own dtype.
-struct RangeTrial {
-  std::optional<std::string> overflow;  // The dtype that could not hold a step.
-  bool gives_nan = false;
-  bool gives_infinity = false;
-
-  RangeTrial(const Op& op, const Inputs& inputs) {
-    reference::Evaluator evaluator({}, reference::Witness(0));
-    const auto hook = [&](const Step& step, Array& result) {
-      if (step.format) hold(*step.format, result);
-    };
-    std::vector<Array> outputs = tracer_of(op).trace(inputs)->evaluate(inputs, evaluator, hook);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const DType dtype = op.outputs[i].dtype.value_or(DType::kFloat32);
-      if (is_floating(dtype)) hold(format_of(dtype), outputs[i]);
-      for (const reference::Tracked& x : outputs[i].data) {
-        gives_nan |= std::isnan(x.value);
-        gives_infinity |= std::isinf(x.value);
-      }
-    }
-  }
-
- private:
-  void hold(const reference::Format& format, Array& result) {
-    for (reference::Tracked& x : result.data) {
-      const double size = std::abs(x.value);
-      if (size > format.max() && std::isfinite(size) && std::isinf(format.round(size)))
-        overflow = format.name;
-      if (size < reference::kFloat32.min_normal()) x.value = 0;
-    }
-  }
-};
-
 class Planner {
  public:
   Planner(const Case& example, bool nightly)
@@ -94,7 +61,7 @@ class Planner {
         trace_(tracer_of(op_).trace(*example.given)),
         nightly_(nightly),
         base_(example),
-        has_infinities_(RangeTrial(op_, *example.given).gives_infinity) {
+        has_infinities_(RangeTrial(tracer_of(op_), *example.given).gives_infinity) {
     base_.name = "varied";
     base_.given = nullptr;
     base_.own_op = with_generator(op_, example.given);
@@ -160,7 +127,7 @@ class Planner {
       if (reductions > 0) c.arguments[kScaled] = reference::pow2(-2 * reductions);
       c.id = id_of(c);
       const std::optional<std::string> problem =
-          problem_with(RangeTrial(op_, make_inputs(c, seed)), c.family);
+          RangeTrial(tracer_of(op_), make_inputs(c, seed)).problem(c.family, has_infinities_);
       if (!problem) return;
       if (reductions == kMostReductions) throw UsageError("on these values " + *problem);
     }
@@ -238,14 +205,6 @@ class Planner {
     if (!has_role("data") && !has_role("logits") && !has_role("weight"))
       families = has_role("parameter") ? Names{"normal", "integers"} : Names();
     return families;
-  }
-
-  std::optional<std::string> problem_with(const RangeTrial& run, const std::string& family) const {
-    if (run.overflow) return "the reference overflows " + *run.overflow;
-    if (run.gives_nan && !family.starts_with("nonfinite")) return "the reference gives NaN";
-    if (run.gives_infinity && family != "masked" && !has_infinities_)
-      return "the reference gives infinity";
-    return std::nullopt;
   }
 
   const Op& op_;

@@ -5,7 +5,7 @@ namespace guardbit::harness {
 namespace {
 
 void check_crash(const Observation& seen, const Expectation&, Findings& findings) {
-  if (seen.crash) findings.push_back({"crash", *seen.crash, Finding::kGeneral, seen.thrown});
+  if (seen.crash) findings.push_back({"crash", *seen.crash, Finding::kThrew, seen.thrown});
 }
 
 const bool kCrash = register_check({"crash"}, Stage::kCall, check_crash);

@@ -65,6 +65,14 @@ DType Oracle::dtype(size_t output) const {
   return op_.outputs[output].dtype.value_or(op_.working_dtype(inputs_, options_));
 }
 
+int64_t Oracle::work() const {
+  constexpr int64_t kForEachElement = 40;
+  int64_t elements = 0;
+  for (const auto& [name, tensor] : inputs_.tensors) elements += tensor.size();
+  for (const reference::Array& output : outputs_) elements += output.size();
+  return evaluator_.work + kForEachElement * elements;
+}
+
 bool Oracle::is_exact() const {
   return std::ranges::all_of(outputs_, [](const reference::Array& output) {
     return std::ranges::all_of(output.data, [](const auto& x) { return x.radius == 0; });

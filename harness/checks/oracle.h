@@ -26,6 +26,8 @@ class Oracle {
   const reference::Format& format(size_t output) const {
     return is_floating(dtype(output)) ? format_of(dtype(output)) : reference::kFloat32;
   }
+  /// About how many nanoseconds it takes to make, call and judge a case like this.
+  int64_t work() const;
   bool met_undefined() const { return evaluator_.met_undefined; }
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;

@@ -25,6 +25,9 @@ struct RunOptions : Request {
   std::optional<std::string> contract;  ///< As JSON.
   std::optional<std::string> supports;  ///< As JSON.
   double shrink_seconds = kDefaultShrinkSeconds;
+  std::optional<double> search_seconds;
+  std::optional<int64_t> search_cases;
+  std::optional<uint64_t> search_seed;
   size_t jobs = 1;
   bool resume = false;
   std::optional<std::string> commit;

@@ -69,6 +69,16 @@ void add_run_options(CLI::App& app, RunOptions& options) {
   app.add_option("--contract", options.contract,
                  R"(Changes to the contract, such as '{"tf32": true}')");
   add_shrink_time(app, options.shrink_seconds);
+  app.add_option("--search", options.search_seconds,
+                 "Then search for other inputs that fail, for this many seconds on each worker")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--search-cases", options.search_cases,
+                 "Search, and stop after this many cases of each kernel on each worker")
+      ->transform(decimal)
+      ->check(CLI::PositiveNumber);
+  app.add_option("--search-seed", options.search_seed,
+                 "Seed of the search (default: the fresh seed, if there is one, or --seed)")
+      ->transform(decimal);
   app.add_option("--baselines", options.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", options.require_baseline,
                "Fail cases that have no baseline, even on a type of device that has none");

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <random>
@@ -7,12 +8,14 @@
 #include "harness/base/hash.h"
 #include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/rerun.h"
 #include "harness/results/journal.h"
 #include "harness/run/declared.h"
 #include "harness/run/jobs.h"
 #include "harness/run/not_judged.h"
 #include "reports/files.h"
 #include "reports/overview.h"
+#include "reports/searches.h"
 #include "reports/terminal.h"
 
 namespace guardbit::harness {
@@ -20,33 +23,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string rerun_line(const RunOptions& options, const Task& task, const std::string& device) {
-  const Case& c = *task.c;
-  Names words{"guardbit", "run"};
-  if (options.task) words = {"guardbit", "task", *options.task, options.libraries[0]};
-  const bool is_declared = is_python_file(c.file);
-  if (!options.selection.paths.empty() && !is_declared) words.push_back(c.file);
-  const auto add = [&](const char* flag, const std::string& value) {
-    words.insert(words.end(), {flag, value});
-  };
-  if (options.reduce) add("--reduce", std::to_string(*options.reduce));
-  if (!is_declared && (c.is_user_kernel || options.contract || options.supports)) add("--op", c.op);
-  add("--filter", c.id);
-  if (device != "cpu") add("--device", device);
-  if (c.tier != "quick") add("--tier", c.tier);
-  if (options.kernel) add("--kernel", *options.kernel);
-  // With no seed named, the nightly tier would add a fresh one.
-  const uint64_t seed = task.seed.value_or(options.seed.value_or(kDefaultSeed));
-  if (seed != kDefaultSeed || c.tier != "quick") add("--seed", std::to_string(seed));
-  for (const std::string& library : options.task ? Names() : options.libraries)
-    add("--load", library);
-  if (options.allow_new) words.emplace_back("--allow-new");
-  if (c.is_user_kernel && !is_declared && (options.with_bundled || fs::is_directory("cases")))
-    words.emplace_back("--with-bundled");
-  if (options.contract) add("--contract", *options.contract);
-  if (options.supports) add("--supports", *options.supports);
-  if (options.baselines) add("--baselines", *options.baselines);
-  return shell_command(words);
+// As a shell gives for a command that Ctrl-C ended.
+constexpr int kInterruptedStatus = 130;
+
+volatile std::sig_atomic_t is_interrupted = 0;
+
+// A search then ends, and the run is reported. A second Ctrl-C ends the process.
+void catch_one_interrupt() {
+  std::signal(SIGINT, [](int) {
+    is_interrupted = 1;
+    std::signal(SIGINT, SIG_DFL);
+  });
 }
 
 std::list<Job> start_workers(const RunOptions& options) {
@@ -118,7 +105,8 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
                   .time = std::make_shared<FollowUpTime>(options.shrink_seconds),
                   .supports = parse_json(options.supports.value_or("{}"), "--supports"),
                   .origin = options.task ? Origin::kCallable : Origin::kNamed,
-                  .libraries = options.libraries};
+                  .libraries = options.libraries,
+                  .can_restart = true};
   std::set<std::string> kernels;
   for (const Case& c : job.cases) kernels.insert(c.kernel);
   for (const auto& [library, offered] : job.worker->kernels_by_library()) {
@@ -276,6 +264,10 @@ Run collect(std::list<Job>& jobs, Run run) {
       if (is_no_longer_judged(*task.result, stored)) part->unreached.push_back(task.c->id);
       run.results.push_back(std::move(*task.result));
     }
+    for (SearchOutcome& outcome : job.explored) {
+      run.searches.push_back(outcome.record);
+      if (outcome.failure) run.results.push_back(outcome.failure->second);
+    }
     part++->finished = true;
   }
   run.coverage = coverage;
@@ -320,18 +312,38 @@ int run_command(const RunOptions& options) {
   Journal journal(journal_file, start);
   reports::Terminal terminal(total, options.verbose);
   for (const Result& result : start.run.results) terminal.finished(result);
+  auto progress = std::make_unique<reports::SearchProgress>();
+  const SearchRequest search{options.search_seconds, options.search_cases,
+                             options.search_seed.value_or(fresh_seed.value_or(start.run.seed)),
+                             [&](const SearchRecord& record) {
+                               progress->show(record);
+                               return is_interrupted == 0;
+                             }};
   run_jobs(jobs, options.jobs,
            {[&](const Job& job, const Task& task) { terminal.starting(task.c->id, job.device); },
             [&](const Job& job, Task& task, const Worker& worker) {
               task.result->rerun = rerun_line(options, task, job.device);
               journal.add(*task.result, worker.code());
               terminal.finished(*task.result);
-            }});
+            },
+            [&] {
+              if (search.is_wanted()) catch_one_interrupt();
+            }},
+           {planned.cases, shard, search});
+  progress.reset();
+  for (Job& job : jobs) {
+    for (auto& [record, failure] : job.explored) {
+      if (!failure) continue;
+      failure->second.rerun = rerun_line(options, failure->first, record);
+      terminal.finished(failure->second);
+    }
+  }
 
   const Run run = collect(jobs, std::move(start.run));
   const fs::path results_file = reports::write_files(run, options.out);
-  if (total > 0) terminal.summarise(run, results_file);
-  return reports::verdict_of(run).exit_status;
+  if (total > 0 || !run.searches.empty()) terminal.summarise(run, results_file);
+  const int status = reports::verdict_of(run).exit_status;
+  return status == 0 && is_interrupted != 0 ? kInterruptedStatus : status;
 }
 
 }  // namespace guardbit::harness

@@ -208,6 +208,10 @@ Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_
       return index < 0 ? index : std::abs(static_cast<int64_t>(index) - start) % (stop - start);
     });
   }
+  for (const Inputs& call : inputs.earlier) {
+    const bool is_alike = op.axis_sizes(call) == op.axis_sizes(inputs);
+    part.earlier.push_back(is_alike ? slice(op, call, axis, start, stop) : call);
+  }
   return part;
 }
 

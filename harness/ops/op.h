@@ -12,6 +12,7 @@
 
 #include "harness/base/json.h"
 #include "harness/base/names.h"
+#include "harness/ops/draw.h"
 #include "harness/tensors/dump.h"
 #include "harness/tensors/host_tensor.h"
 #include "harness/tensors/layout.h"
@@ -28,6 +29,8 @@ struct Inputs {
   std::map<std::string, Strides> strides = {};
   /// Of some rows of a call: what Definition::for_rows gave.
   std::any formula = {};
+  /// Those of the calls that are made first, and not judged.
+  std::vector<Inputs> earlier = {};
 };
 
 /// What to generate inputs from.
@@ -37,6 +40,7 @@ struct Recipe {
   std::map<std::string, int64_t> sizes;
   Json parameters;
   reference::Random random;
+  std::optional<Draw> draw = std::nullopt;
 
   int64_t operator[](const std::string& dimension) const { return sizes.at(dimension); }
 };
@@ -129,6 +133,9 @@ class Definition {
   virtual std::vector<EditedFormula> edits(const Inputs&) const { return {}; }
   /// Whether the rows of the `per_row` arguments are independent in this call.
   virtual bool has_rows(const Inputs&) const { return true; }
+  /// Throws a UsageError for drawn inputs on which PyTorch's own run of the formula would be of no
+  /// use, because a step overflows or gives a NaN.
+  virtual void require_in_range(const Inputs&, const Recipe&) const {}
   /// What the formula needs for `count` of those rows.
   virtual std::any for_rows(const Inputs&, int64_t /*count*/) const { return {}; }
 };

@@ -26,7 +26,16 @@ struct CallRecord {
   int64_t transfers = 0;  ///< Copies between the host and a device.
   int64_t syncs = 0;      ///< Times that the host waited for the device.
   std::optional<int64_t> peak_bytes;
+  std::optional<int64_t> live_bytes;  ///< Of all calls so far, when it had returned.
+  Names changed_switches;             ///< Of the process, such as "the default dtype".
+  bool changed_random_state = false;
+  /// Only for a search: the names of the ATen ops that it called, and the Python lines that ran.
+  std::optional<Names> ops;
+  uint64_t hash_of_lines = 0;
 };
+
+/// With this many calls, what each one leaves behind can be told from what the first sets up.
+inline constexpr int64_t kManyCalls = 16;
 
 /// The messages of one kind from the first `count` calls.
 inline Names collect(const std::vector<CallRecord>& calls, Names CallRecord::* kind,
@@ -52,6 +61,7 @@ struct MemoryFaults {
   Names aliased_inputs;
   Names written_inputs;  ///< Those that the op lets a kernel write, and that some call changed.
   int64_t overrun_allocations = 0;
+  int64_t leaked_bytes = 0;  ///< By each call.
   bool result_changed_later = false;
   bool result_was_late = false;  ///< It was still changing after the current stream had finished.
 };
@@ -69,7 +79,8 @@ struct CallFacts {
   MemoryFaults memory;
   std::set<Probe> probes = {};  ///< Those that ran. The silence of any other says nothing.
   bool is_process_damaged = false;
-  std::string thrown = {};  ///< What the exception behind `crash` said.
+  std::string thrown = {};             ///< What the exception behind `crash` said.
+  std::vector<double> constants = {};  ///< Those in the kernel's source, if they were asked for.
 };
 
 struct Observation : CallFacts {

@@ -58,6 +58,7 @@ void Merge::add(const Run& run, const fs::path& folder) {
   if (coverage.parts.empty() && !run.results.empty())
     coverage.parts.push_back({"", "", "", {}, run.seed, std::nullopt, run.commit, "", true});
   for (const std::string& line : run.not_judged) add_once(run_.not_judged, line);
+  for (const SearchRecord& record : run.searches) add_once(run_.searches, record);
   coverage_.requests.merge(coverage.requests);
   coverage_.unread.merge(coverage.unread);
   for (const Part& part : coverage.parts) add_once(coverage_.parts, part);

@@ -74,6 +74,7 @@ void from_json(const Json& nlohmann_json_j, Result& nlohmann_json_t) {
 Json to_message(const Result& result) {
   Json message = result;
   message["cause_seconds"] = result.cause_seconds;
+  message["hints"] = result.hints;
   for (size_t i = 0; const Finding& finding : result.findings)
     message["findings"][i++].update({{"kind", finding.kind}, {"about", finding.about}});
   return message;
@@ -81,6 +82,7 @@ Json to_message(const Result& result) {
 
 Result from_message(const Json& message) {
   Result result = message;
+  result.hints = message.value("hints", SearchHints());
   result.cause_seconds = message.value("cause_seconds", 0.0);
   for (size_t i = 0; Finding& finding : result.findings) {
     const Json& given = message.at("findings").at(i++);
@@ -104,7 +106,8 @@ Json heading_of(const Run& run) {
           {"coverage", run.coverage},
           {"gaps", run.gaps},
           {"benchmarks", run.benchmarks},
-          {"not_judged", run.not_judged}};
+          {"not_judged", run.not_judged},
+          {"searches", run.searches}};
 }
 
 Run run_from_heading(const Json& heading, const std::string& source) {
@@ -119,6 +122,7 @@ Run run_from_heading(const Json& heading, const std::string& source) {
   run.gaps = heading.value("gaps", run.gaps);
   run.benchmarks = heading.value("benchmarks", run.benchmarks);
   run.not_judged = heading.value("not_judged", run.not_judged);
+  run.searches = heading.value("searches", run.searches);
   return run;
 }
 

@@ -10,11 +10,12 @@
 
 #include "harness/base/json.h"
 #include "harness/base/names.h"
+#include "harness/results/search_record.h"
 
 namespace guardbit::harness {
 
-inline const Names kChecks{"bias",   "bits",  "bound",     "crash", "engaged", "exact",
-                           "memory", "noise", "placement", "range", "vacuous", "warnings"};
+inline const Names kChecks{"bias",  "bits",      "bound",   "crash", "engaged", "exact",   "memory",
+                           "noise", "placement", "process", "range", "vacuous", "warnings"};
 
 struct Finding {
   /// What code may tell apart within one check. Nothing branches on the message.
@@ -35,7 +36,8 @@ struct Finding {
     kDevice,
     kTransfers,
     kSyncs,
-    kPath
+    kPath,
+    kThrew  ///< Of "crash": an exception, with which a kernel may decline what it never promised.
   };
 
   std::string check;
@@ -182,6 +184,15 @@ struct FollowUp {
   std::optional<std::string> bundle;
 };
 
+/// What a search learns from a case besides its verdict. It is not stored.
+struct SearchHints {
+  int64_t work = 0;  ///< About how many nanoseconds judging it takes, the same on every machine.
+  std::string path;  ///< A hash of the paths announced, the ATen ops called and the lines run.
+  Names ops;         ///< Those ops.
+  std::vector<double> constants;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SearchHints, work, path, ops, constants)
+
 /// Those, and what the run adds.
 struct Result : Judgement, ValueFigures, FollowUp {
   std::string device;
@@ -190,6 +201,7 @@ struct Result : Judgement, ValueFigures, FollowUp {
   std::string rerun;
   std::optional<Measurement> baseline;  ///< What `measured` was held against.
   Names not_compared;                   ///< What the baseline could not speak for.
+  SearchHints hints;
 };
 void to_json(Json& out, const Result& result);
 void from_json(const Json& in, Result& result);
@@ -225,6 +237,7 @@ struct Run {
   bool require_baseline = false;
   Json benchmarks = Json::array();  ///< The outcomes of `guardbit bench` that were merged into it.
   Names not_judged = {};            ///< Files, kernels, devices and baselines that no case used.
+  std::vector<SearchRecord> searches = {};
 };
 
 /// All that a run holds besides its results, as results.json and the journal both store it.

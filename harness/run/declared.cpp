@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "harness/base/paths.h"
+#include "harness/cases/domain.h"
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
 #include "harness/ops/traced/generate.h"
@@ -17,6 +18,8 @@ namespace {
 struct DeclaredKernel {
   std::function<Declaration()> make;
   std::optional<Declaration> made = std::nullopt;
+  /// By dtype, and by whether the draws infer.
+  std::map<std::pair<std::string, bool>, std::shared_ptr<const Op>> ops_for_draws = {};
 };
 
 std::map<std::string, DeclaredKernel>& declared() {
@@ -37,24 +40,32 @@ const Case& example_of(const std::string& kernel, const std::string& dtype) {
   return *found;
 }
 
+std::shared_ptr<const Op> op_for(const std::string& kernel, const std::string& dtype, bool infers) {
+  std::shared_ptr<const Op>& op = declared().at(kernel).ops_for_draws[{dtype, infers}];
+  if (!op) op = op_for_draws(example_of(kernel, dtype), infers);
+  return op;
+}
+
 // One declared kernel in one dtype, as the command sees it.
 class RemoteReference {
  public:
   RemoteReference(std::shared_ptr<Worker> worker, std::string kernel, std::string dtype)
       : worker_(std::move(worker)), kernel_(std::move(kernel)), dtype_(std::move(dtype)) {}
 
-  Dump ask(const char* what, const Inputs& inputs = {}, const Sizes& sizes = {}) const {
+  Json ask_about(const char* what, Json question) const {
     static std::mutex one_at_a_time;
     const std::lock_guard lock(one_at_a_time);
+    question.update({{"what", what}, {"kernel", kernel_}, {"dtype", dtype_}});
+    return worker_->ask(question);
+  }
+
+  Dump ask(const char* what, const Inputs& inputs = {}, const Sizes& sizes = {},
+           const std::optional<Draw>& draw = std::nullopt) const {
     const ScratchFolder scratch;
     const std::string file = scratch / "tensors.safetensors";
     write_dump({inputs.tensors, {}}, file);
-    worker_->ask({{"what", what},
-                  {"kernel", kernel_},
-                  {"dtype", dtype_},
-                  {"file", file},
-                  {"scalars", inputs.scalars},
-                  {"sizes", sizes}});
+    ask_about(what,
+              {{"file", file}, {"scalars", inputs.scalars}, {"sizes", sizes}, {"draw", draw}});
     return read_dump(file);
   }
 
@@ -70,12 +81,13 @@ class RemoteReference {
     code.run = [*this, stored](const Inputs& inputs) {
       return outputs_in(*stored, ask("run", inputs), "the reference's results");
     };
-    if (!signature.sizes.empty()) {
-      code.make_example = [*this](const Op&, const Sizes& sizes) {
-        const Dump made = ask("make", {}, sizes);
-        return inputs_in(*traced_op_in(made), made);
-      };
-    }
+    code.make_example = [*this](const Op&, const Sizes& sizes, const std::optional<Draw>& draw) {
+      const Dump made = ask("make", {}, sizes, draw);
+      return inputs_in(*traced_op_in(made), made);
+    };
+    code.describe_domain = [*this](bool infers) {
+      return ask_about("domain", {{"infers", infers}});
+    };
     Case c;
     c.own_op = traced_op(signature, std::move(code));
     c.op = c.own_op->name;
@@ -140,11 +152,13 @@ Json answer_about_declared(const Json& question) {
   }
   const std::string dtype = question.at("dtype");
   const Case& example = example_of(kernel, dtype);
-  const Op& op = op_of(example);
-  const UserCode& code = tracer_of(op).code;
+  const UserCode& code = tracer_of(op_of(example)).code;
+  if (what == "domain") return code.describe_domain(question.at("infers"));
+  const auto draw = question.at("draw").get<std::optional<Draw>>();
+  const Op& op = draw ? *op_for(kernel, dtype, draw->infers) : op_of(example);
   const std::string file = question.at("file");
   const Inputs inputs = what == "example" ? *example.given
-                        : what == "make"  ? code.make_example(op, question.at("sizes"))
+                        : what == "make"  ? code.make_example(op, question.at("sizes"), draw)
                                           : Inputs{read_dump(file).tensors, question.at("scalars")};
   write_dump(what == "run" ? dump_of(op, {}, code.run(inputs)) : dump_of(op, inputs, {}), file);
   return true;
@@ -153,7 +167,8 @@ Json answer_about_declared(const Json& question) {
 Case with_declared_op(Case c) {
   if (!c.is_generated() || !c.op.starts_with(kTracedPrefix)) return c;
   const Case& example = example_of(c.kernel, c.dtype);
-  c.own_op = with_generator(op_of(example), example.given);
+  c.own_op = c.draw ? op_for(c.kernel, c.dtype, c.draw->infers)
+                    : with_generator(op_of(example), example.given);
   return c;
 }
 

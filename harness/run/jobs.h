@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/run/runner.h"
+#include "harness/results/coverage.h"
+#include "harness/run/exploring.h"
 #include "harness/run/worker.h"
 
 namespace guardbit::harness {
@@ -28,16 +29,26 @@ struct Job {
   RunSettings settings = {};
   std::vector<Case> cases = {};
   std::vector<Task> tasks = {};
+  std::vector<SearchOutcome> explored = {};
 };
 
 /// What is told of each task, by one thread at a time.
 struct Watcher {
   std::function<void(const Job&, const Task&)> starting;
   std::function<void(const Job&, Task&, const Worker&)> finished;
+  std::function<void()> exploring;  ///< Every task has its result.
 };
 
-/// Gives a result to each task that has none, with up to `workers` at work at once, and no more
-/// than one on a GPU.
-void run_jobs(std::list<Job>& jobs, size_t workers, const Watcher& watcher);
+/// What follows the tasks. Each worker of each shard searches every kernel, with a seed of its own.
+struct Exploration {
+  const std::vector<Case>& cases;  ///< Of all shards.
+  Shard shard;
+  SearchRequest search;
+};
+
+/// Gives a result to each task that has none, and then explores, with up to `workers` at work at
+/// once.
+void run_jobs(std::list<Job>& jobs, size_t workers, const Watcher& watcher,
+              const Exploration& exploration);
 
 }  // namespace guardbit::harness

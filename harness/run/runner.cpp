@@ -9,6 +9,7 @@
 #include "harness/cases/node.h"
 #include "harness/run/repro/bundle.h"
 #include "harness/run/repro/shrink.h"
+#include "harness/search/search.h"
 #include "harness/verdict/looser.h"
 
 namespace guardbit::harness {
@@ -42,27 +43,50 @@ Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& ca
 }
 
 Result Runner::run(const Case& c) {
-  Case asked = c;
-  asked.extras.explain = true;
-  asked.extras.cause_seconds = settings_.time->for_causes();
-  if (settings_.out) asked.extras.outputs_file = scratch_ / "outputs.safetensors";
-  Result result = invoke_(asked);
-  result.device = settings_.device;
-  result.source = source_of(c);
-  settings_.time->spend_on_causes(result.cause_seconds);
+  Result result = invoke_and_record(c);
   if (result.status == Status::kInconclusive && result.findings[0].check == "vacuous" &&
       may_be_skipped(c)) {
     result.status = Status::kSkipped;
     result.findings.clear();
     result.notes = {"the contract allows so much error here that all zeros would pass"};
   }
-  if (result.status == Status::kWrong) {
-    failed_[c.id] = c;
-    if (settings_.out) follow_up(asked, result);
-  }
-  std::filesystem::remove(scratch_ / "outputs.safetensors");
+  conclude_case(c, result);
   if (settings_.baselines) compare(c, result);
   return result;
+}
+
+std::optional<SearchOutcome> Runner::explore(const std::vector<Case>& cases,
+                                             const SearchLimits& limits, bool is_sweep) {
+  const Domain domain = domain_of(cases, settings_.limits_of(cases[0].kernel), !is_sweep);
+  if (domain.templates.empty()) return std::nullopt;
+  const Invoker invoke = [this](const Case& c) { return invoke_and_record(c); };
+  SearchOutcome outcome = (is_sweep ? sweep : search)(domain, limits, invoke);
+  outcome.record.device = settings_.device;
+  if (outcome.failure) conclude_case(outcome.failure->first, outcome.failure->second);
+  return outcome;
+}
+
+Case Runner::with_extras(Case c) const {
+  c.extras.explain = true;
+  c.extras.cause_seconds = settings_.time->for_causes();
+  if (settings_.out) c.extras.outputs_file = scratch_ / "outputs.safetensors";
+  return c;
+}
+
+Result Runner::invoke_and_record(const Case& c) {
+  std::filesystem::remove(scratch_ / "outputs.safetensors");
+  Result result = invoke_(with_extras(c));
+  settings_.time->spend_on_causes(result.cause_seconds);
+  histories_[kernel_key(c)].add(c, result);
+  return result;
+}
+
+void Runner::conclude_case(const Case& c, Result& result) {
+  result.device = settings_.device;
+  result.source = source_of(c);
+  if (result.status != Status::kWrong) return;
+  failed_[c.id] = c;
+  if (settings_.out) follow_up(with_extras(c), result);
 }
 
 void Runner::compare(const Case& c, Result& result) const {
@@ -104,14 +128,25 @@ CaseSource Runner::source_of(const Case& c) const {
 void Runner::follow_up(const Case& c, Result& result) {
   try {
     RunSettings settings = settings_;
-    if (settings.supports_of.contains(c.kernel)) settings.supports = settings.supports_of[c.kernel];
-    Failure failure = failure_of(c, settings_.seed, result);
+    settings.supports = settings_.limits_of(c.kernel);
+    const uint64_t seed = settings_.seed;
+    Failure failure = failure_of(c, seed, result);
     const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
-    if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second) {
+    if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second &&
+        settings_.time->for_shrinking() > 0 && can_shrink(result.findings[0], c)) {
       const auto start = std::chrono::steady_clock::now();
-      const Supports supports(Node(settings.supports, "supports"), op_of(c));
-      failure = shrink(c, std::move(failure), settings_.seed, supports, invoke_,
-                       settings_.time->for_shrinking());
+      const Case whole = after_usual_call(c, invoke_, settings_.can_restart);
+      failure = failure_of(whole, seed, result);
+      if (const std::optional<Failure> replayed =
+              histories_.at(kernel_key(c))
+                  .replayed(whole, failure, seed, invoke_, settings_.can_restart)) {
+        failure = *replayed;
+        result.notes = failure.result.notes;
+      } else {
+        const Supports supports(Node(settings.supports, "supports"), op_of(c));
+        failure = shrink(whole, std::move(failure), seed, supports, invoke_,
+                         settings_.time->for_shrinking());
+      }
       settings_.time->spend(
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }

@@ -13,6 +13,8 @@
 #include "harness/cases/case.h"
 #include "harness/results/baseline.h"
 #include "harness/results/result.h"
+#include "harness/run/repro/history.h"
+#include "harness/search/trials.h"
 #include "harness/verdict/follow_up_time.h"
 #include "harness/verdict/judge.h"
 
@@ -45,6 +47,11 @@ struct RunSettings {
   Origin origin = Origin::kNamed;
   Names libraries = {};
   std::map<std::string, std::string> library_of = {};  ///< For each loaded kernel that runs.
+  bool can_restart = false;                            ///< Whether the kernel runs in a worker.
+
+  const Json& limits_of(const std::string& kernel) const {
+    return supports_of.contains(kernel) ? supports_of.at(kernel) : supports;
+  }
 };
 
 class Runner {
@@ -54,11 +61,19 @@ class Runner {
 
   Result run(const Case& c);
 
+  /// Sweeps, or else searches, around the listed cases of one kernel, and follows up a failure.
+  /// Nothing, if they leave nothing to vary.
+  std::optional<SearchOutcome> explore(const std::vector<Case>& cases, const SearchLimits& limits,
+                                       bool is_sweep);
+
   /// Sets `fits` in the results of this runner that a looser contract would pass. Returns one that
   /// passes them all, or null.
   Json name_looser_contracts(std::span<Result> results) const;
 
  private:
+  Case with_extras(Case c) const;
+  Result invoke_and_record(const Case& c);
+  void conclude_case(const Case& c, Result& result);
   void compare(const Case& c, Result& result) const;
   CaseSource source_of(const Case& c) const;
   void follow_up(const Case& c, Result& result);
@@ -69,6 +84,7 @@ class Runner {
   std::map<std::string, Case> failed_;             // By id.
   bool has_baselines_ = false;                     // For this type of device, of any op.
   std::set<std::string> shrunk_kinds_;
+  std::map<Names, History> histories_;  // By kernel_key.
   ScratchFolder scratch_;
 };
 

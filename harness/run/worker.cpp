@@ -238,6 +238,7 @@ Result Worker::run(const Case& c, uint64_t seed) {
     write_dump(dump_of(op_of(c), *c.given, {}), from_file.inputs["*"].file);
     return run(from_file, seed);
   }
+  if (c.extras.fresh_process) process_.reset();
   if (!process_) start();
   process_->send({{"case", c}, {"seed", seed}});
   // The time limit is the kernel's alone: the reference may take as long as it needs.

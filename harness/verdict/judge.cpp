@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 
+#include "harness/base/hash.h"
 #include "harness/cases/inputs.h"
 #include "harness/causes/explain.h"
 #include "harness/verdict/common_rules.h"
@@ -31,7 +32,17 @@ Names first_said(const Observation& seen) {
 
 void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   result.said = first_said(seen);
+  result.hints.constants = seen.constants;
   if (seen.crash) return;
+  for (const CallRecord& call : seen.calls) {
+    if (!call.ops) continue;
+    result.hints.ops = *call.ops;
+    result.hints.path = Hash()
+                            .add(join(call.paths))
+                            .add(join(*call.ops))
+                            .add(std::to_string(call.hash_of_lines))
+                            .hex();
+  }
   Behaviour& behaviour = result.behaviour;
   for (size_t i = 0; i < seen.outputs.size(); ++i) {
     const std::string& device = seen.output_devices[i];
@@ -48,11 +59,11 @@ void record_behaviour(const Observation& seen, const Case& c, Result& result) {
   result.measured.peak_bytes = last.peak_bytes;
 }
 
-// The warnings of a user's kernel are not counted over the process, and a worker for Python is slow
-// to start.
+// The warnings of a user's kernel and of a drawn case are not counted over the process, and a
+// worker is slow to start.
 bool is_tainted(const Observation& seen, const Case& c) {
   if (seen.is_process_damaged) return true;
-  if (c.is_user_kernel) return false;
+  if (c.is_user_kernel || c.draw) return false;
   const auto spoke = [](const CallRecord& call) {
     return !call.warnings.empty() || !call.notices.empty();
   };
@@ -109,7 +120,7 @@ void adopt_options(Case& c, const Inputs& inputs) {
 std::shared_ptr<const Inputs> inputs_of(const Case& c, uint64_t seed) {
   const auto is_object = [](const Argument& argument) { return argument.kind == Kind::kObject; };
   const Op& op = op_of(c);
-  if (!c.given || !c.arguments.empty() || std::ranges::any_of(op.arguments, is_object))
+  if (!c.given || c.draw || !c.arguments.empty() || std::ranges::any_of(op.arguments, is_object))
     return std::make_shared<Inputs>(make_inputs(c, seed));
   op.validate(*c.given);
   return c.given;
@@ -123,12 +134,14 @@ struct ObservedCall {
   int64_t counted_calls = 0;
   std::string output_device = {};
   decltype(Evidence::call_again) call_again = nullptr;
+  const Oracle* ready = nullptr;  // For the whole call, if it has been run already.
 
   // The verdict on the outputs in `part`, with all that is measured on them.
   Result check_part(const Observation& part, const Oracle& oracle, Findings& findings) const {
     std::vector<ScoresAndLimits> scored;
     findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &scored});
     Result result = conclude(c, findings);
+    result.hints.work = oracle.work();
     if (comparable(part, oracle) && c.expect.only_nan) {
       for (const reference::Indices& nans : oracle.required_nans())
         *result.judged += std::ssize(nans);
@@ -139,7 +152,9 @@ struct ObservedCall {
       } else {
         measure_errors(scored, oracle, result);
       }
-      result.errors = profile_errors(part.outputs, oracle, scored, findings);
+      // A drawn case that passes is only counted.
+      if (!c.draw || !findings.empty())
+        result.errors = profile_errors(part.outputs, oracle, scored, findings);
     }
     if (c.extras.common_rules) result.common_rules = apply_common_rules(part, oracle);
     return result;
@@ -156,7 +171,9 @@ struct ObservedCall {
   }
 
   Result judge_whole() const {
-    const Oracle oracle(call.op, call.inputs, call.options, call.contract);
+    std::optional<Oracle> own;
+    const Oracle& oracle =
+        ready != nullptr ? *ready : own.emplace(call.op, call.inputs, call.options, call.contract);
     Findings findings;
     Result result = check_part(seen, oracle, findings);
     if (result.measured.score && !result.behaviour.fails && oracle.is_exact())
@@ -174,12 +191,14 @@ struct ObservedCall {
   Result judge_in_part(int64_t stride) const {
     ValueFigures measured;
     int64_t judged = 0;
+    int64_t work = 0;
     const SampledVerdict verdict = judge_sample(
         call, seen, stride, [&](const Observation& part, const Oracle& oracle, bool main) {
           Findings findings;
           const Result part_result = check_part(part, oracle, findings);
           if (main) measured = static_cast<const ValueFigures&>(part_result);
           judged += *part_result.judged;
+          work += part_result.hints.work;
           if (part_result.errors && part_result.errors->budget > 1)
             measured.errors = part_result.errors;
           return findings;
@@ -189,12 +208,13 @@ struct ObservedCall {
     result.sample = verdict.note;
     static_cast<ValueFigures&>(result) = measured;
     result.judged = judged;
+    result.hints.work = work;
     finish(result);
     return result;
   }
 
   Result judge() const {
-    const int64_t stride = affordable_stride(call, seen);
+    const int64_t stride = ready != nullptr ? 1 : affordable_stride(call, seen);
     return stride == 1 ? judge_whole() : judge_in_part(stride);
   }
 };
@@ -226,15 +246,19 @@ Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHo
     if (is_tainted(seen, c)) progress(Progress::kTainted);
     return seen;
   };
-  // The kernel runs first, so that it cannot find the reference's answer in freed memory.
+  // The kernel runs first, so that it cannot find the reference's answer in freed memory. But it
+  // must not see drawn sizes that the reference refuses.
+  const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
+  std::optional<Oracle> first;
+  if (c.draw && c.is_generated() && !c.own_op) first.emplace(op, inputs, options, contract);
   const Observation seen = call(inputs, c.layout);
 
-  const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
   const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
   const std::string output_device = on_host ? "cpu" : subject.device_name();
-  Result result =
-      ObservedCall{c, {op, inputs, options, contract}, seen, c.calls, output_device, call}.judge();
+  Result result = ObservedCall{c,    {op, inputs, options, contract}, seen, c.calls, output_device,
+                               call, first ? &*first : nullptr}
+                      .judge();
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
   record_behaviour(seen, c, result);

@@ -1,6 +1,7 @@
 """The three ways to a verdict."""
 
 import functools
+import math
 import os
 import tempfile
 import uuid
@@ -58,6 +59,8 @@ def verify(
     sizes: Mapping[Any, Sequence[str | None] | str] | None = None,
     writes: Names | None = None,
     vary_weights: bool = True,
+    search_seconds: float | None = None,
+    search_cases: int | None = None,
 ) -> Report:
     """Runs a kernel on many inputs, and judges what it does against `reference` or `op`.
 
@@ -83,17 +86,23 @@ def verify(
         shrink_seconds: The time for failures' causes, shrinking and a looser contract together.
         backward: With `reference`, also verifies the gradients of the arguments.
         fixed: The arguments of `reference` whose values are not to be varied.
-        ranges: Limits to the values of some, such as `{"x": (-4, 4)}`.
+        ranges: Limits to the values of tensors or numbers, such as `{"x": (-4, 4)}`.
         sizes: Names for the axes whose sizes may vary, such as `{"x": "M K", "w": "_ K"}`.
         writes: The arguments that the kernel writes; by default, those that `reference` does.
             One that `reference` does not write gets the next of its results.
         vary_weights: False keeps the weights of a module as they are.
+        search_seconds: Also searches this long for sizes, layouts and values on which it fails.
+        search_cases: Ends a search after this many cases. With `seed`, that repeats one exactly.
 
     Raises:
         UsageError: It cannot be done as asked, which says nothing about the kernel.
     """
     if seed < 0:
         raise _native.UsageError(f"seed must not be negative, got {seed}")
+    search = {"search_seconds": search_seconds, "search_cases": search_cases}
+    for key, limit in search.items():
+        if limit is not None and not 0 <= limit < math.inf:
+            raise _native.UsageError(f"{key} must be finite and not negative, got {limit}")
     _sim.prepare(device)
     prepared = prepare(
         kernel,
@@ -115,7 +124,11 @@ def verify(
         vary_weights=vary_weights,
     )
     request = prepared.as_json(
-        device=device, seed=seed, tier=tier, **_run(baselines, allow_new, out, shrink_seconds)
+        device=device,
+        seed=seed,
+        tier=tier,
+        **_run(baselines, allow_new, out, shrink_seconds),
+        **{key: limit or None for key, limit in search.items()},
     )
     name, adapt = _resolve(kernel, options or {}, prepared.structure)
     # Looking for anomalies, autograd would raise at the NaN that some cases hold.
@@ -171,7 +184,7 @@ def repro(
 
 def _resolve(
     kernel: Kernel, options: Settings, structure: Structure | None = None
-) -> tuple[str, Callable[[int, str], tuple[str, _callables.Call]] | None]:
+) -> tuple[str, Callable[[int, str], _callables.Adapted] | None]:
     if (name := _callables.dispatcher_name(kernel)) and (not structure or structure.is_flat()):
         return name, None
     if not callable(kernel):

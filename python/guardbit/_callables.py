@@ -13,10 +13,12 @@ from typing import Any
 
 import torch
 
+from guardbit._constants import constants_of
 from guardbit._structure import Structure, as_tensors
 
 Function = Callable[..., Any]
 Call = Callable[[list[object], str], list[torch.Tensor]]
+Adapted = tuple[str, Call, Callable[[], list[float]]]
 
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -89,8 +91,8 @@ def adapt(
     structure: Structure | None,
     arguments: int,
     stored: str,
-) -> tuple[str, Call]:
-    """Its options with their defaults, as JSON, and its call.
+) -> Adapted:
+    """Its options with their defaults, as JSON, its call, and what finds its constants.
 
     `asked` are the options to be set. The engine gives the number of its `arguments`, and their
     structure as it is `stored` in a bundle, which serves if there is no better.
@@ -128,7 +130,7 @@ def adapt(
         except (Exception, SystemExit) as error:
             raise RuntimeError(describe(error)) from None
 
-    return json.dumps(defaults), call
+    return json.dumps(defaults), call, functools.partial(constants_of, function)
 
 
 def _always_compiling() -> contextlib.AbstractContextManager[object]:

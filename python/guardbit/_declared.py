@@ -26,7 +26,7 @@ class Declaration:
         """Offers it to the engine. Nothing is traced until the kernel is needed."""
         prepared = functools.cache(lambda: prepare(self.kernel, name=self.name, **self.arguments))
 
-        def adapt(count: int, stored: str) -> tuple[str, _callables.Call]:
+        def adapt(count: int, stored: str) -> _callables.Adapted:
             options = self.arguments.get("options") or {}
             return _callables.adapt(self.kernel, options, prepared().structure, count, stored)
 

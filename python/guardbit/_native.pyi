@@ -3,9 +3,11 @@ from typing import TypeVar
 
 import torch
 
+from guardbit._callables import Adapted
+
 _T = TypeVar("_T")
 
-_Adapter = Callable[[int, str], tuple[str, Callable[[list[object], str], list[torch.Tensor]]]]
+_Adapter = Callable[[int, str], Adapted]
 
 class UsageError(ValueError): ...
 

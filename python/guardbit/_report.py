@@ -35,7 +35,9 @@ class Report:
         self.looser_contract: dict[str, Any] | None = contents["looser_contract"]
         """A value for `contract` under which all the cases that failed were run, and passed."""
         self.results: list[dict[str, Any]] = contents["results"]
-        """One for each case, as in results.json."""
+        """One for each case, as in results.json. A drawn case is here only if it failed."""
+        self.searches: list[dict[str, Any]] = contents["searches"]
+        """What the sweep and any search covered, as in results.json."""
 
     @property
     def findings(self) -> list[Finding]:

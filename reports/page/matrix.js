@@ -168,6 +168,7 @@ function start() {
   $("#disagree").addEventListener("change", refilter);
   $("#matrix").addEventListener("keydown", moveWithin);
   document.addEventListener("keydown", shortcut);
+  showSearches(JSON.parse($("#searches-data").textContent));
   showBenchmarks(JSON.parse($("#benchmarks-data").textContent));
 }
 

@@ -20,6 +20,7 @@ LAYERS = [
     "harness/checks/",
     "harness/causes/",
     "harness/verdict/",
+    "harness/search/",
     "reports/",
     "harness/run/",
     "harness/",
@@ -30,6 +31,7 @@ WITH_LIBTORCH = ("kernels/", "harness/probes/torch/", "harness/api.", "harness/c
 # They make a traced op. All other code sees only an Op.
 WITH_TRACING = ("harness/ops/traced/", "harness/cases/case.cpp", "harness/cases/variations.cpp")
 WITH_TRACING += ("harness/run/repro/bundle.cpp", "harness/run/declared.cpp")
+WITH_TRACING += ("harness/cases/domain.cpp",)
 
 
 def includes_in_the_tree():

@@ -111,7 +111,7 @@ class Lines {
       : recipe_(recipe), argument_(argument), like_(example), count_(count), width_(width) {
     recipe_.random = recipe.random.fork(argument.name);
     // Such an example, as torch.rand gives, says only how large the values are.
-    if (argument.any_sign && like_.positive) {
+    if (any_sign() && like_.positive) {
       like_.deviation = like_.size;
       like_.mean = 0;
     }
@@ -124,13 +124,19 @@ class Lines {
   Values values() const {
     const bool is_data = argument_.role == "data" || argument_.role == "logits";
     const Values base = is_data ? data() : argument_.role == "weight" ? weight() : parameter();
-    const double factor = is_data ? recipe_.parameters.at(kScaled).get<double>() : 1;
-    return [base, factor, positive = like_.positive && !argument_.any_sign](int64_t i, int64_t k) {
+    const double factor = is_data ? recipe_.parameters.at(kScaled).get<double>() *
+                                        pow2(recipe_.draw ? recipe_.draw->exponent : 0)
+                                  : 1;
+    return [base, factor, positive = like_.positive && !any_sign()](int64_t i, int64_t k) {
       return factor * (positive ? std::abs(base(i, k)) : base(i, k));
     };
   }
 
  private:
+  bool any_sign() const {
+    return argument_.any_sign || (recipe_.draw && recipe_.draw->any_sign && !argument_.weight);
+  }
+
   static Values times(double factor, const Values& base) {
     return [=](int64_t i, int64_t k) { return factor * base(i, k); };
   }
@@ -232,14 +238,17 @@ void shape_gradients(const Tracer& tracer, Inputs& inputs,
 
 Inputs generate(const Op& op, const Inputs& given, const Recipe& recipe) {
   const Signature& signature = tracer_of(op).signature;
-  const auto& make_example = tracer_of(op).code.make_example;
-  const Inputs made = make_example ? make_example(op, recipe.sizes) : Inputs();
-  const Inputs& examples = make_example ? made : given;
+  const bool is_made = recipe.draw || !signature.sizes.empty();
+  const Inputs made =
+      is_made ? tracer_of(op).code.make_example(op, recipe.sizes, recipe.draw) : Inputs();
+  const Inputs& examples = is_made ? made : given;
   const auto make = [&](const std::string& name, const Shape& shape) {
     const TracedArgument& argument = signature.argument(name);
+    // A drawn example may be too small to say what the values are like.
+    const bool is_kept = !recipe.draw || argument.role == "fixed";
     const HostTensor& example =
-        (examples.tensors.contains(name) ? examples : given).tensors.at(name);
-    if (argument.distinct) return without_repeats(repeated(example, shape));
+        (is_kept && examples.tensors.contains(name) ? examples : given).tensors.at(name);
+    if (argument.distinct && !is_made) return without_repeats(repeated(example, shape));
     return argument.role == "fixed" ? repeated(example, shape)
                                     : varied(recipe, argument, example, shape);
   };
@@ -247,13 +256,19 @@ Inputs generate(const Op& op, const Inputs& given, const Recipe& recipe) {
   for (const TracedArgument& argument :
        std::span(signature.arguments).first(signature.own_arguments())) {
     if (!examples.tensors.contains(argument.name)) continue;
-    Shape shape;
-    for (const std::string& axis : argument.axes) shape.push_back(axis == "1" ? 1 : recipe[axis]);
-    if (shape.empty()) shape = examples.tensors.at(argument.name).shape;
+    Shape shape = examples.tensors.at(argument.name).shape;
+    for (size_t i = 0; !is_made && i < argument.axes.size(); ++i)
+      shape[i] = argument.axes[i] == "1" ? 1 : recipe[argument.axes[i]];
     if (argument.weight && examples.strides.contains(argument.name))
       inputs.strides[argument.name] = examples.strides.at(argument.name);
+    // An expanded tensor could not hold other values.
+    std::erase_if(inputs.strides, [&](const auto& entry) {
+      return entry.first == argument.name && argument.role != "fixed" &&
+             std::ranges::count(entry.second.strides, 0) > 0;
+    });
     inputs.tensors[argument.name] = make(argument.name, shape);
   }
+  if (recipe.draw) inputs.scalars.update(recipe.draw->scalars);
   shape_gradients(tracer_of(op), inputs, make);
   return inputs;
 }

@@ -59,6 +59,7 @@ struct Signature {
   /// The sizes that the example was made for, if a function made it.
   std::map<std::string, int64_t> sizes;
   bool depends_on_values = false;  ///< Whether a graph holds only for the values it was traced on.
+  bool gives_infinity = false;     ///< On the example.
 
   /// How many of the arguments the kernel takes.
   size_t own_arguments() const;
@@ -66,6 +67,6 @@ struct Signature {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Signature, name, working, arguments, outputs,
                                                 differentiated, varying, rounding_points, structure,
-                                                sizes, depends_on_values)
+                                                sizes, depends_on_values, gives_infinity)
 
 }  // namespace guardbit::harness

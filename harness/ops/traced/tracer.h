@@ -39,8 +39,13 @@ struct UserCode {
   std::function<Trace(const Inputs&)> trace;
   /// The outputs that PyTorch itself gives. Null, for a stored graph.
   std::function<Tensors(const Inputs&)> run = nullptr;
-  /// An example for other sizes. Null, unless a function made the first.
-  std::function<Inputs(const Op&, const std::map<std::string, int64_t>&)> make_example = nullptr;
+  /// An example for other sizes: for a search's draw, or else from the function that made the
+  /// first.
+  std::function<Inputs(const Op&, const std::map<std::string, int64_t>&,
+                       const std::optional<Draw>&)>
+      make_example = nullptr;
+  /// What a search may vary, or else a sweep: Variables, and the "signature" of its cases.
+  std::function<Json(bool infers)> describe_domain = nullptr;
 };
 
 class Tracer final : public Definition {
@@ -61,6 +66,7 @@ class Tracer final : public Definition {
   bool is_view(const Inputs& inputs, size_t output) const override;
   std::vector<EditedFormula> edits(const Inputs& inputs) const override;
   bool has_rows(const Inputs& inputs) const override;
+  void require_in_range(const Inputs& inputs, const Recipe& recipe) const override;
   std::any for_rows(const Inputs& inputs, int64_t count) const override;
 
  private:

@@ -27,6 +27,7 @@ struct Ledger {
   std::unordered_map<uint8_t*, Block> blocks;
   std::optional<uint8_t> poison;
   c10::DeviceType device = c10::kCPU;
+  int64_t live = 0;  // In all the blocks.
   int64_t bytes = 0;
   int64_t peak = 0;
   int64_t overruns = 0;
@@ -54,6 +55,7 @@ void release(void* pointer) {
   // oneDNN frees through whichever allocator is current, also what the stock one gave it.
   if (const auto entry = book.blocks.extract(data)) {
     book.inspect_guards(data, entry.mapped().size);
+    book.live -= entry.mapped().size;
     if (entry.mapped().measured) book.bytes -= entry.mapped().size;
     c10::free_cpu(data - kGuardBytes);
   } else {
@@ -79,6 +81,7 @@ class GuardedAllocator final : public c10::Allocator {
     if (book.poison) std::memset(data, *book.poison, size);
     const bool measured = book.poison && book.device == device_.type();
     book.blocks[data] = {size, measured};
+    book.live += size;
     if (measured) book.peak = std::max<int64_t>(book.peak, book.bytes += size);
     return {data, data, release, device_};
   }
@@ -119,7 +122,7 @@ DeviceRecord stop_watching_allocations() {
   watching = false;
   book.poison.reset();
   const bool ours = book.device == c10::kCPU || book.device == c10::kPrivateUse1;
-  return {ours ? std::optional(book.peak) : std::nullopt, book.overruns};
+  return {ours ? std::optional(book.peak) : std::nullopt, book.overruns, book.live};
 }
 
 }  // namespace guardbit::harness

@@ -79,8 +79,12 @@ void set_warning_handlers(c10::WarningHandler* handler) {
 std::atomic<int64_t> transfers = 0;
 std::atomic<int64_t> syncs = 0;
 
-std::unique_ptr<at::ObserverContext> count_host_trips(const at::RecordFunction& op) {
+thread_local CallRecord* current_record = nullptr;
+
+std::unique_ptr<at::ObserverContext> watch_op(const at::RecordFunction& op) {
   const std::string_view name = op.name();
+  if (records_path() && std::ranges::count(*current_record->ops, name) == 0)
+    current_record->ops->emplace_back(name);
   const auto inputs = op.inputs();
   const auto on_device = [&](size_t i) {
     return i < inputs.size() && inputs[i].isTensor() && inputs[i].toTensor().defined() &&
@@ -96,6 +100,10 @@ std::unique_ptr<at::ObserverContext> count_host_trips(const at::RecordFunction& 
 }
 
 }  // namespace
+
+bool records_path() { return current_record != nullptr && current_record->ops; }
+
+void record_lines(uint64_t hash) { current_record->hash_of_lines = hash; }
 
 bool record_warning(const std::string& message) {
   const std::lock_guard lock(current_mutex);
@@ -122,11 +130,10 @@ void probe_call(Device& device, uint8_t poison, bool takes_printed,
   c10::WarningHandler* const previous = c10::WarningUtils::get_warning_handler();
   set_warning_handlers(&listener);
   set_current(&listener);
+  current_record = &record;
   transfers = syncs = 0;
-  const at::CallbackHandle callback =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(count_host_trips)
-                                     .needsInputs(true)
-                                     .scopes({at::RecordScope::FUNCTION}));
+  const at::CallbackHandle callback = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(watch_op).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
   device.begin_call(poison);
 
   const auto finish = c10::make_scope_exit([&] {
@@ -134,9 +141,11 @@ void probe_call(Device& device, uint8_t poison, bool takes_printed,
     at::removeCallback(callback);
     set_warning_handlers(previous);
     set_current(nullptr);
+    current_record = nullptr;
     record.transfers = transfers;
     record.syncs = std::max<int64_t>(syncs, listener.cuda_syncs);
     record.peak_bytes = seen.peak_bytes;
+    record.live_bytes = seen.live_bytes;
     faults.overrun_allocations += seen.overrun_allocations;
   });
   call();

@@ -151,7 +151,9 @@ class CudaDevice final : public Device {
 
   DeviceRecord end_call() override {
     c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED);
-    return {AllocationWatch::instance().end()};
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(torch_device().index());
+    return {.peak_bytes = AllocationWatch::instance().end(),
+            .live_bytes = stats.allocated_bytes[0].current};
   }
 
   bool has_streams() const override { return true; }

@@ -18,6 +18,7 @@ namespace guardbit::harness {
 struct DeviceRecord {
   std::optional<int64_t> peak_bytes;
   int64_t overrun_allocations = 0;
+  std::optional<int64_t> live_bytes = std::nullopt;
 };
 
 class Device {

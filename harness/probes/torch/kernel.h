@@ -19,6 +19,10 @@ struct Kernel {
   /// Takes the op's arguments in order, and the options that a case sets.
   std::function<std::vector<at::Tensor>(std::vector<c10::IValue> arguments, const Json& options)>
       call;
+  /// The numbers in its source, where a search may find thresholds.
+  std::function<std::vector<double>()> constants = nullptr;
+  /// Frees the tensors that nothing can reach, in a language that does so only now and then.
+  std::function<void()> collect_garbage = nullptr;
 };
 
 /// Gives a name to a kernel that is no dispatcher op, such as a Python function.

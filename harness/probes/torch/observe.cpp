@@ -13,6 +13,7 @@
 #include "harness/probes/torch/arena.h"
 #include "harness/probes/torch/call_probe.h"
 #include "harness/probes/torch/gradients.h"
+#include "harness/probes/torch/process_state.h"
 #include "harness/probes/torch/tensor.h"
 #include "harness/tensors/tensor_values.h"
 #include "kernels/activations/gpt2.h"
@@ -83,6 +84,7 @@ class PlacedInputs {
                 CallRecord& record, MemoryFaults& faults, bool takes_printed = false) {
     load(contents);
     Results results;
+    const ProcessWatch watch(case_, device_.torch_device(), record);
     const auto kernel_call = [&] {
       try {
         results = call(kernel, options);
@@ -134,14 +136,33 @@ class Caller {
         seen_(seen),
         placed_(c, inputs, c.layout, device) {}
 
+  // Only what they leave behind in the kernel matters, so they may also throw.
+  void make_earlier_calls() {
+    for (const Inputs& call : inputs_.earlier) {
+      CallRecord record;
+      MemoryFaults faults;
+      PlacedInputs placed(case_, call, case_.layout, device_);
+      try {
+        placed.probe(kernel_, case_.options, Contents::kReal, kPoison[0], record, faults);
+      } catch (const std::exception&) {
+        continue;
+      }
+    }
+  }
+
   void repeat_calls() {
     std::vector<Tensors> outputs;
     Results previous;
     for (int64_t i = 0; i < std::max(case_.calls, kLeastCalls); ++i) {
+      CallRecord& record = seen_.calls.emplace_back();
+      if (i == kLeastCalls - 1 && case_.draw && case_.draw->infers) record.ops.emplace();
       const Results results =
-          placed_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1],
-                        seen_.calls.emplace_back(), seen_.memory, i >= 2 || case_.expect.warnings);
-      if (i >= kLeastCalls) continue;
+          placed_.probe(kernel_, case_.options, Contents(i % 2), kPoison[i < 2 ? 0 : 1], record,
+                        seen_.memory, i >= 2 || case_.expect.warnings);
+      if (i >= kLeastCalls) {
+        compare_late_call(i, outputs[i % 2], on_host(results));
+        continue;
+      }
       if (i > 0 && seen_.memory.aliased_inputs.empty()) {
         const Op& op = op_of(case_);
         seen_.memory.result_changed_later |=
@@ -154,6 +175,7 @@ class Caller {
         seen_.output_devices.push_back(result.device().str());
     }
     count_printed_as_warnings();
+    if (case_.calls >= kManyCalls) measure_leak();
     seen_.outputs = std::move(outputs[1]);
     seen_.repeat_outputs = std::move(outputs[3]);
     if (!case_.contract.deterministic) return;
@@ -183,6 +205,28 @@ class Caller {
   }
 
  private:
+  void compare_late_call(int64_t number, const Tensors& first, Tensors now) {
+    if (!case_.contract.deterministic || !seen_.reruns.empty() || same_bytes(first, now)) return;
+    seen_.reruns.push_back({fmt::format("at call {} of the same inputs", number + 1), first,
+                            std::move(now), Rerun::kRepeatOfDecoy});
+  }
+
+  // A cache that fills up stops growing, and garbage goes when it is collected.
+  void measure_leak() {
+    const std::span late = std::span(seen_.calls).last(kManyCalls / 2);
+    if (!std::ranges::is_sorted(late, {}, &CallRecord::live_bytes) ||
+        late.front().live_bytes == late.back().live_bytes)
+      return;
+    const auto live_after = [&](int64_t calls) {
+      for (int64_t i = 0; i < calls; ++i) rerun(placed_, kernel_, case_.options);
+      if (kernel_.collect_garbage) kernel_.collect_garbage();
+      device_.begin_call(kPoison[0]);
+      return device_.end_call().live_bytes.value_or(0);
+    };
+    const int64_t before = live_after(0);
+    seen_.memory.leaked_bytes = (live_after(kManyCalls) - before) / kManyCalls;
+  }
+
   // What only some calls print, as a compiler or another thread does, is no warning.
   void count_printed_as_warnings() {
     const auto is_silent = [](const CallRecord& call) { return call.printed.empty(); };
@@ -286,7 +330,7 @@ Json TorchSubject::select(const Case& c) {
   // A file or a kernel that turns flush-to-zero on does so for the kernels alone.
   if (!floats_) std::fegetenv(&floats_.emplace());
   std::fesetenv(FE_DFL_ENV);
-  kernel_ = find_kernel(c.kernel, op_of(c));
+  kernel_ = watched(find_kernel(c.kernel, op_of(c)));
   kernel_.call = [this, call = kernel_.call](std::vector<c10::IValue> values, const Json& options) {
     const reference::FloatEnvironment floats(&floats_.value());
     const auto keep = c10::make_scope_exit([this] { std::fegetenv(&floats_.value()); });
@@ -308,7 +352,9 @@ Observation TorchSubject::observe(const Case& c, const Inputs& inputs) {
   seen.probes = {Probe::kCalls, Probe::kOutputDevices, Probe::kMemory};
   Caller caller(c, inputs, kernel_, *device_, seen);
   std::string during;
+  if (c.extras.constants && kernel_.constants) seen.constants = kernel_.constants();
   try {
+    caller.make_earlier_calls();
     caller.repeat_calls();
     for (const Invariance& invariance : c.invariant) {
       during = fmt::format(" while the invariance \"{}\" was tried", invariance.kind);

@@ -8,6 +8,7 @@ Failure failure_of(const Case& c, uint64_t seed, const Result& result) {
   Failure failure{c, {}, result};
   failure.c.given = std::make_shared<Inputs>(make_inputs(c, seed));
   failure.c.inputs.clear();
+  failure.c.draw.reset();
   failure.c.arguments = Json::object();
   failure.c.expect.fail.reset();
   failure.c.extras = {};

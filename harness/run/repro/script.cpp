@@ -194,8 +194,9 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
                     tensor_call(limit_of(oracle.outputs()[i], oracle.format(i), &Interval::high)),
                     name, got, statistical && blamed ? ", " + tensor_call(outputs[i]) : "");
   }
-  if (check == "crash" ||
-      (std::ranges::count(kChecks, check) > 0 && related_checks(check, "bound")))
+  const bool is_one_plain_call = c.given->earlier.empty() && c.mode.empty();
+  if (is_one_plain_call && (check == "crash" || (std::ranges::count(kChecks, check) > 0 &&
+                                                 related_checks(check, "bound"))))
     return text + "print(\"The result is right.\")\n";
   return text +
          fmt::format(

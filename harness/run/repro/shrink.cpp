@@ -20,14 +20,6 @@ std::string without_numbers(std::string text) {
   return text;
 }
 
-// These can fail on a small case for reasons of its own.
-bool can_shrink(const Finding& finding, const Case& c) {
-  if (finding.check == "engaged" || finding.check == "vacuous") return false;
-  if (finding.check == "warnings") return !c.expect.warnings && !c.expect.notices;
-  if (finding.check == "placement") return !c.expect.path;
-  return finding.kind != Finding::kTimedOut;
-}
-
 // Powers of two, and one past each: a fault in a partial tile passes at all of the former.
 int64_t next_rung(int64_t size) {
   return std::has_single_bit<uint64_t>(size) ? size + 1 : 2 * (size - 1);
@@ -239,6 +231,7 @@ class Shrinker {
         lines.push_back(threshold->second.second);
     }
     lines[0] = smaller ? "to " + join(parts) : "to no smaller shape";
+    if (!best_.given->earlier.empty()) lines[0] += ", after one call with the usual arguments";
     if (!simplified.empty()) lines[0] += ", with " + join(simplified);
     if (!has_time()) lines[0] += ", when time ran out";
     return lines;
@@ -257,6 +250,14 @@ class Shrinker {
 };
 
 }  // namespace
+
+bool can_shrink(const Finding& finding, const Case& c) {
+  if (finding.check == "engaged" || finding.check == "vacuous" || finding.check == "process")
+    return false;
+  if (finding.check == "warnings") return !c.expect.warnings && !c.expect.notices;
+  if (finding.check == "placement") return !c.expect.path;
+  return finding.kind != Finding::kTimedOut;
+}
 
 Failure shrink(const Case& c, Failure failure, uint64_t seed, const Supports& supports,
                const Invoker& invoke, double seconds) {

@@ -10,12 +10,20 @@ import torch
 from torch import Tensor
 
 from guardbit import _callables, _modules
+from guardbit._domain.domain import Domain, Known
 from guardbit._native import UsageError
 from guardbit._structure import as_tensors, places_in
 from guardbit._tracing.capture import capture, is_large
 from guardbit._tracing.example import Example
 from guardbit._tracing.lowering import Graph, lower
-from guardbit._tracing.signature import Findings, Variation, by_name, describe, plain_name
+from guardbit._tracing.signature import (
+    Findings,
+    Variation,
+    by_name,
+    describe,
+    plain_name,
+    ranges_of,
+)
 from guardbit._tracing.stand_ins import StandIns
 from guardbit._tracing.writes import (
     find_aliases,
@@ -81,13 +89,13 @@ class Reference:
     def __init__(
         self,
         function: Callable[..., Any],
-        make_example: Callable[..., Example],
+        make_example: Callable[[Mapping[str, int], int], Example],
         variation: Variation,
         default_device: torch.device,
     ) -> None:
         self._function = function
         self._make_example = make_example
-        self._example = example = make_example()
+        self._example = example = make_example({}, 0)
         # The caller's default device stays only where it says where the examples are.
         places = {value.device.type for value in example.values if isinstance(value, Tensor)}
         self._device = default_device if default_device.type in places - {"cpu"} else None
@@ -117,6 +125,15 @@ class Reference:
         structure = replace(structure, weights=weights, places=self._places)
         self._signature["structure"] = structure.as_json()
         self.kernel_structure = None if structure.is_flat() and not self._places else structure
+        self._domains: dict[bool, Domain] = {}
+        self._known = Known(
+            lambda values: self._with_leaves(values, contextlib.nullcontext())[0],
+            [_fresh(value) for value in self._example.values],
+            self._signature,
+            self._graph,
+            fixed - {*self._overwritten},
+            ranges_of(self._example, variation),
+        )
 
     def example(self) -> tuple[str, list[object]]:
         """The signature as JSON, and the arguments: the function's, then its results' gradients."""
@@ -128,11 +145,20 @@ class Reference:
         ]
         return json.dumps(self._signature), _for_engine(self._example.values + gradients)
 
-    def make(self, sizes: Mapping[str, int]) -> list[object]:
-        """The function's arguments, for other sizes."""
+    def describe_domain(self, infers: bool) -> str:
+        """What a search may vary, or else a sweep, as JSON."""
         with _running_the_reference(self._device):
-            named = {name: sizes[name] for name in self._signature["sizes"]}
-            made = self._prepared(self._make_example(**named))
+            return json.dumps(self._domain(infers).describe())
+
+    def make(self, sizes: Mapping[str, int], drawn: str) -> list[object]:
+        """The function's arguments, for other sizes and for a search's draw, which is JSON."""
+        draw = json.loads(drawn) or {}
+        own = self._signature["sizes"]
+        with _running_the_reference(self._device):
+            if draw and all(sizes[name] == size for name, size in own.items()):
+                return _for_engine(self._domain(draw["infers"]).example(sizes, draw["indices"]))
+            named = {name: sizes[name] for name in own}
+            made = self._prepared(self._make_example(named, draw.get("indices") or 0))
         ours = self._example
         if made.names != ours.names or made.structure.as_json() != ours.structure.as_json():
             raise UsageError("at these sizes `inputs` gives arguments of another structure")
@@ -166,6 +192,11 @@ class Reference:
                 f"the reference writes {written}; put what the kernel left there at the end of "
                 "`output`, or pass writes=[] if the kernel is not meant to write it"
             )
+
+    def _domain(self, infers: bool) -> Domain:
+        if infers not in self._domains:
+            self._domains[infers] = Domain(self._known, infers)
+        return self._domains[infers]
 
     def _arguments(self, tensors: Mapping[str, Tensor], settings: str) -> list[Any]:
         others = json.loads(settings)

@@ -37,6 +37,18 @@ def _source(steps: Sequence[Step], index: int, role: str) -> tuple[str, int] | N
     return step["name"], _axis_with(stride, step["shape"]) or -1
 
 
+def logarithms(steps: Sequence[Step]) -> set[str]:
+    """The arguments whose exponentials are added up, so that -inf means that there is nothing."""
+    ops = {step["op"] for step in steps}
+    if not ops & {"softmax", "log_softmax"} and not ("maximum" in ops or "largest" in ops):
+        return set()
+    reached = {i for i, step in enumerate(steps) if step["op"] in ("exp", "softmax", "log_softmax")}
+    for index in reversed(range(len(steps))):
+        if index in reached and steps[index]["op"] not in ("linear", "sum", "mul", "div", "square"):
+            reached.update(steps[index]["args"])
+    return {steps[index]["name"] for index in reached if steps[index]["op"] == "input"}
+
+
 def roles(steps: Sequence[Step]) -> dict[str, tuple[str, int]]:
     """For the arguments that a product or a softmax reads: the role, and the axis it sums over."""
     found: dict[str, tuple[str, int]] = {}

@@ -131,6 +131,24 @@ def _range(name: str, given: Sequence[float], dtype: torch.dtype) -> list[float]
     raise UsageError(f"ranges: {name} needs (low, high) with a {dtype} between, not {given!r}")
 
 
+def ranges_of(example: Example, variation: Variation) -> dict[int, list[float]]:
+    """By the arguments' positions."""
+    ranges = {}
+    for name, given in by_name(variation.ranges, example.names, "ranges").items():
+        value = example.values[position := example.names.index(name)]
+        if isinstance(value, Tensor) and value.is_floating_point():
+            ranges[position] = _range(name, given, value.dtype)
+        elif isinstance(value, float):
+            ranges[position] = _range(name, given, torch.float64)
+        elif type(value) is int or (isinstance(value, Tensor) and value.dtype != torch.bool):
+            low, high = _range(name, given, torch.float64)
+            ranges[position] = [math.ceil(max(low, -(2**53))), math.floor(min(high, 2**53))]
+            _range(name, ranges[position], torch.float64)
+        else:
+            raise UsageError(f"{name} stays as given, so it takes no range")
+    return ranges
+
+
 def _is_additive_mask(tensor: Tensor) -> bool:
     values = tensor.float()
     return bool((values <= _MASKED).any() and ((values <= _MASKED) | (values == 0)).all())
@@ -181,11 +199,11 @@ def _describe_arguments(
     pairs = zip(example.names, example.values, strict=True)
     tensors = {name: value for name, value in pairs if isinstance(value, Tensor)}
     floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
-    ranges = by_name(variation.ranges, example.names, "ranges")
+    ranges = ranges_of(example, variation)
     sizes = by_name(variation.sizes, example.names, "sizes")
     sized = {name for name in tensors if not name.startswith(WEIGHT_PREFIX)}
-    if misplaced := (ranges.keys() - floating) | (sizes.keys() - sized):
-        raise UsageError(f"{min(misplaced)} stays as given, so it takes no range or sizes")
+    if misplaced := sizes.keys() - sized:
+        raise UsageError(f"{min(misplaced)} stays as given, so it takes no sizes")
 
     in_graph = roles(found.graph.steps)
     scatters = any(step["op"] == "scatter" for step in found.graph.steps)
@@ -206,8 +224,8 @@ def _describe_arguments(
             usual = ("data" if is_data and name in sized else "parameter", -1)
             entry["role"], entry["summed_axis"] = in_graph.get(plain[i], usual)
             entry["any_sign"] = variation.any_sign and name in sized
-        if name in ranges:
-            entry["range"] = _range(name, ranges[name], value.dtype)
+        if name in floating and i in ranges:
+            entry["range"] = ranges[i]
         described.append(entry)
     return described
 
@@ -269,4 +287,5 @@ def describe(
         "sizes": variation.made_for,
         "rounding_points": _rounding_points(graph.steps, differentiated),
         "depends_on_values": bool(graph.read_arguments),
+        "gives_infinity": any(x.float().isinf().any() for x in found.outputs.values()),
     }

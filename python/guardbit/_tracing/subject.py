@@ -1,7 +1,7 @@
 """From the arguments of `verify` and `judge` to traced references."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,17 +59,17 @@ def trace(
     if sizes and variation.sizes:
         raise UsageError("`inputs` is a function that names its sizes, so leave `sizes` out")
 
-    def given(**sizes: int) -> Example:
-        made = made_by(make, sizes, variation.seed) if callable(inputs) else inputs
+    def given(sizes: Mapping[str, int], draw: int) -> Example:
+        made = made_by(make, sizes, variation.seed + draw) if callable(inputs) else inputs
         return Example.of(made, reference)
 
-    first = given(**sizes)
+    first = given(sizes, 0)
     varies = kernel is not None and variation.vary_weights
     shared = _shared_weights(reference, kernel, first) if varies else {}
     old = working_dtype(first.with_weights(reference, list(shared)).values)
 
-    def example(dtype: torch.dtype, **sizes: int) -> Example:
-        made = given(**sizes) if sizes else first
+    def example(dtype: torch.dtype, sizes: Mapping[str, int], draw: int) -> Example:
+        made = given(sizes, draw) if sizes else first
         return made.with_weights(reference, list(shared)).cast(old, dtype)
 
     wanted = dict.fromkeys(getattr(torch, _native.dtype_name(name)) for name in dtypes)

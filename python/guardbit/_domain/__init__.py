@@ -1,0 +1,1 @@
+"""Works out which other inputs a traced reference is defined on, by running it."""
