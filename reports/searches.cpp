@@ -82,7 +82,7 @@ std::vector<std::pair<std::string, std::string>> search_details(const SearchReco
     varied.push_back(fmt::format("{} ({})", name, count));
   Names declined;
   for (const auto& [reason, count] : record.declined)
-    declined.push_back(fmt::format("{}, such as {}: {}", count.cases, count.example, reason));
+    declined.push_back(fmt::format("{}: {}", counted(count.cases, "case"), reason));
   std::vector<std::pair<std::string, std::string>> lines{
       {"cases", record.passed == record.tried ? "" : outcomes_in_words(record)},
       {"sizes", join(sizes, "; ")},

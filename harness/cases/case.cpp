@@ -248,7 +248,9 @@ std::string id_of(const Case& c) {
   if (c.layout != "contiguous") parts.push_back(c.layout);
   Names settings;
   for (const Json* group : {&c.arguments, &c.options}) {
-    for (const auto& [key, value] : group->items()) settings.push_back(key + "=" + plain(value));
+    for (const auto& [key, value] : group->items()) {
+      if (!c.draw || !c.draw->scalars.contains(key)) settings.push_back(key + "=" + plain(value));
+    }
   }
   if (c.draw) std::ranges::copy(in_words(*c.draw), std::back_inserter(settings));
   if (!c.mode.empty()) settings.push_back(c.mode);

@@ -49,9 +49,14 @@ void add_catalogued(const std::vector<Case>& cases, bool infers, Domain& domain)
   const Op& op = op_of(cases[0]);
   const bool any_generated = std::ranges::any_of(cases, &Case::is_generated);
   std::set<Json> seen;
+  std::ranges::copy_if(cases, std::back_inserter(domain.known_failures),
+                       [](const Case& c) { return c.expect.fail.has_value(); });
   for (const Case& c : cases) {
-    if (c.expect.fail) domain.known_failures.push_back(c);
-    if (c.expect.fail || c.expect.only_nan || c.is_generated() != any_generated) continue;
+    // Options under which the kernel is known to fail would do so again and again.
+    const bool is_lossy = !c.options.empty() &&
+                          std::ranges::count(domain.known_failures, c.options, &Case::options) > 0;
+    if (is_lossy || c.expect.fail || c.expect.only_nan || c.is_generated() != any_generated)
+      continue;
     if (seen.insert(Json::array({c.dtype, c.arguments, c.options, c.contract, c.train})).second)
       domain.templates.push_back(as_template(c, cases, infers));
   }

@@ -74,6 +74,9 @@ size_t Op::kernel_arguments() const {
 
 const Argument& Op::argument(const std::string& argument_name) const {
   const std::string owner = argument_name.substr(0, argument_name.find('.'));
+  if (const auto exact = std::ranges::find(arguments, owner, &Argument::name);
+      exact != arguments.end())
+    return *exact;
   Names names;
   for (const Argument& each : arguments) names.push_back(each.name);
   return *std::ranges::find(arguments, pick("argument of " + name, owner, names), &Argument::name);

@@ -52,7 +52,9 @@ class Searcher {
         draw_scalars_and_indices(last);
         draw_values(last);
       }
-      attempt(last);
+      Case c = last;
+      if (sizes_.is_cheap(c.sizes) && choices_.chance(0.005)) c.calls = 3 * kManyCalls;
+      attempt(c);
     }
     return trials_.finish();
   }
@@ -68,7 +70,7 @@ class Searcher {
     auto [hints, passed] = trials_.run(c);
     has_passed_ = passed;
     if (!passed) hints.path.clear();
-    if (passed && kept_.size() < (is_guided_ ? kMostKept : 1) &&
+    if (passed && c.calls < kManyCalls && kept_.size() < (is_guided_ ? kMostKept : 1) &&
         std::ranges::count(kept_, hints.path, &Kept::path) == 0)
       kept_.emplace_back(c, hints.path).c.extras = {};
     return hints;
@@ -88,6 +90,8 @@ class Searcher {
   void draw_values(Case& c) {
     Draw& draw = *c.draw;
     c.family = choices_.chance(0.5) ? "normal" : choices_.one_of(domain_.families);
+    // Sound kernels differ in how far a NaN spreads through a mask.
+    c.expect.only_nan = c.has_nan();
     draw.bits = choices_.chance(0.1) ? choices_.between(1, 12) : 0;
     draw.any_sign = c.own_op && choices_.chance(0.25);
     draw.exponent = c.own_op && choices_.chance(0.2) ? choices_.between(-12, 8) : 0;
@@ -107,8 +111,6 @@ class Searcher {
     if (c.mode == "autocast" ? !domain_.ignores_autocast || !domain_.supports.takes_autocast()
                              : needs_gradients)
       c.mode.clear();
-    c.calls =
-        sizes_.is_cheap(c.sizes) && choices_.chance(0.005) ? 3 * kManyCalls : CaseSettings().calls;
   }
 
   static bool has_few_rows(const Case& c) {

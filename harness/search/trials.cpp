@@ -101,7 +101,7 @@ bool Trials::is_promised(const Case& c) const {
 bool Trials::is_known(const Case& c, const Result& result) const {
   return std::ranges::any_of(domain_.known_failures, [&](const Case& known) {
     return known.dtype == c.dtype && known.arguments == c.arguments && known.options == c.options &&
-           known.has_nan() == c.has_nan() &&
+           (c.has_nan() || !known.has_nan()) &&
            conclude(known, result.findings).status == Status::kKnownFailure;
   });
 }

@@ -22,7 +22,8 @@ Array normalise(const Array& x, double eps) {
 }  // namespace
 
 Array standardise(const Array& x, double eps) {
-  return normalise(could_round("centred", x - could_round("mean", mean(x))), eps);
+  // A running mean, as in Welford's method, divides each term, and so rounds where a sum is exact.
+  return normalise(could_round("centred", x - could_round("mean", mean(at_any_scale(x)))), eps);
 }
 
 Array rms_norm(const Array& x, const Array& weight, double eps) {

@@ -113,7 +113,7 @@ def in_python(op, terms):
 
 def compiled(op, terms):
     build = Path(os.environ.get("GUARDBIT_BUILD", Path(__file__).parents[2] / "build"))
-    torch.ops.load_library(build / "tests/search/libconditional_faults.so")
+    torch.ops.load_library(build / "libconditional_faults.so")
     torch.ops.conditional.clear()
     for term in terms:
         torch.ops.conditional.require(*term)

@@ -142,7 +142,7 @@ REPORTS = {
         store,
         (randn(4, 8), randn(20, 16, 8), torch.tensor([3, 40, 7, 17])),
     ),
-    "RoPE on a slice": (either(rope_of_dense_rows), rope, (randn(8, 16), TURNS.cos(), TURNS.sin())),
+    "RoPE on a slice": (either(rope_of_dense_rows), rope, (randn(8, 48)[:, 16:32], TURNS.cos(), TURNS.sin())),
     "bitsandbytes 2010": (
         either(adamw_in_one_pass),
         adamw,

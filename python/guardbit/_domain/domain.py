@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from guardbit._constants import constants_of
 from guardbit._domain import integers, resizing
 from guardbit._domain.probe import Outputs, Probe, are_same, on_cpu
 from guardbit._domain.sizes import Dimension, Place, Places, Ties
@@ -25,6 +26,7 @@ _ELEMENTS_OF_TRIALS = 1 << 26
 class Known:
     """What tracing has shown. Arguments are given by their positions."""
 
+    function: Callable[..., Any]
     outputs: Callable[[Sequence[Any]], list[Tensor]]
     values: Sequence[Any]
     signature: Mapping[str, Any]
@@ -54,8 +56,8 @@ class Domain:
         self._roles: dict[int, integers.Role] = {}
         self._unread: list[int] = []
         self._growth: dict[int, list[Dimension]] = {}
-        self._dimensions = self._named_dimensions()
         self._infers_sizes = infers and not known.signature["varying"]
+        self._dimensions = self._named_dimensions()
         if not infers and not any(map(self._is_integer_tensor, self._free)):
             return
         self._probe = Probe(known.outputs, known.values)
@@ -206,7 +208,10 @@ class Domain:
         elements = sum(v.numel() for v in values if isinstance(v, Tensor))
         most_trials = min(max(_ELEMENTS_OF_TRIALS // (elements + 1), 16), 400)
         ties = Ties(sizes, all_units, self._run_at, most_trials)
-        return ties.dimensions(lambda place: f"{self._name(place[0])}.{place[1]}")
+        found = ties.dimensions(lambda place: f"{self._name(place[0])}.{place[1]}")
+        # Such as the size of a page: the reference takes a larger one, but uses its own number.
+        literals = constants_of(self._known.function)
+        return [d for d in found if len(d.divisors) > 1 or d.size < 3 or d.size not in literals]
 
     def _batch_of_one(self, tensors: Sequence[int]) -> list[Places]:
         """Any other axis of size 1 may be meant to be broadcast."""

@@ -127,6 +127,7 @@ class Reference:
         self.kernel_structure = None if structure.is_flat() and not self._places else structure
         self._domains: dict[bool, Domain] = {}
         self._known = Known(
+            function,
             lambda values: self._with_leaves(values, contextlib.nullcontext())[0],
             [_fresh(value) for value in self._example.values],
             self._signature,

@@ -39,14 +39,14 @@ def _source(steps: Sequence[Step], index: int, role: str) -> tuple[str, int] | N
 
 def logarithms(steps: Sequence[Step]) -> set[str]:
     """The arguments whose exponentials are added up, so that -inf means that there is nothing."""
-    ops = {step["op"] for step in steps}
-    if not ops & {"softmax", "log_softmax"} and not ("maximum" in ops or "largest" in ops):
-        return set()
-    reached = {i for i, step in enumerate(steps) if step["op"] in ("exp", "softmax", "log_softmax")}
+    ends = [i for i, step in enumerate(steps) if step["op"] in ("exp", "softmax", "log_softmax")]
+    reached = set(ends)
     for index in reversed(range(len(steps))):
         if index in reached and steps[index]["op"] not in ("linear", "sum", "mul", "div", "square"):
             reached.update(steps[index]["args"])
-    return {steps[index]["name"] for index in reached if steps[index]["op"] == "input"}
+    ops = {steps[index]["op"] for index in reached}
+    is_normalised = ops & {"softmax", "log_softmax"} or {"add", "neg"} <= ops
+    return {steps[i]["name"] for i in reached if is_normalised and steps[i]["op"] == "input"}
 
 
 def roles(steps: Sequence[Step]) -> dict[str, tuple[str, int]]:
