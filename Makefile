@@ -26,7 +26,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-second-torch test-traced test-gate test-page test-slurm clean
+        test-third-party test-second-torch test-traced test-search test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: .deps/.ready
@@ -62,22 +62,32 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-traced test-gate test-page test-slurm test-bundle test-no-cuda test-cuda-targets test-asan \
-           test-second-torch
+           test-traced test-search test-gate test-page test-slurm test-bundle test-no-cuda \
+           test-cuda-targets test-asan test-second-torch
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
 
-# In two processes, because the first turns torch.compile off.
+# In separate processes, because the first turns torch.compile off.
 test-third-party: build .deps-models/.ready
 	.deps-models/bin/python -m pytest tests/third_party/test_bitsandbytes.py
 	.deps-models/bin/python -m pytest tests/third_party/test_transformers.py tests/third_party/test_blocks.py
+	.deps-models/bin/python -m pytest tests/third_party/test_searches.py
 	.deps-models/bin/python tests/third_party/opinfo.py
 
 test-traced: build
 	"$(BIN)/python" tests/python/same_verdicts.py build
 	"$(BIN)/python" tests/python/from_one_example.py build
 	GUARDBIT_SEEDS=20 "$(BIN)/python" -m pytest tests/python/test_fused_kernels.py
+
+test-search: .deps/.ready
+	$(call build_preset,default,build,product conditional_faults guardbit_simt)
+	$(link_package)
+	GUARDBIT_SEARCH_SECONDS=30 "$(BIN)/python" -m pytest tests/search/test_reported.py
+	OMP_NUM_THREADS=1 "$(BIN)/python" tests/search/conditions.py 1000 70
+	build/guardbit run tests/simt/cases --load build/libguardbit_simt.so --search 300 --jobs $(JOBS) \
+	  --baselines build/searches/none --out build/searches/simt
+	"$(BIN)/python" tests/search/no_false_alarm.py build
 
 test-second-torch: build .deps-torch/.ready
 	$(call build_preset,second-torch,build-second-torch,product planted)
@@ -139,7 +149,8 @@ clean:
 
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
-	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0 expecttest
+	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0 \
+	  torchao==0.18.0 expecttest
 	touch $@
 
 .deps-torch/.ready: .deps/.ready

@@ -38,6 +38,7 @@ void add_traced(const Case& example, const std::vector<Case>& cases, bool infers
   c.own_op = op_for_draws(example, infers);
   c.given = nullptr;
   c.sizes = tracer_of(op_of(c)).signature.sizes;
+  for (auto& [name, size] : c.sizes) size = domain.supports.nearest(name, size);
   domain.templates = {c};
   // The listed cases have those that suit the graph.
   for (const Case& each : cases) {

@@ -1,5 +1,6 @@
 #include "harness/cases/supports.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
 #include <set>
@@ -11,6 +12,19 @@ namespace guardbit::harness {
 namespace {
 
 constexpr int64_t kLargestSize = 1 << 24;
+
+// Axes that nobody named share a name such as "x.0", and a search may vary each apart.
+Names size_names(const Op& op) {
+  Names names = op.dimensions;
+  for (const Argument& argument : op.arguments) {
+    for (size_t i = 0; i < argument.axes.size(); ++i) {
+      const std::string own = fmt::format("{}.{}", argument.name, i);
+      const bool is_unnamed = argument.axes[i] == "1" || matches_glob("*.[0-9]*", argument.axes[i]);
+      if (is_unnamed && std::ranges::count(names, own) == 0) names.push_back(own);
+    }
+  }
+  return names;
+}
 
 }  // namespace
 
@@ -42,7 +56,8 @@ int64_t Supports::SizeLimit::largest() const {
 
 Supports::Supports(const Node& limits, const Op& op) {
   Names keys{"contiguous", "layouts", "dtypes", "finite", "autocast"};
-  keys.insert(keys.end(), op.dimensions.begin(), op.dimensions.end());
+  const Names sizes = size_names(op);
+  keys.insert(keys.end(), sizes.begin(), sizes.end());
   for (const Parameter& parameter : op.parameters) keys.push_back(parameter.name);
 
   Names dtypes;
@@ -61,7 +76,7 @@ Supports::Supports(const Node& limits, const Op& op) {
       for (const Node& item : node.items()) layouts_.push_back(read_layout(item));
     } else if (key == "dtypes") {
       for (const Node& item : node.items()) dtypes_.push_back(item.choice("dtype", dtypes));
-    } else if (std::ranges::count(op.dimensions, key) > 0) {
+    } else if (std::ranges::count(sizes, key) > 0) {
       sizes_[key] = SizeLimit(node);
     } else {
       const Parameter& parameter = *std::ranges::find(op.parameters, key, &Parameter::name);

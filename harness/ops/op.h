@@ -136,6 +136,8 @@ class Definition {
   /// Throws a UsageError for drawn inputs on which PyTorch's own run of the formula would be of no
   /// use, because a step overflows or gives a NaN.
   virtual void require_in_range(const Inputs&, const Recipe&) const {}
+  /// About how many nanoseconds it takes to get the formula for new sizes.
+  virtual int64_t work_to_prepare(const Inputs&) const { return 0; }
   /// What the formula needs for `count` of those rows.
   virtual std::any for_rows(const Inputs&, int64_t /*count*/) const { return {}; }
 };

@@ -50,7 +50,9 @@ std::vector<SearchOutcome> explore(Runner& runner, const std::vector<Listed>& ke
     const auto is_interrupted = [&] {
       return !outcomes.empty() && outcomes.back().record.end == "interrupt";
     };
-    const std::optional<double> share = left ? std::optional(*left / remaining--) : std::nullopt;
+    // A kernel that runs over takes no more than half of another's time.
+    std::optional<double> share;
+    if (left) share = std::max(*left / remaining--, *request.seconds / std::ssize(kernels) / 2);
     if (is_interrupted() ||
         (listed.is_swept && !add(sweep_limits(listed, sweep_seed, request), true)))
       continue;

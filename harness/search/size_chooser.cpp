@@ -9,10 +9,8 @@ namespace {
 
 constexpr int64_t kLargestDrawn = 1 << 18;
 constexpr int64_t kSmall = 40;
-constexpr int64_t kMeasuredSize = 96;
-// What a case costs whatever its sizes. Tracing takes most of a traced op's.
+constexpr int64_t kFirstMeasured = 24;
 constexpr double kWorkOfAnyCase = 3e5;
-constexpr double kWorkOfTracing = 3e6;
 // A case that costs n times the usual is taken with the probability 1 / n^kThrift. With 1, each
 // order of magnitude would get the same time; the larger ones have more sizes to cover.
 constexpr double kThrift = 0.75;
@@ -21,36 +19,44 @@ constexpr int kMostAttempts = 200;
 }  // namespace
 
 SizeChooser::SizeChooser(const Domain& domain, Choices& choices, Trials& trials, double most_work)
-    : domain_(domain),
-      choices_(choices),
-      usual_work_(domain.templates[0].own_op ? kWorkOfTracing : kWorkOfAnyCase),
-      most_work_(most_work) {
+    : domain_(domain), choices_(choices), usual_work_(kWorkOfAnyCase), most_work_(most_work) {
   for (const auto& [name, step] : domain.steps) names_.push_back(name);
-  std::vector<std::pair<Sizes, double>> measured;
   for (const std::string& name : names_) {
-    powers_[name] = 2;
     // The reference may refuse small sizes for the others.
-    for (const Sizes& others : {all_of(2), domain.templates[0].sizes}) {
-      const auto work_at = [&](int64_t size) {
-        Case c = domain.templates[0];
-        c.family = "normal";
-        c.sizes = others;
-        c.sizes[name] = fitted(name, size);
-        return std::pair(c.sizes, static_cast<double>(trials.run(c).first.work));
-      };
-      const auto [smaller, less] = work_at(kMeasuredSize);
-      const auto [larger, more] = work_at(2 * kMeasuredSize);
-      if (less == 0 || more == 0) continue;
-      powers_[name] = std::clamp<int>(std::ceil(std::log2(more / less) - 0.15), 1, 3);
-      measured.emplace_back(larger, more);
-      break;
-    }
+    std::optional<Growth> growth = measure(name, all_of(2), trials);
+    if (!growth) growth = measure(name, domain.templates[0].sizes, trials);
+    growth_[name] = growth.value_or(Growth());
   }
-  work_of_one_ = measured.empty() ? usual_work_ / product(domain.templates[0].sizes) : INFINITY;
-  for (const auto& [sizes, work] : measured)
-    work_of_one_ = std::min(work_of_one_, work / product(sizes));
+  for (const auto& [name, growth] : growth_) {
+    if (growth.factor == 0) continue;
+    const double alone = growth.factor * std::pow(growth.sizes.at(name), growth.power);
+    work_of_one_ = std::min(work_of_one_, alone / product(growth.sizes));
+  }
+  if (std::isinf(work_of_one_)) work_of_one_ = usual_work_ / product(domain.templates[0].sizes);
   usual_work_ = std::max(usual_work_, cost(all_of(4)));
   most_work_ = std::max(most_work_, 4 * usual_work_);
+}
+
+// From three sizes, each twice the last, so that what every case costs drops out.
+std::optional<SizeChooser::Growth> SizeChooser::measure(const std::string& name, Sizes others,
+                                                        Trials& trials) {
+  Case c = domain_.templates[0];
+  c.family = "normal";
+  c.sizes = std::move(others);
+  std::array<double, 3> sizes{};
+  std::array<double, 3> work{};
+  for (size_t n = 0; n < work.size(); ++n) {
+    sizes[n] = c.sizes[name] = fitted(name, fitted(name, kFirstMeasured) << n);
+    work[n] = trials.run(c).first.work;
+    if (work[n] == 0) return std::nullopt;
+  }
+  usual_work_ = std::max(usual_work_, 2 * work[0] - work[1]);
+  if (work[1] <= work[0] || work[2] <= work[1] || sizes[1] == sizes[2])
+    return Growth{0, 1, c.sizes};
+  const double doublings = std::log2((work[2] - work[1]) / (work[1] - work[0]));
+  const int power = std::clamp<int>(std::ceil(doublings - 0.02), 1, 2);
+  return Growth{(work[2] - work[1]) / (std::pow(sizes[2], power) - std::pow(sizes[1], power)),
+                power, c.sizes};
 }
 
 int64_t SizeChooser::fitted(const std::string& name, int64_t size) const {
@@ -97,9 +103,16 @@ std::optional<std::string> SizeChooser::change_one(Sizes& sizes) {
 
 double SizeChooser::product(const Sizes& sizes) const {
   double all = 1;
-  for (const auto& [name, power] : powers_)
-    all *= std::pow(std::max<int64_t>(sizes.at(name), 2), power);
+  for (const auto& [name, growth] : growth_)
+    all *= std::pow(std::max<int64_t>(sizes.at(name), 2), growth.power);
   return all;
+}
+
+double SizeChooser::cost(const Sizes& sizes) const {
+  double most = work_of_one_ * product(sizes);
+  for (const auto& [name, growth] : growth_)
+    most = std::max(most, growth.factor * std::pow(sizes.at(name), growth.power));
+  return most;
 }
 
 bool SizeChooser::is_taken(const Sizes& sizes) {

@@ -28,8 +28,16 @@ class SizeChooser {
   bool is_cheap(const Sizes& sizes) const { return cost(sizes) <= usual_work_; }
 
  private:
+  // With the other sizes as they were, the cost is about `factor` times this size to the `power`.
+  struct Growth {
+    double factor = 0;
+    int power = 2;
+    Sizes sizes = {};  // At which that was measured.
+  };
+
+  std::optional<Growth> measure(const std::string& name, Sizes others, Trials& trials);
   double product(const Sizes& sizes) const;
-  double cost(const Sizes& sizes) const { return work_of_one_ * product(sizes); }
+  double cost(const Sizes& sizes) const;
   bool is_taken(const Sizes& sizes);
   Sizes all_of(int64_t size) const;
   int64_t one_size();
@@ -37,8 +45,8 @@ class SizeChooser {
   const Domain& domain_;
   Choices& choices_;
   Names names_;
-  std::map<std::string, int> powers_;  // With which the cost grows.
-  double work_of_one_ = 0;
+  std::map<std::string, Growth> growth_;
+  double work_of_one_ = INFINITY;  // For each unit of the product of all sizes.
   double usual_work_;
   double most_work_;
   std::vector<int64_t> candidates_;

@@ -142,6 +142,7 @@ struct ObservedCall {
     findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &scored});
     Result result = conclude(c, findings);
     result.hints.work = oracle.work();
+    if (c.draw) result.hints.work += call.op.definition->work_to_prepare(oracle.inputs());
     if (comparable(part, oracle) && c.expect.only_nan) {
       for (const reference::Indices& nans : oracle.required_nans())
         *result.judged += std::ssize(nans);

@@ -71,8 +71,19 @@ def test_the_nightly_report_needs_every_shard_and_device(team):
     verify, merge, _ = steps("nightly.yml").values()
     (team.folder / "shards").mkdir()
     for index in (1, 2):
-        assert shell(team, verify, DEVICE="sim", SHARD=f"{index}/2", GITHUB_RUN_ID="77") == 0
+        assert (
+            shell(
+                team,
+                verify,
+                DEVICE="sim",
+                SHARD=f"{index}/2",
+                GITHUB_RUN_ID="77",
+                SEARCH_SECONDS="0.5",
+            )
+            == 0
+        )
         shutil.move(team.folder / "shard", team.folder / f"shards/shard-{index}")
         assert shell(team, merge, DEVICE_TYPES="sim") == (2 if index == 1 else 0)
     assert {result["seed"] for result in team.read("merged")["results"]} == {None, 77}
+    assert {search["seed"] for search in team.read("merged")["searches"]} >= {77, 78, 1077}
     assert shell(team, merge, DEVICE_TYPES="sim cuda-*h100*") == 2

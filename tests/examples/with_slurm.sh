@@ -59,6 +59,7 @@ timeout 60 bash -c 'until sinfo --noheader | grep -q idle; do sleep 1; done'
 fails() { if "$@"; then exit 1; else [ $? = 2 ]; fi; }
 same_results() { cmp <(sed '1,/^ "results"/d' whole/results.json) <(sed '1,/^ "results"/d' "$1"); }
 request=(--op gemm_4bit --device cpu --device sim)
+export SEARCH_SECONDS=1
 submit=("$root/examples/ci/slurm/submit.sh" 3 out "${request[@]}")
 guardbit run "${request[@]}" --out whole
 

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -56,11 +57,11 @@ def seen_by_the_kernel(verify, reference, inputs, **settings):
     calls = []
 
     def kernel(*arguments):
-        calls.append([x.clone() if torch.is_tensor(x) else x for x in arguments])
+        calls.append(pickle.dumps(arguments))  # To keep the tensors themselves would be a leak.
         return reference(*arguments)
 
     verify(kernel, reference=reference, inputs=inputs, **settings).raise_if_failed()
-    return calls
+    return [*map(pickle.loads, calls)]
 
 
 def command(*arguments, cwd):
@@ -150,14 +151,14 @@ def test_only_named_sizes_vary_and_a_failure_shrinks(verify):
     assert failure["cause"]["kind"] == "dropped tail"
 
 
-def test_fixed_integer_and_boolean_arguments_stay_as_given(verify):
+def test_fixed_and_boolean_arguments_stay_as_given(verify):
     def scaled(x, scale, ids, keep, eps, mode, flag, dtype, nothing):
         assert (eps, mode, flag, dtype, nothing) == (0.5, "none", True, torch.float32, None)
         return (x[ids].float() * scale * keep + eps).to(dtype)
 
     inputs = [randn(6, 8), randn(8), torch.tensor([5, 0, 2]), torch.arange(8) > 2]
     inputs += [0.5, "none", True, torch.float32, None]
-    calls = seen_by_the_kernel(verify, scaled, inputs, fixed="Scale")
+    calls = seen_by_the_kernel(verify, scaled, inputs, fixed=["Scale", "ids", "eps"])
     assert all(torch.equal(call[i], inputs[i]) for call in calls for i in (1, 2, 3))
     assert len({call[0].float().nansum().item() for call in calls}) > 10
 

@@ -129,9 +129,10 @@ OPS = {
         image(x), y[:, :6].reshape(6, 2, 3, 2), y[0, :6], 2, 1, 1, 2
     ),
     "dilated convolution": lambda x, y: F.conv1d(x[None], y[:, :15].reshape(5, 12, 3), dilation=3),
+    # On a CPU without 16-bit instructions, PyTorch's 16-bit one rounds each tap's sum.
     "transposed convolution": lambda x, y: F.conv_transpose2d(
-        image(x), y[:4, :18].reshape(4, 3, 3, 2), None, (2, 3), 1, (1, 0), 2, (1, 2)
-    ),
+        image(x).float(), y[:4, :18].reshape(4, 3, 3, 2).float(), None, (2, 3), 1, (1, 0), 2, (1, 2)
+    ).to(x.dtype),
     "convolution in 3-D": lambda x, y: F.conv3d(image(x)[None], y[:, :4].reshape(2, 2, 3, 2, 2)),
     "max pooling": lambda x, y: F.max_pool2d(image(x) * image(y), 3, 2, 1, ceil_mode=True),
     "mean pooling": wide(lambda x, y: F.avg_pool2d(image(x), 2, 2, 1, True, False) * y[0, 0]),

@@ -146,9 +146,8 @@ def store_all(key, cache, slots):
 
 def test_the_rest_of_a_cache_stays_as_it_was(verify):
     key, cache = randn(4, 8), randn(20, 16, 8)
-    verify(
-        store_all, reference=store, inputs=(key, cache, torch.tensor([3, 40, 7, 17]))
-    ).raise_if_failed()
+    inputs = (key, cache, torch.tensor([3, 40, 7, 17]))
+    verify(store_all, reference=store, inputs=inputs, ranges={"slots": (0, 319)}).raise_if_failed()
     report = verify(store_all, reference=store, inputs=(key, cache, torch.tensor([3, -1, 7, 17])))
     assert "cache_after[19, 15," in messages(report)
 
@@ -234,3 +233,12 @@ def test_a_bundle_and_its_script_judge_the_writes(verify, tmp_path):
     exec(script, {"KERNEL": accumulate})
     with pytest.raises(AssertionError, match="residual_after"):
         exec(script, {"KERNEL": off})
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.11"), reason="a fault of that version")
+def test_fused_adamw_fails_where_only_the_gradient_is_transposed(tmp_path):
+    p, g, m, v = randn(4, 24, 40, dtype=torch.float32)
+    inputs = (p, g, m, v * v, torch.tensor(3.0))
+    report = guardbit.verify(fused, reference=adamw, inputs=inputs, out=tmp_path, shrink_seconds=1)
+    failed = {finding.case.rpartition("/")[2] for finding in report.findings}
+    assert "first-dense" in failed and "given" not in failed

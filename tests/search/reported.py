@@ -142,7 +142,11 @@ REPORTS = {
         store,
         (randn(4, 8), randn(20, 16, 8), torch.tensor([3, 40, 7, 17])),
     ),
-    "RoPE on a slice": (either(rope_of_dense_rows), rope, (randn(8, 48)[:, 16:32], TURNS.cos(), TURNS.sin())),
+    "RoPE on a slice": (
+        either(rope_of_dense_rows),
+        rope,
+        (randn(8, 48)[:, 16:32], TURNS.cos(), TURNS.sin()),
+    ),
     "bitsandbytes 2010": (
         either(adamw_in_one_pass),
         adamw,
@@ -172,7 +176,11 @@ REPORTS = {
     ),
     "FlagGems 4985": (either(group_norm), lambda x: F.group_norm(x, 2), randn(4, 8, 9)),
     "flashinfer 4014": (planned_attention, attention, (*randn(3, 1, 2, 8, 16), 0.25)),
-    "TensorRT-LLM 14652": (either(state_step), lambda h, dt: h * F.softplus(dt), (*randn(2, 8, 16),)),
+    "TensorRT-LLM 14652": (
+        either(state_step),
+        lambda h, dt: h * F.softplus(dt),
+        (*randn(2, 8, 16),),
+    ),
     "diffusers 13920": (either(angles), torch.outer, (torch.arange(300.0), randn(8))),
     "vllm 48391": (
         either(rms_norm),

@@ -174,6 +174,11 @@ bool Tracer::has_rows(const Inputs& inputs) const {
          });
 }
 
+int64_t Tracer::work_to_prepare(const Inputs& inputs) const {
+  constexpr int64_t kForEachStep = 150'000;
+  return kForEachStep * (10 + std::ssize(trace(inputs)->graph.steps));
+}
+
 std::any Tracer::for_rows(const Inputs& inputs, int64_t count) const {
   std::shared_ptr<const Trace> whole = trace(inputs);
   const reference::Graph& graph = whole->graph;

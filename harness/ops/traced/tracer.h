@@ -67,6 +67,7 @@ class Tracer final : public Definition {
   std::vector<EditedFormula> edits(const Inputs& inputs) const override;
   bool has_rows(const Inputs& inputs) const override;
   void require_in_range(const Inputs& inputs, const Recipe& recipe) const override;
+  int64_t work_to_prepare(const Inputs& inputs) const override;
   std::any for_rows(const Inputs& inputs, int64_t count) const override;
 
  private:

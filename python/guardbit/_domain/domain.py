@@ -27,7 +27,8 @@ class Known:
     """What tracing has shown. Arguments are given by their positions."""
 
     function: Callable[..., Any]
-    outputs: Callable[[Sequence[Any]], list[Tensor]]
+    outputs: Callable[..., list[Tensor]]
+    """Of a list of arguments. Unless it is also given a mode, it computes as a trace does."""
     values: Sequence[Any]
     signature: Mapping[str, Any]
     graph: Graph
@@ -141,7 +142,7 @@ class Domain:
                 "follow from them"
             )
             return
-        ops = {step["op"] for step in graph.steps}
+        ops = self._forward_ops()
         writes = any(output.get("written") for output in self._known.signature["outputs"])
         is_written_through = "scatter" in ops or (writes and "scatter_add" not in ops)
         held = [*(v for v in probe.values if isinstance(v, Tensor)), *graph.constants.values()]
@@ -149,6 +150,9 @@ class Domain:
         for i in tensors:
             given = [*map(int, self._known.ranges.get(i, ()))]
             role = integers.find_role(probe, i, limit, is_written_through, given)
+            # Its own repeats show that it may have some, unless another tensor tells them apart.
+            if not role and len(tensors) == 1:
+                role = integers.find_role(probe, i, limit, False, given)
             # An integer that only the kernel reads may be the longest run, or the largest value.
             if role and self._unread and not given:
                 high = min(role.high, int(probe.values[i].max()))
@@ -156,9 +160,15 @@ class Domain:
             if role:
                 self._roles[i] = role
             else:
-                self._notes.append(
-                    f"{self._name(i)} stays as given: it has a place written twice"
-                )
+                self._notes.append(f"{self._name(i)} stays as given: it has a place written twice")
+
+    def _forward_ops(self) -> set[str]:
+        """A backward pass scatters what the forward pass only read."""
+        graph, gradients = self._known.graph, self._known.signature["differentiated"]
+        needed = set(graph.outputs[: len(graph.outputs) - len(gradients)])
+        for index in reversed(range(len(graph.steps))):
+            needed.update(graph.steps[index]["args"] if index in needed else ())
+        return {graph.steps[index]["op"] for index in needed}
 
     def _named_dimensions(self) -> list[Dimension]:
         places: dict[str, list[Place]] = {}
@@ -210,7 +220,7 @@ class Domain:
         ties = Ties(sizes, all_units, self._run_at, most_trials)
         found = ties.dimensions(lambda place: f"{self._name(place[0])}.{place[1]}")
         # Such as the size of a page: the reference takes a larger one, but uses its own number.
-        literals = constants_of(self._known.function)
+        literals = constants_of(self._known.function) if self._roles else []
         return [d for d in found if len(d.divisors) > 1 or d.size < 3 or d.size not in literals]
 
     def _batch_of_one(self, tensors: Sequence[int]) -> list[Places]:
@@ -340,6 +350,7 @@ class Domain:
             return False
         device = next(value.device.type for value in known.values if isinstance(value, Tensor))
         dtype = torch.float16 if known.signature["working"] == "float16" else torch.bfloat16
-        usual = self._probe.run(known.values)
-        with torch.autocast(device, dtype):
-            return are_same(self._probe.run(known.values), usual)
+        usual = known.outputs(known.values, contextlib.nullcontext())
+        with contextlib.suppress(Exception):  # Some ops refuse to run under it.
+            return are_same(known.outputs(known.values, torch.autocast(device, dtype)), usual)
+        return False

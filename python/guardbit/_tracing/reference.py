@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -128,7 +129,7 @@ class Reference:
         self._domains: dict[bool, Domain] = {}
         self._known = Known(
             function,
-            lambda values: self._with_leaves(values, contextlib.nullcontext())[0],
+            lambda values, mode=None: self._with_leaves(values, mode)[0],
             [_fresh(value) for value in self._example.values],
             self._signature,
             self._graph,
@@ -167,7 +168,9 @@ class Reference:
 
     def trace(self, tensors: Mapping[str, Tensor], settings: str) -> tuple[str, dict[str, Tensor]]:
         """The graph as JSON, and its constants. `settings` are the other arguments, as JSON."""
-        with _running_the_reference(self._device):
+        # A warning was shown for the example, or is about sizes that the user did not choose.
+        with _running_the_reference(self._device), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             values = self._arguments(tensors, settings)
             is_known = all(map(_is_alike, values, self._values)) and all(
                 has_same_bits(values[i], self._values[i])

@@ -158,3 +158,9 @@ def test_a_spoilt_file_is_refused(fresh, kind, spoil):
     document = json.loads((fresh / file).read_text())
     spoil(document)
     assert complaints(kind, document, as_published)
+
+
+def test_a_search_matches_the_schema(project):
+    project.write(linear("a", mode="no_grad"))
+    assert project.run("cases", "--search-cases", "40").code == 0
+    assert project.read()["searches"] and complaints("results", project.read()) == []

@@ -11,6 +11,7 @@ defaults:
     shell: bash
 env:
   KERNELS: kernels.py
+  SEARCH_SECONDS: 1200
 
 jobs:
   verify:
@@ -37,10 +38,11 @@ jobs:
         env:
           DEVICE: ${{ matrix.target.device }}
           SHARD: ${{ matrix.shard }}
-        # The run's number as the fresh seed: new each night, and the same when a job is run again.
+        # The run's number seeds the fresh inputs and the search: new each night, and the same when a
+        # job is run again.
         run: |
           guardbit run --load "$KERNELS" --with-bundled --tier nightly --device "$DEVICE" --shard "$SHARD" \
-            --jobs 8 --fresh-seed "$GITHUB_RUN_ID" --require-baseline --out shard
+            --jobs 8 --fresh-seed "$GITHUB_RUN_ID" --search "$SEARCH_SECONDS" --require-baseline --out shard
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
