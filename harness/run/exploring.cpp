@@ -9,11 +9,12 @@ namespace {
 
 // A sweep may double the time of the listed cases, and its cases are traced anew.
 SearchLimits sweep_limits(const Listed& listed, uint64_t seed, const SearchRequest& request) {
-  constexpr int64_t kFewestCases = 2;
   constexpr int64_t kLeastWork = 20'000'000;
+  const int64_t count = std::ssize(listed.cases);
   return {.seed = seed,
-          .cases = std::max(kFewestCases, std::ssize(listed.cases) / 2),
+          .cases = count / 2,
           .work = std::max(kLeastWork, listed.work / 2),
+          .affords_many_calls = count >= kManyCalls || listed.work <= kLeastWork,
           .proceed = request.proceed};
 }
 
@@ -44,6 +45,7 @@ std::vector<SearchOutcome> explore(Runner& runner, const std::vector<Listed>& ke
     const auto add = [&](const SearchLimits& limits, bool is_sweep) {
       std::optional<SearchOutcome> outcome = runner.explore(listed.cases, limits, is_sweep);
       if (!outcome) return false;
+      if (outcome->record.tried == 0 && outcome->record.end != "interrupt") return true;
       if (left && !is_sweep) *left -= outcome->record.seconds;
       return !outcomes.emplace_back(std::move(*outcome)).failure;
     };

@@ -33,6 +33,9 @@ class Searcher {
     last.extras.constants = is_guided_;
     constants_ = attempt(last).constants;
     last.extras.constants = false;
+    Case repeated = last;
+    repeated.calls = 2 * kManyCalls;
+    attempt(repeated);
     for (const double number : constants_) sizes_.add_candidate(number);
 
     // Other values or layouts need no new trace.

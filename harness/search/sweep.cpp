@@ -9,7 +9,29 @@ namespace {
 
 constexpr size_t kRounds = 3;
 constexpr int kIndicesInARound = 2;
-constexpr int64_t kLongHistory = 2 * kManyCalls;
+
+// A case for each scalar that has a value left for this round.
+std::vector<Case> with_each_scalar(const Domain& domain, const Case& usual, size_t round) {
+  std::vector<Case> cases;
+  for (const Scalar& scalar : domain.scalars) {
+    if (const std::vector<Json> values = swept_values(scalar); round < values.size())
+      cases.emplace_back(usual).draw->scalars[scalar.name] = values[round];
+  }
+  return cases;
+}
+
+// One case varies all scalars and indices, whatever the limits. Only if the kernel or the reference
+// will not have that does each get a case of its own.
+void vary_everything_once(const Domain& domain, const Case& usual, Choices& choices,
+                          Trials& trials) {
+  std::vector<Case> apart = with_each_scalar(domain, usual, 0);
+  Case together = usual;
+  for (const Case& c : apart) together.draw->scalars.update(c.draw->scalars);
+  if (domain.has_indices)
+    together.draw->indices = apart.emplace_back(usual).draw->indices = choices.seed();
+  if (apart.empty() || trials.run_regardless(together) || apart.size() == 1) return;
+  for (const Case& c : apart) trials.run_regardless(c);
+}
 
 }  // namespace
 
@@ -21,23 +43,18 @@ SearchOutcome sweep(const Domain& domain, const SearchLimits& limits, const Invo
     c.family = "normal";
     return c;
   };
-  for (size_t round = 0; round < kRounds; ++round) {
-    for (const Scalar& scalar : domain.scalars) {
-      const std::vector<Json> values = swept_values(scalar);
-      if (round >= values.size()) continue;
-      Case c = usual();
-      c.draw->scalars[scalar.name] = values[round];
-      trials.run(c);
-    }
+  vary_everything_once(domain, usual(), choices, trials);
+  Case repeated = usual();
+  repeated.calls = 2 * kManyCalls;
+  if (limits.affords_many_calls) trials.run_regardless(repeated);
+
+  for (size_t round = 1; round <= kRounds; ++round) {
     for (int n = 0; domain.has_indices && n < kIndicesInARound; ++n) {
       Case c = usual();
       c.draw->indices = choices.seed();
       trials.run(c);
     }
-    if (round > 0) continue;
-    Case repeated = usual();
-    repeated.calls = kLongHistory;
-    trials.run(repeated);
+    for (const Case& c : with_each_scalar(domain, usual(), round)) trials.run(c);
   }
   if (domain.steps.empty()) return trials.finish();
 

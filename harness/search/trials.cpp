@@ -70,6 +70,11 @@ std::pair<SearchHints, bool> Trials::run(Case c) {
   return learnt;
 }
 
+bool Trials::run_regardless(const Case& c) {
+  if (outcome_.record.end == "count") outcome_.record.end.clear();
+  return run(c).second;
+}
+
 SearchOutcome Trials::finish() {
   if (!is_over()) outcome_.record.end = "count";
   return std::move(outcome_);

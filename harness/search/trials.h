@@ -16,6 +16,7 @@ struct SearchLimits {
   std::optional<double> seconds = std::nullopt;
   std::optional<int64_t> cases = std::nullopt;
   std::optional<int64_t> work = std::nullopt;  ///< In the units of SearchHints::work.
+  bool affords_many_calls = true;
   /// It is told of each case, and returns false if the user wants to stop.
   std::function<bool(const SearchRecord&)> proceed = nullptr;
 };
@@ -34,6 +35,8 @@ class Trials {
 
   /// What was learnt from the case, and whether it passed.
   std::pair<SearchHints, bool> run(Case c);
+  /// As run, even past a limit on the count or the work.
+  bool run_regardless(const Case& c);
 
   SearchRecord& record() { return outcome_.record; }
   SearchOutcome finish();

@@ -1,4 +1,4 @@
-"""`search_seconds`, in the process. Most tests set a count, so that no verdict hangs on the time."""
+"""`search_seconds`. Most tests set a count, so that no verdict hangs on the time."""
 
 import functools
 import itertools

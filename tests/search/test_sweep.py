@@ -1,6 +1,7 @@
 """What every `verify` tries after its listed cases."""
 
 import functools
+import itertools
 
 import guardbit
 import pytest
@@ -35,6 +36,18 @@ def test_an_ignored_eps_fails(verify, what):
     verify = functools.partial(verify, **what, inputs=(X, WEIGHT, 1e-6))
     verify(rms_norm).raise_if_failed()
     assert "/sweep-" in verify(ignoring_eps).findings[0].case
+
+
+@pytest.mark.parametrize("ignored", range(6))
+def test_each_of_many_scalars_varies_even_if_another_is_declined(verify, ignored):
+    def reference(x, *factors):
+        return torch.stack([x * factor for factor in factors])
+
+    def kernel(x, *factors):
+        assert factors[ignored - 1] == 2
+        return reference(x, *factors[:ignored], 2.0, *factors[ignored + 1 :])
+
+    assert verify(kernel, reference=reference, inputs=(X, *[2.0] * 6)).verdict == "wrong"
 
 
 def test_fixed_and_ranges_narrow_a_scalar(verify):
@@ -101,7 +114,7 @@ def test_a_label_that_the_reference_ignores_appears(verify):
 
 
 def segment_sums(x, offsets):
-    return torch.stack([x[a:b].sum(0) for a, b in zip(offsets[:-1], offsets[1:], strict=True)])
+    return torch.stack([x[a:b].sum(0) for a, b in itertools.pairwise(offsets)])
 
 
 def test_offsets_stay_sorted_and_get_empty_runs(verify):

@@ -104,9 +104,8 @@ class Domain:
         with _seeded(indices or 0):
             values = self._resized(changed, lambda like, shape: like.new_zeros(shape))
             # One of several may stay, since the others' values may be too far off to show a fault.
-            stays = (
-                int(torch.randint(2 * len(self._roles) or 1, ())) if len(self._roles) > 1 else -1
-            )
+            count = len(self._roles)
+            stays = int(torch.randint(2 * count, ())) if self._infers and count > 1 else -1
             for n, i in enumerate(self._roles):
                 if changed or n != stays:
                     values[i] = self._drawn(i, values, self._growth_at(i, sizes))
@@ -198,7 +197,7 @@ class Domain:
             role.keeps_runs and role.kind != "index" for role in self._roles.values()
         ):
             self._notes.append(
-                "sizes stay as given: an integer that the reference does not read may follow from them"
+                "sizes stay as given: an integer for the kernel alone may follow from them"
             )
             return []
         tensors = [i for i in self._free if isinstance(values[i], Tensor) and i not in stay]

@@ -182,8 +182,8 @@ def draw(role: Role, example: Tensor, shape: Sequence[int], total: int, growth: 
     if role.is_sorted:
         values = values.sort().values
         values[0] *= int(example[0] != 0)
-    elif role.sentinel is not None and torch.rand(()) < 0.85:
-        is_special = torch.rand(len(values)) < 0.15
+    elif role.sentinel is not None and (len(values) > 1 or torch.rand(()) < 0.5):
+        is_special = torch.rand(len(values)) < torch.rand(()) ** 2 / 2
         is_special[torch.randint(len(values), ())] = True
         values = torch.where(is_special, role.sentinel, values)
     return values.reshape(tuple(shape)).to(example.dtype)
