@@ -243,7 +243,8 @@ std::string id_of(const Case& c) {
     Names sizes;
     for (const std::string& d : op.dimensions)
       sizes.push_back(fmt::format("{}={}", d, c.sizes.at(d)));
-    parts.insert(parts.end(), {c.dtype, c.family, join(sizes, ",")});
+    parts.insert(parts.end(), {c.dtype, c.family});
+    if (!c.draw || op.dimensions != Names{"1"}) parts.push_back(join(sizes, ","));
   }
   if (c.layout != "contiguous") parts.push_back(c.layout);
   Names settings;

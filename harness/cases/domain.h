@@ -14,9 +14,10 @@ namespace guardbit::harness {
 struct Scalar {
   std::string name;
   Json example;  ///< A floating-point number, an integer or a flag.
-  std::optional<std::array<double, 2>> range = std::nullopt;  ///< If the user gave one.
+  std::optional<std::array<double, 2>> range = std::nullopt;
+  bool is_declared = false;  ///< Whether the user gave that range.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scalar, name, example, range)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scalar, name, example, range, is_declared)
 
 /// What can vary. The Python package works it out for a traced op.
 struct Variables {

@@ -92,7 +92,7 @@ Result Trials::invoke(const Case& c) const {
 bool Trials::is_promised(const Case& c) const {
   const Draw& draw = *c.draw;
   const auto is_in_a_range = [&](const Scalar& scalar) {
-    return scalar.range || !draw.scalars.contains(scalar.name);
+    return scalar.is_declared || !draw.scalars.contains(scalar.name);
   };
   const bool has_other_values = draw.any_sign || draw.exponent != 0 || !draw.emptied.empty();
   // An option may fit only the sizes that it was written for.
@@ -151,6 +151,15 @@ void Trials::count_failure(Case c, Result result) {
     if (result.status == Status::kWrong) continue;
     ++record.unconfirmed;
     return;
+  }
+  Names varied;
+  for (const auto& [name, value] : c.draw->scalars.items()) varied.push_back(name);
+  if (c.draw->indices) varied.emplace_back("integer tensors");
+  if (c.own_op && !varied.empty() && !is_promised(c)) {
+    result.notes.push_back(fmt::format(
+        "guardbit varied {} within what the reference takes; if the kernel never gets such values, "
+        "say so with `fixed` or `ranges`",
+        join(varied)));
   }
   record.end = "failure";
   outcome_.failure.emplace(std::move(c), std::move(result));

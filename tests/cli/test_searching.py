@@ -58,7 +58,7 @@ def test_a_failure_is_shrunk_found_again_and_kept(project):
 def test_a_kept_case_makes_the_earlier_call_that_it_needs(project):
     outcome = run(project, "stale_workspace", "--search-cases", "500")
     failure = outcome.results[-1]
-    assert outcome.code == 1 and "hangs on earlier calls" in failure["notes"][0]
+    assert outcome.code == 1 and "hangs on earlier calls" in failure["notes"][-1]
     assert (
         project("repro", failure["bundle"], "--load", "kernels.py", "--add-case", "kept").code == 1
     )

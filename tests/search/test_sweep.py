@@ -189,3 +189,72 @@ def test_a_full_cache_and_garbage_are_no_leak(verify):
         return x * 2
 
     verify(kernel, reference=lambda x: x * 2, inputs=X).raise_if_failed()
+
+
+def in_a_loop(cache, slots, rows):
+    cache = cache.clone()
+    for i, slot in enumerate(slots.tolist()):
+        cache[slot] = rows[i]
+    return cache
+
+
+def copy_blocks(cache, sources, targets):
+    cache[targets] = cache[sources]
+
+
+def one_by_one(cache, sources, targets):
+    for source, target in zip(sources, targets, strict=True):
+        cache[target] = cache[source]
+
+
+def to_int8(x, top):
+    return (x / x.abs().amax(-1, True) * top).round().to(torch.int8)
+
+
+TABLE, ORDER = torch.randn(20, 4), torch.randperm(20)
+# A sound kernel that relies on what its example shows, its reference, and that example.
+RELYING = {
+    "a number that the reference ignores": (
+        lambda x, dropout: F.dropout(x * 2, dropout),
+        lambda x, dropout: x * 2,
+        (X, 0.0),
+    ),
+    "a reciprocal": (
+        lambda x, s, inverse: x * inverse,
+        lambda x, s, inverse: x / s,
+        (X, 4.0, 0.25),
+    ),
+    "limits in order": (
+        lambda x, lo, hi: torch.where(x > hi, hi, x).maximum(torch.tensor(lo)),
+        lambda x, lo, hi: x.clamp(lo, hi),
+        (TABLE, 0.25, 0.75),
+    ),
+    "a result that fits its integers": (to_int8, to_int8, (TABLE, 127.0)),
+    "slots that a loop writes": (
+        lambda cache, slots, rows: cache.index_copy(0, slots.flip(0), rows.flip(0)),
+        in_a_loop,
+        (TABLE, ORDER[:6], torch.randn(6, 4)),
+    ),
+    "an inverse": (
+        lambda x, order, inverse: x * 2,
+        lambda x, order, inverse: (x[order] * 2)[inverse],
+        (TABLE, ORDER, ORDER.argsort()),
+    ),
+    "sources apart from targets": (one_by_one, copy_blocks, (TABLE, ORDER[:8], ORDER[8:16])),
+    "padding at the end": (
+        lambda x, mask: x * (torch.arange(4) < mask.sum(1, True)),
+        lambda x, mask: x * mask,
+        (TABLE, (torch.arange(4) <= ORDER[:, None] % 4).long()),
+    ),
+    "a running mean": (
+        lambda x: F.layer_norm(x, [16]),
+        lambda x: F.layer_norm(x, [16]),
+        torch.tensor([[2.0, -3, 3, -3, -3, 0, 0, 0, 4, -2, 3, 1, 2, -1, -2, -1]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RELYING)
+def test_no_false_alarm_for_a_kernel_that_relies_on(verify, name):
+    kernel, reference, inputs = RELYING[name]
+    verify(kernel, reference=reference, inputs=inputs, supports={"finite": True}).raise_if_failed()

@@ -3,6 +3,16 @@
 #include <cmath>
 
 namespace guardbit::harness {
+namespace {
+
+// What a cast makes of any other number is undefined.
+bool holds_integer(DType dtype, double x) {
+  const double count = reference::pow2(8 * static_cast<int>(size_of(dtype)));
+  const double lowest = dtype == DType::kUInt8 ? 0 : -count / 2;
+  return !std::isfinite(x) || (lowest <= x && x < lowest + count);
+}
+
+}  // namespace
 
 RangeTrial::RangeTrial(const Tracer& tracer, const Inputs& inputs) {
   const auto hold = [this](const reference::Format& format, reference::Array& result) {
@@ -22,6 +32,7 @@ RangeTrial::RangeTrial(const Tracer& tracer, const Inputs& inputs) {
     const DType dtype = parse_dtype(tracer.signature.outputs[i].dtype);
     if (is_floating(dtype)) hold(format_of(dtype), outputs[i]);
     for (const reference::Tracked& x : outputs[i].data) {
+      if (!is_floating(dtype) && !holds_integer(dtype, x.value)) overflow = name_of(dtype);
       gives_nan |= std::isnan(x.value);
       gives_infinity |= std::isinf(x.value);
     }

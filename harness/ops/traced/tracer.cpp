@@ -7,6 +7,7 @@
 #include "harness/tensors/tensor_values.h"
 #include "reference/graph/edits.h"
 #include "reference/graph/rows.h"
+#include "reference/graph/scaled_terms.h"
 
 namespace guardbit::harness {
 namespace {
@@ -67,6 +68,7 @@ Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
     for (const Json& step : document.at("steps")) graph.steps.push_back(step_of(step));
     graph.outputs = document.at("outputs").get<Shape>();
     graph.validate();
+    graph = reference::with_scaled_terms(graph);
   } catch (const std::exception& error) {
     throw UsageError(fmt::format("the reference's graph cannot be used: {}", error.what()));
   }

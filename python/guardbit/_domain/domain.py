@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from guardbit._constants import constants_of
-from guardbit._domain import integers, resizing
+from guardbit._domain import integers, relations, resizing, scalars
 from guardbit._domain.probe import Outputs, Probe, are_same, on_cpu
 from guardbit._domain.sizes import Dimension, Place, Places, Ties
 from guardbit._native import UsageError
@@ -59,12 +59,16 @@ class Domain:
         self._growth: dict[int, list[Dimension]] = {}
         self._infers_sizes = infers and not known.signature["varying"]
         self._dimensions = self._named_dimensions()
-        if not infers and not any(map(self._is_integer_tensor, self._free)):
+        self._floats = [i for i in self._free if isinstance(known.values[i], float)]
+        has_integers = any(map(self._is_integer_tensor, self._free))
+        if not infers and not has_integers and not self._floats:
             return
         self._probe = Probe(known.outputs, known.values)
         if self._probe.expected is None:
-            self._notes.append("indices and sizes stay as given: the reference needs a GPU")
+            if infers or has_integers:
+                self._notes.append("indices and sizes stay as given: the reference needs a GPU")
             return
+        self._floats = scalars.free_floats(self._probe, self._floats)
         with _seeded(0):
             self._find_roles()
             if self._infers_sizes:
@@ -79,11 +83,7 @@ class Domain:
             "signature": self._signature(),
             "steps": steps | {dimension.name: dimension.step for dimension in self._dimensions},
             "sizes_are_declared": not self._infers_sizes,
-            "scalars": [
-                {"name": self._name(i), "example": known.values[i], "range": known.ranges.get(i)}
-                for i in self._free
-                if self._is_varied_scalar(i)
-            ],
+            "scalars": [self._scalar(i) for i in self._free if self._is_varied_scalar(i)],
             "has_indices": bool(self._roles),
             "indices_are_declared": all(i in known.ranges for i in self._roles),
             "logarithms": self._logarithms() if self._infers else [],
@@ -123,18 +123,34 @@ class Domain:
 
     def _is_varied_scalar(self, i: int) -> bool:
         value = self._known.values[i]
-        if isinstance(value, float) or (type(value) is int and i in self._known.ranges):
+        if i in self._floats or (isinstance(value, int | float) and i in self._known.ranges):
             return True
         is_size = any((i, None) in dimension.divisors for dimension in self._dimensions)
         # An integer that a function made may follow from its sizes.
         is_free = not is_size and i not in self._unread and not self._known.signature["sizes"]
         return self._infers and (isinstance(value, bool) or (type(value) is int and is_free))
 
+    def _scalar(self, i: int) -> dict[str, Any]:
+        values, given = self._known.values, self._known.ranges.get(i)
+        numbers = {self._name(n): values[n] for n in self._free if type(values[n]) in (int, float)}
+        limits = given or scalars.ordered_ranges(numbers).get(self._name(i))
+        return {
+            "name": self._name(i),
+            "example": values[i],
+            "range": limits,
+            "is_declared": bool(given),
+        }
+
     def _find_roles(self) -> None:
         probe, graph = self._probe, self._known.graph
         tensors = [i for i in self._free if self._is_integer_tensor(i)]
         numbers = [i for i in self._free if type(probe.values[i]) is int]
         self._unread = [i for i in tensors + numbers if not probe.reads(i)]
+        self._unread += [
+            i
+            for i in numbers
+            if any(relations.is_largest_of(probe.values[i], probe.values[n]) for n in tensors)
+        ]
         if unread := [self._name(i) for i in tensors if i in self._unread]:
             self._notes.append(
                 f"indices stay as given: the reference does not read {unread[0]}, which may "
@@ -145,7 +161,9 @@ class Domain:
         writes = any(output.get("written") for output in self._known.signature["outputs"])
         is_written_through = "scatter" in ops or (writes and "scatter_add" not in ops)
         held = [*(v for v in probe.values if isinstance(v, Tensor)), *graph.constants.values()]
-        limit = max(tensor.numel() for tensor in [*held, *(probe.expected or [])]) + 1
+        # No more, since the reference may make a table, or loop, up to the largest value.
+        shapes = [tensor.shape or [1] for tensor in [*held, *(probe.expected or [])]]
+        limit = max(max(math.prod(shape[:-1]), shape[-1]) for shape in shapes) + 1
         for i in tensors:
             given = [*map(int, self._known.ranges.get(i, ()))]
             role = integers.find_role(probe, i, limit, is_written_through, given)
@@ -156,10 +174,13 @@ class Domain:
             if role and self._unread and not given:
                 high = min(role.high, int(probe.values[i].max()))
                 role = replace(role, high=high, keeps_runs=True)
-            if role:
+            if role and (given or not integers.is_pattern(probe.values[i], role)):
                 self._roles[i] = role
-            else:
-                self._notes.append(f"{self._name(i)} stays as given: it has a place written twice")
+        for i in relations.related(dict(enumerate(probe.values)), self._roles, is_written_through):
+            if i not in self._known.ranges:
+                del self._roles[i]
+        if kept := ", ".join(self._name(i) for i in tensors if i not in self._roles):
+            self._notes.append(f"integers with a pattern stay as given, unless in `ranges`: {kept}")
 
     def _forward_ops(self) -> set[str]:
         """A backward pass scatters what the forward pass only read."""

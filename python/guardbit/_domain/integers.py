@@ -24,7 +24,8 @@ class Role:
     high: int = 0
     sentinel: int | None = None
     distinct: Literal["", "rows", "all"] = ""
-    is_sorted: bool = False
+    order: int = 0
+    """1 if the values stay ascending, and -1 if descending."""
     divided: tuple[int, int] = (0, 0)
     """The argument and its axis, for runs."""
     keeps_runs: bool = False
@@ -92,6 +93,50 @@ def _index_role(probe: Probe, position: int, high: int) -> Role:
     return Role("index", low, high, _sentinel(probe, position, high + 1))
 
 
+def _loses_a_write(probe: Probe, position: int) -> bool:
+    """Whether repeating an index hides a row that shows otherwise, as a second write does."""
+    example = probe.values[position]
+    repeated = [*probe.values]
+    repeated[position] = torch.full_like(example, int(example.max()))
+    for i, data in enumerate(probe.values):
+        is_data = isinstance(data, Tensor) and data.is_floating_point()
+        if not is_data or example.numel() < 2 or data.shape[: example.dim()] != example.shape:
+            continue
+        changed = data.to(torch.float32, copy=True)
+        changed[(0,) * example.dim()] += 1
+        changed = changed.to(data.dtype)
+        hidden = probe.run([*repeated[:i], changed, *repeated[i + 1 :]])
+        shown = probe.with_one(i, changed)
+        if are_same(hidden, probe.run(repeated)) and not are_same(shown, probe.expected):
+            return True
+    return False
+
+
+def _order(example: Tensor) -> int:
+    """Such as that of the ids of segments, or of lengths. A count of positions shows none."""
+    steps = example.diff() if example.dim() == 1 and len(example) > 2 else example.new_zeros(1)
+    if not steps.any() or (steps == 1).all():
+        return 0
+    if (steps >= 0).all():
+        return int(bool((steps == 0).any() or example[0] == 0))
+    return -int(bool((steps <= 0).all()))
+
+
+def is_pattern(example: Tensor, role: Role) -> bool:
+    """A mask of 0 and 1, or runs of one length, as `arange(K) // 16` gives."""
+    if role.kind == "values" and example.min() == 0 and example.max() == 1:
+        return True
+    lengths = example.unique_consecutive(return_counts=True)[1]
+    return role.order > 0 and len(lengths.unique()) == 1 and bool(lengths[0] > 1)
+
+
+def run_lengths(role: Role, example: Tensor) -> Tensor:
+    """Of offsets or counts."""
+    if role.kind == "counts":
+        return example
+    return example.diff(prepend=example.new_zeros(int(example[0] != 0)))
+
+
 def find_role(
     probe: Probe, position: int, limit: int, is_written_through: bool, given: Sequence[int] | None
 ) -> Role | None:
@@ -100,7 +145,7 @@ def find_role(
     is_sorted = example.dim() == 1 and len(example) > 1 and bool((example.diff() >= 0).all())
     ends = _axis_of_size(probe.values, int(example[-1])) if is_sorted else None
     high = _largest_index(probe, position, limit)
-    if ends and not given and (example[0] == 0 or high is None):
+    if ends and (example[0] == 0 or high is None):
         return Role("offsets", divided=ends)
     total = _axis_of_size(probe.values, int(example.sum())) if example.dim() == 1 else None
     if total and not given and high is None and example.min() >= 0 and len(example) > 1:
@@ -111,6 +156,9 @@ def find_role(
         sentinel = role.sentinel if role.sentinel and role.sentinel >= given[0] else None
         low = given[0] if high is None else max(given[0], 0)
         role = Role("index", low, given[1] if high is None else min(given[1], high), sentinel)
+    is_written_through = is_written_through or (
+        not _has_repeats(example.flatten()) and _loses_a_write(probe, position)
+    )
     is_permutation = high is not None and example.numel() == high + 1
     if not _has_repeats(example.flatten()) and (is_written_through or is_permutation):
         return replace(role, distinct="all")
@@ -118,9 +166,8 @@ def find_role(
         return replace(role, distinct="rows")
     if is_written_through:
         return None
-    # Such as the ids of segments, or where each one starts.
-    has_runs = is_sorted and len(example) > 2 and bool((example.diff() != 1).any())
-    return replace(role, is_sorted=has_runs and bool(_has_repeats(example) or example[0] == 0))
+    order = _order(example)
+    return replace(role, order=order if order > 0 or role.kind == "values" else 0)
 
 
 def _runs(role: Role, example: Tensor, count: int, total: int) -> Tensor:
@@ -166,8 +213,7 @@ def draw(role: Role, example: Tensor, shape: Sequence[int], total: int, growth: 
         return _runs(role, example, shape[0], total).to(example.dtype)
     if role.kind == "offsets":
         start = example[:1] if example[0] == 0 else example[:0]
-        lengths = example.diff(prepend=example.new_zeros(1))[len(start) :]
-        runs = _runs(role, lengths, shape[0] - len(start), total)
+        runs = _runs(role, run_lengths(role, example), shape[0] - len(start), total)
         return torch.cat([start, runs.cumsum(0)]).to(example.dtype)
     if role.kind == "index":
         size = min(int((role.high + 1) * growth), torch.iinfo(example.dtype).max + 1) - role.low
@@ -179,8 +225,8 @@ def draw(role: Role, example: Tensor, shape: Sequence[int], total: int, growth: 
             if role.distinct:
                 raise UsageError("these sizes leave too few distinct values")
             values = torch.where(values > 0, (values * growth).ceil().to(values.dtype), values)
-    if role.is_sorted:
-        values = values.sort().values
+    if role.order:
+        values = values.sort(descending=role.order < 0).values
         values[0] *= int(example[0] != 0)
     elif role.sentinel is not None and (len(values) > 1 or torch.rand(()) < 0.5):
         is_special = torch.rand(len(values)) < torch.rand(()) ** 2 / 2

@@ -76,8 +76,6 @@ def _scaled_within(steps: Steps, total: Value, factor: Operand) -> Value:
     """A sum, for a kernel that may apply the factor to each term."""
     if isinstance(factor, Value):
         is_scale = factor.view.numel() < total.view.numel() or factor.view.numel() == 1
-        # With one row or one column, a product has no more elements than its scales.
-        is_scale |= steps.made_by(total) == "linear" and 1 in total.shape[-2:]
     else:
         is_scale = abs(math.frexp(factor)[0]) != 0.5
     if steps.made_by(total) not in _SUMS or not is_scale:
