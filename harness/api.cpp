@@ -172,6 +172,18 @@ Report run_cases(Request request, const VerifyOptions& options, RunSettings sett
   return report;
 }
 
+Case case_of_call(const VerifyOptions& options) {
+  Case c = case_of_inputs(options.find_op(), "the given outputs", options);
+  amend(c, Node(options.settings, "guardbit"));
+  return c;
+}
+
+Tensors held_outputs(const Op& op, const std::vector<at::Tensor>& outputs) {
+  Tensors held;
+  for (const at::Tensor& output : as_held(op, outputs)) held.push_back(to_host(output));
+  return held;
+}
+
 // Whether the op only moves its input's elements into this output, so that a view is a right
 // result.
 bool is_view_of_input(const Case& c, size_t output, const at::Tensor& result) {
@@ -269,13 +281,36 @@ Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions
   if (options.inputs.empty()) throw UsageError("outputs can be judged only with their inputs");
   const Request request = request_for("the given outputs", options);
   require_inputs_intact(outputs, request.cases->at(0), options.inputs);
-  Tensors got;
-  for (const at::Tensor& output : as_held(op, outputs)) got.push_back(to_host(output));
+  const Tensors got = held_outputs(op, outputs);
   const RunSettings settings{.device = device_of(options),
                              .info = borrow_device(device_of(options))->info(),
                              .origin = Origin::kNone};
   return run_cases(request, options, settings,
                    [&](const Case& c) { return judge_outputs(c, got, settings.info.tensor_core); });
+}
+
+Result judge_call(const std::vector<at::Tensor>& outputs, const VerifyOptions& options) {
+  const CallerState caller;
+  return judge_outputs(case_of_call(options), held_outputs(options.find_op(), outputs),
+                       std::nullopt);
+}
+
+std::vector<at::Tensor> exact_results(const VerifyOptions& options) {
+  const CallerState caller;
+  const Op& op = options.find_op();
+  const Case c = case_of_call(options);
+  const Oracle oracle(op, *c.given, c.options,
+                      contract_for(parse_dtype(c.dtype), c.contract, std::nullopt));
+  std::vector<at::Tensor> results;
+  for (size_t i = 0; i < oracle.outputs().size(); ++i) {
+    const reference::Array& right = oracle.outputs()[i];
+    const int64_t width = right.dim(-1);
+    const HostTensor rounded = HostTensor::generate(
+        oracle.dtype(i), right.shape,
+        [&](int64_t line, int64_t k) { return right.data[line * width + k].value; });
+    results.push_back(as_torch(rounded).clone());
+  }
+  return results;
 }
 
 Report reproduce(const std::filesystem::path& file, const std::optional<std::string>& name,

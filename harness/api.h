@@ -72,6 +72,13 @@ Report verify_kernel(const std::string& name, const VerifyOptions& options,
 /// Judges outputs that were made from `options.inputs`.
 Report judge_tensors(const std::vector<at::Tensor>& outputs, const VerifyOptions& options);
 
+/// Only the verdict on such outputs, with no cause and no bundle. The contract in
+/// `options.settings` must name any tensor core.
+Result judge_call(const std::vector<at::Tensor>& outputs, const VerifyOptions& options);
+
+/// The reference's results for `options.inputs`, each rounded once to its dtype.
+std::vector<at::Tensor> exact_results(const VerifyOptions& options);
+
 /// Runs a bundle in this process: with the given kernel or, without a name, with its own.
 Report reproduce(const std::filesystem::path& bundle, const std::optional<std::string>& name,
                  const std::optional<std::string>& device,

@@ -12,7 +12,7 @@ target_compile_options(guardbit_python PRIVATE -O0)
 
 # In the build folder the package is links to its source, with what pip would add to make pytest
 # find the plugin.
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.py *.html)
 foreach(module IN LISTS modules)
   cmake_path(GET module PARENT_PATH folder)
   file(MAKE_DIRECTORY "${site}/${folder}")

@@ -4,9 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <csignal>
-#include <numeric>
 #include <sstream>
-#include <unordered_set>
 
 #include "harness/api.h"
 #include "harness/ops/traced/op.h"
@@ -19,9 +17,11 @@
 #include "harness/results/coverage.h"
 #include "harness/run/declared.h"
 #include "harness/run/worker.h"
+#include "python/line_recorder.h"
 #include "reference/execution/stop.h"
 #include "reference/graph/rows.h"
 #include "reports/overview.h"
+#include "reports/page_sources.h"
 
 namespace py = pybind11;
 
@@ -104,42 +104,6 @@ auto in_engine(const Call& call) {
     throw UsageError(message_of(error));
   }
 }
-
-// While it lives, it gathers the lines of Python that run, if a search wants those and no debugger
-// is attached. It is not written in Python, which torch.compile would try to compile.
-class LineRecorder {
- public:
-  LineRecorder() : is_on_(records_path() && PyThreadState_Get()->c_tracefunc == nullptr) {
-    if (!is_on_) return;
-    lines().clear();
-    PyEval_SetTrace(trace, nullptr);
-  }
-  ~LineRecorder() {
-    if (!is_on_) return;
-    PyEval_SetTrace(nullptr, nullptr);
-    record_lines(std::accumulate(lines().begin(), lines().end(), uint64_t{0}));
-  }
-  LineRecorder(const LineRecorder&) = delete;
-  LineRecorder& operator=(const LineRecorder&) = delete;
-
- private:
-  static std::unordered_set<uint64_t>& lines() {
-    thread_local std::unordered_set<uint64_t> hashes;
-    return hashes;
-  }
-
-  static int trace(PyObject*, PyFrameObject* frame, int event, PyObject*) {
-    if (event != PyTrace_LINE) return 0;
-    PyCodeObject* const code = PyFrame_GetCode(frame);
-    const reference::Random of_function =
-        reference::Random(code->co_firstlineno).fork(PyUnicode_AsUTF8(code->co_name));
-    lines().insert(of_function.bits(PyFrame_GetLineNumber(frame)));
-    Py_DECREF(code);
-    return 0;
-  }
-
-  bool is_on_;
-};
 
 // `adapt` takes the number of the op's arguments and their structure. It gives the kernel's
 // defaults, its call, and a function that finds its constants.
@@ -301,6 +265,36 @@ std::string judge(const std::vector<at::Tensor>& outputs, const std::string& tex
       [&] { return to_python(judge_tensors(outputs, options_from(text, inputs, held))); });
 }
 
+// An op that judges many calls, and is traced only once.
+class Formula {
+ public:
+  Formula(const std::string& text, const std::vector<py::object>& references) {
+    const std::vector<Held> held = hold_all(references);
+    options_ = in_engine([&] { return options_from(text, {}, held); });
+    options_.inputs.clear();
+  }
+
+  std::string judge(const std::vector<at::Tensor>& outputs, const std::vector<Value>& inputs,
+                    const std::string& settings) const {
+    return in_engine([&] { return to_text(Json(judge_call(outputs, with(inputs, settings)))); });
+  }
+
+  std::vector<at::Tensor> exact(const std::vector<Value>& inputs,
+                                const std::string& settings) const {
+    return in_engine([&] { return exact_results(with(inputs, settings)); });
+  }
+
+ private:
+  VerifyOptions with(const std::vector<Value>& inputs, const std::string& settings) const {
+    VerifyOptions options = options_;
+    options.inputs = boxed(inputs);
+    options.settings = Json::parse(settings);
+    return options;
+  }
+
+  VerifyOptions options_;
+};
+
 std::string repro(const std::string& bundle, const std::optional<std::string>& name,
                   py::object adapt, const std::optional<std::string>& device) {
   const auto make = kernel_maker(std::move(adapt));
@@ -350,6 +344,10 @@ PYBIND11_MODULE(_native, m) {
   py::register_local_exception<UsageError>(m, "UsageError", PyExc_ValueError);
   m.def("verify", verify_named);
   m.def("judge", judge);
+  py::class_<Formula>(m, "Formula")
+      .def(py::init<const std::string&, const std::vector<py::object>&>())
+      .def("judge", &Formula::judge)
+      .def("exact", &Formula::exact);
   m.def("repro", repro);
   m.def("accept", accept);
   m.def("declare_kernel", declare);
@@ -360,6 +358,10 @@ PYBIND11_MODULE(_native, m) {
   m.def("fail_if_guarded", &ExitGuard::fail_if_guarded);
   m.def("report_exit_to", &ExitGuard::report_to);
   m.def("device_type", [](const std::string& name) { return borrow_device(name)->info().type; });
+  m.def("tensor_core",
+        [](const std::string& name) { return borrow_device(name)->info().tensor_core; });
+  m.def("op_names", op_names);
+  m.def("page_style", [] { return reports::kPageStyle; });
   m.def("dtype_name", [](const std::string& name) { return name_of(parse_dtype(name)); });
   m.def("share_memory", share_memory);
   m.def("row_inputs", [](const std::string& graph) {

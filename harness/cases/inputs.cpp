@@ -65,14 +65,10 @@ Inputs with_earlier_calls(const Op& op, Dump dump) {
 }
 
 Recipe recipe_of(const Case& c, uint64_t seed) {
-  Json parameters = Json::object();
-  for (const Parameter& parameter : op_of(c).parameters)
-    parameters[parameter.name] = parameter.default_value;
-  parameters.update(c.arguments);
   return {parse_dtype(c.dtype),
           c.family,
           c.sizes,
-          parameters,
+          parameters_of(c),
           reference::Random(seed).fork(c.id),
           c.draw};
 }
@@ -146,6 +142,14 @@ Dump dump_of(const Op& op, const Inputs& inputs, const Tensors& outputs) {
   }
   if (!calls.is_null()) dump.metadata[kEarlierKey] = to_text(calls);
   return dump;
+}
+
+Json parameters_of(const Case& c) {
+  Json parameters = Json::object();
+  for (const Parameter& parameter : op_of(c).parameters)
+    parameters[parameter.name] = parameter.default_value;
+  parameters.update(c.arguments);
+  return parameters;
 }
 
 Inputs complete(const Op& op, Inputs inputs, const Json& scalars) {

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <iostream>
+#include <span>
 
 #include "harness/cli/commands.h"
 #include "harness/run/worker.h"
@@ -15,10 +16,11 @@ constexpr int kUsageStatus = 2;
 constexpr int kMaxJobs = 256;
 constexpr const char* kLoadHelp = "A shared library or a Python file with kernels; repeatable";
 
-// Commands that are programs of their own, beside this one, with what they do.
+// Commands that are programs of their own, with what they do.
 const std::map<std::string, std::string> kPrograms{
     {"audit", "Run planted faults and sound kernels, and show which check catches what"},
-    {"bench", "Time kernels beside their peers, and compare the ratios with baselines"}};
+    {"bench", "Time kernels beside their peers, and compare the ratios with baselines"},
+    {"diagnose", "Find the call that spoils the output of a script or a model"}};
 
 // Each use of the flag takes one value, so that a case file may follow it.
 void add_repeatable(CLI::App& app, const std::string& flag, Names& values,
@@ -198,15 +200,19 @@ void add_compare(CLI::App& parent, CompareOptions& options) {
   app.add_flag("-v,--verbose", options.verbose, "List every difference");
 }
 
-[[noreturn]] void become_program(char** argv) {
-  std::string program = library_folder() / (std::string("guardbit-") + argv[1]);
-  argv[1] = program.data();
-  execv(argv[1], argv + 1);
-  throw UsageError("cannot start " + program + ": " + std::strerror(errno));
+[[noreturn]] void become_program(const std::string& name, std::span<char*> arguments) {
+  Names start{library_folder() / ("guardbit-" + name)};
+  if (name == "diagnose") start = {python_program(), "-m", "guardbit._diagnosis.command"};
+  std::vector<char*> words;
+  for (std::string& word : start) words.push_back(word.data());
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  throw UsageError("cannot start " + start[0] + ": " + std::strerror(errno));
 }
 
 int dispatch(int argc, char** argv) {
-  if (argc > 1 && kPrograms.contains(argv[1])) become_program(argv);
+  if (argc > 1 && kPrograms.contains(argv[1])) become_program(argv[1], {argv + 2, argv + argc});
   CLI::App app("Verifies ML kernels against float64, with derived error bounds.", "guardbit");
   app.set_version_flag("--version", "guardbit " GUARDBIT_VERSION);
   app.footer(

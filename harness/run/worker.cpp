@@ -172,13 +172,16 @@ class Worker::Process {
   bool lacked_memory_ = false;
 };
 
+std::string python_program() {
+  const char* const python = std::getenv("GUARDBIT_PYTHON");
+  return python != nullptr ? python : GUARDBIT_PYTHON;
+}
+
 Worker::Worker(const std::filesystem::path& program, const std::string& device,
                const Names& libraries)
     : command_{program, "worker", "--device", device} {
   if (std::ranges::any_of(libraries, is_python_file)) {
-    const char* const python = std::getenv("GUARDBIT_PYTHON");
-    command_ = {python != nullptr ? python : GUARDBIT_PYTHON, "-m", "guardbit._worker", "--device",
-                device};
+    command_ = {python_program(), "-m", "guardbit._worker", "--device", device};
   }
   for (const std::string& library : libraries) command_.push_back("--load=" + library);
   start();

@@ -20,6 +20,9 @@ inline constexpr const char* kMaxMemoryVariable = "GUARDBIT_MAX_MEMORY";
 inline constexpr const char* kTaskVariable = "GUARDBIT_TASK";
 inline constexpr const char* kReduceVariable = "GUARDBIT_REDUCE";
 
+/// The Python that has the package.
+std::string python_program();
+
 /// The parent's end. The process is reused until a kernel warns, gives a notice or crashes, so
 /// every case starts in a process in which nothing has yet been said "once".
 class Worker {

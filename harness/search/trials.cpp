@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <regex>
 
+#include "harness/cases/inputs.h"
+
 namespace guardbit::harness {
 namespace {
 
@@ -105,8 +107,8 @@ bool Trials::is_promised(const Case& c) const {
 
 bool Trials::is_known(const Case& c, const Result& result) const {
   return std::ranges::any_of(domain_.known_failures, [&](const Case& known) {
-    return known.dtype == c.dtype && known.arguments == c.arguments && known.options == c.options &&
-           (c.has_nan() || !known.has_nan()) &&
+    return known.dtype == c.dtype && parameters_of(known) == parameters_of(c) &&
+           known.options == c.options && (c.has_nan() || !known.has_nan()) &&
            conclude(known, result.findings).status == Status::kKnownFailure;
   });
 }

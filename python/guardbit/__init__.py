@@ -8,6 +8,8 @@ from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
 from guardbit._declared import declare
+from guardbit._diagnose import diagnose
+from guardbit._diagnosis.remedy import keep_in_float32
 from guardbit._marks import required
 from guardbit._native import UsageError
 from guardbit._report import Finding, Report, VerificationError
@@ -19,7 +21,9 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "declare",
+    "diagnose",
     "judge",
+    "keep_in_float32",
     "repro",
     "required",
     "verify",

@@ -196,14 +196,18 @@ def _resolve(
     return name or _callables.name_of(kernel), adapt
 
 
+def output_folder(out: File | None) -> Path:
+    """By default a temporary one, which does not exist yet."""
+    return Path(out or Path(tempfile.gettempdir(), f"guardbit-{uuid.uuid4().hex[:12]}")).absolute()
+
+
 def _run(
     baselines: File | None, allow_new: bool, out: File | None, shrink_seconds: float
 ) -> dict[str, object]:
-    folder = Path(out or Path(tempfile.gettempdir(), f"guardbit-{uuid.uuid4().hex[:12]}"))
     return {
         "baselines": None if baselines is None else os.fspath(baselines),
         "allow_new": bool(allow_new),
         "owns_baselines": isinstance(baselines, OwnFolder),
-        "out": folder.absolute(),
+        "out": output_folder(out),
         "shrink_seconds": shrink_seconds,
     }

@@ -107,3 +107,12 @@ def test_a_declared_kernel_is_swept_and_searched(project, fault, flags, found_by
         assert project("repro", outcome.results[-1]["bundle"], "--load", "declared.py").code == 1
     else:
         assert [search["is_sweep"] for search in project.read()["searches"]] == [True, False]
+
+
+def test_a_known_failure_excuses_drawn_cases_that_spell_out_its_defaults(project):
+    shapes = {"B": 1, "H": 1, "Lq": 2, "Lk": 4, "D": 8}
+    case = {"op": "attention", "dtypes": "float32", "shapes": shapes}
+    known = {"families": "nonfinite", "expect": {"fail": {"check": "range", "reason": "NaN query"}}}
+    project.write(case | {"name": "a", "arguments": {"mask": "none"}}, case | {"name": "b"} | known)
+    outcome = project("run", "cases", "--search-cases", "600")
+    assert outcome.code == 0 and "failed as expected" in outcome.text

@@ -1,0 +1,78 @@
+"""`guardbit diagnose`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import torch
+
+import guardbit
+from guardbit import _callables, _native
+from guardbit._diagnosis.ops import References
+from guardbit._diagnosis.report import Diagnosis, printable
+from guardbit._diagnosis.script import diagnose_script
+from guardbit._diagnosis.watching import Setup
+
+_USAGE_STATUS = 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "guardbit diagnose",
+        description="Finds the call that spoils the output of a script or a transformers model.",
+        epilog="Exit status: 0 clean; 1 a kernel or a precision is to blame; 2 could not tell.",
+    )
+    add = parser.add_argument
+    add("--model", help="The name or folder of a model that generates text")
+    add("--dtype", help="The model is cast to this, whole (default: as it was saved)")
+    add("--prompt", help="The model's input, as it is")
+    add("--new-tokens", type=int, default=8, help="How many to generate (default 8)")
+    add("--device", default="cpu", help="For --model (default: cpu)")
+    add("--out", type=Path, default="reports/latest", help="Folder for the page and the bundle")
+    add("script", nargs="?", type=Path, help="A Python file, which is run once")
+    add("arguments", nargs=argparse.REMAINDER, help="The script's own")
+    return parser
+
+
+def _diagnose_model(options: argparse.Namespace) -> Diagnosis:
+    import transformers
+
+    dtype = getattr(torch, _native.dtype_name(options.dtype)) if options.dtype else None
+    config = transformers.AutoConfig.from_pretrained(options.model)
+    kind = "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
+    loader = getattr(transformers, f"AutoModelFor{kind}")
+    # Left to itself, the loader would keep some modules in float32.
+    model = loader.from_pretrained(options.model, dtype=dtype or "auto").to(options.device, dtype)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    prompt = tokenizer(options.prompt, return_tensors="pt", return_token_type_ids=False)
+    inputs = dict(prompt.to(options.device), max_new_tokens=options.new_tokens, do_sample=False)
+    return guardbit.diagnose(model.generate, inputs=inputs, out=options.out)
+
+
+def main() -> int:
+    """Prints the report."""
+    parser = _parser()
+    options = parser.parse_args()
+    if (options.script is None) == (options.model is None):
+        parser.error("give either a script or --model")
+    if options.model and (not options.prompt or options.new_tokens < 1):
+        parser.error("--model needs a --prompt, and --new-tokens of at least 1")
+    if options.script and (options.dtype or options.prompt):
+        parser.error("--dtype and --prompt are for --model; a script sets its own")
+    if options.script and not options.script.is_file():
+        parser.error(f"there is no file {options.script}")
+    try:
+        if options.script:
+            setup = Setup(References({}), options.out.absolute())
+            diagnosis, is_complete = diagnose_script(options.script, options.arguments, setup)
+        else:
+            diagnosis, is_complete = _diagnose_model(options), True
+    except Exception as error:
+        print(printable(f"guardbit: {_callables.describe(error)}"), file=sys.stderr)
+        return _USAGE_STATUS
+    print(diagnosis)
+    return 1 if diagnosis.culprit else 0 if diagnosis.passed and is_complete else _USAGE_STATUS
+
+
+if __name__ == "__main__":
+    sys.exit(main())

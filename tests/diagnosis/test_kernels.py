@@ -1,0 +1,310 @@
+"""The verdicts "kernel" and "clean", on stock and custom ops."""
+
+import guardbit
+import planting
+import pytest
+import torch
+import torch.nn.functional as F
+from planting import aten, planted
+from small_models import Cache, convnet, decoder, tokens
+from torch import nn
+
+
+def assert_all_judged(report):
+    assert report.passed and report.culprit is None and report.unjudged == {}, report
+    assert report.distance is not None, report
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_sound_model_is_clean_in_both_passes(dtype):
+    forward = guardbit.diagnose(decoder(dtype), inputs=(tokens(),))
+    both = guardbit.diagnose(decoder(dtype), inputs={"tokens": tokens()}, backward=True)
+    assert_all_judged(forward)
+    assert_all_judged(both)
+    assert both.judged > 2 * forward.judged > 100
+    both.raise_if_failed()
+
+
+def test_autocast_and_inference_mode_hide_no_op():
+    with torch.autocast("cpu"):
+        assert_all_judged(guardbit.diagnose(decoder(torch.float32), tokens(), backward=True))
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).bfloat16().eval()
+    x, padding = torch.randn(2, 40, 64).bfloat16(), torch.arange(40).expand(2, -1) > 30
+    with torch.inference_mode():
+        assert_all_judged(guardbit.diagnose(layer, {"src": x, "src_key_padding_mask": padding}))
+        model = decoder()
+        with planted(model, planting.dropped_tail, aten.mm, "layers.0.mlp.down"):
+            assert guardbit.diagnose(model, tokens()).culprit.module == "layers.0.mlp.down"
+
+
+@pytest.mark.parametrize(
+    ("fault", "op", "module", "cause"),
+    [
+        (planting.another_function, aten.gelu, "layers.1.mlp", ""),
+        (planting.dropped_tail, aten.mm, "layers.0.mlp.down", "dropped"),
+        (planting.narrow_partial_sums, aten.addmm, "layers.1.mlp.up", ""),
+        (planting.wrong_stride, aten.mean, "norm", ""),
+        (planting.one_element, aten.addmm, "head", ""),
+        (planting.one_element, aten.add, "layers.1", ""),
+        (planting.one_element, aten.embedding, "embed", ""),
+        (
+            planting.one_element,
+            aten._scaled_dot_product_flash_attention_for_cpu,
+            "layers.1.attention",
+            "",
+        ),
+    ],
+)
+def test_a_wrong_call_is_traced_to_its_op_and_module(fault, op, module, cause, tmp_path):
+    model = decoder()
+    with planted(model, fault, op, module):
+        report = guardbit.diagnose(model, tokens(100), out=tmp_path)
+    culprit = report.culprit
+    assert report.verdict == "kernel" and not report.passed, report
+    assert (culprit.op.partition(".")[0], culprit.module) == (op._qualified_op_name, module)
+    assert culprit.file.endswith("small_models.py") and cause in (culprit.cause or "")
+    assert culprit.bundle.stat().st_size < 1 << 20
+    assert guardbit.repro(culprit.bundle).verdict == "wrong"
+    with pytest.raises(guardbit.VerificationError, match=module):
+        report.raise_if_failed()
+
+
+def test_the_output_recovers_when_the_culprit_is_replaced():
+    model = decoder()
+    sound = guardbit.diagnose(model, tokens()).distance
+    with planted(model, planting.wrong_stride, aten.addmm, "layers.0.mlp.up"):
+        report = guardbit.diagnose(model, tokens())
+    assert report.distance > 10 * sound
+    after = str(report).replace("\n", " ").split("reference,")[-1].split("%")[0]
+    assert float(after) / 100 == pytest.approx(sound, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("op", "module"),
+    [
+        (aten.gelu_backward, "layers.0.mlp"),
+        (aten.mm, "head"),
+        (aten._scaled_dot_product_flash_attention_for_cpu_backward, "layers.1.attention"),
+    ],
+)
+def test_a_bad_backward_op_has_the_place_of_its_forward_op(op, module):
+    model = decoder()
+    with planted(model, planting.bad_backward, op, module, backward=True):
+        assert guardbit.diagnose(model, tokens()).passed
+        culprit = guardbit.diagnose(model, tokens(), backward=True).culprit
+    assert (culprit.op, culprit.module, culprit.backward) == (op.default.name(), module, True)
+    assert culprit.file.endswith("small_models.py")
+
+
+def test_an_op_that_writes_in_place_is_judged_on_what_it_was_given():
+    def function(x):
+        y = x.clone()
+        y.add_(y)[:, 3:9].mul_(x[:, :6])
+        return torch.softmax(y.relu_(), -1, out=y)
+
+    model, x = nn.Module(), torch.randn(80, 90).bfloat16()
+    assert_all_judged(guardbit.diagnose(function, x))
+    with planted(model, planting.another_function, aten.relu_, ""):
+        assert guardbit.diagnose(function, x).culprit.op == "aten::relu_"
+
+
+@pytest.mark.parametrize("samples", [False, True])
+def test_a_generate_loop_is_judged_at_each_step(samples):
+    def on_cached_keys(op, args, kwargs):
+        is_late = args[1].size(2) == 12
+        return planting.one_element(op, args, kwargs) if is_late else op(*args, **kwargs)
+
+    model, inputs = decoder(), {"tokens": tokens(9), "samples": samples}
+    report = guardbit.diagnose(model.generate, inputs)
+    assert report.passed and 0 < report.distance < 0.02
+    assert report.unjudged == ({"aten::multinomial": 4} if samples else {})
+    attention = aten._scaled_dot_product_flash_attention_for_cpu
+    with planted(model, on_cached_keys, attention, "layers.1.attention"):
+        culprit = guardbit.diagnose(lambda: model.generate(**inputs)).culprit
+    assert culprit.module == "layers.1.attention"
+
+
+def test_looking_changes_neither_results_nor_state():
+    model, x = convnet()
+    model[0].weight.grad = torch.ones_like(model[0].weight)
+    state = {name: value.clone() for name, value in model.state_dict().items()}
+    seen, given, random = [], x.clone(), torch.get_rng_state()
+    hook = model.register_forward_hook(lambda _, args, out: seen.append(out))
+    report = guardbit.diagnose(lambda x: model(x.mul_(2)), given, backward=True)
+    hook.remove()
+    assert report.passed and report.unjudged == {"aten::bernoulli_.float": 1}, report
+    assert "it draws random numbers" in str(report) and "% of the calls" in str(report)
+    assert torch.equal(given, x) and torch.equal(torch.get_rng_state(), random)
+    assert all(torch.equal(value, state[name]) for name, value in model.state_dict().items())
+    assert (model[0].weight.grad == 1).all() and model[0].bias.grad is None
+    assert torch.equal(seen[0], model(x * 2))
+
+    cache = Cache()
+    assert guardbit.diagnose(decoder(), (tokens(), cache)).passed and cache.held == {}
+
+
+def test_a_stock_op_that_rounds_an_intermediate_is_a_note_unless_it_does_harm():
+    x = torch.randn(64, 64).bfloat16()
+    report = guardbit.diagnose(lambda x: x**3, x)
+    assert report.passed and "round an intermediate to their dtype: aten::pow" in str(report)
+
+    def adds_up(ones):
+        return ones.new_zeros(1, 32).index_put_([torch.zeros(len(ones)).long()], ones, True)
+
+    report = guardbit.diagnose(adds_up, torch.rand(2000, 32).bfloat16())
+    assert report.verdict == "kernel" and report.culprit.op.startswith("aten::index_put"), report
+
+
+def rms(x, weight):
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight).to(x.dtype)
+
+
+FAULT = {"forward": 1, "backward": 1}
+
+
+@torch.library.custom_op("diagnosed::rms", mutates_args=())
+def custom_rms(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return rms(x, weight * FAULT["forward"])
+
+
+def rms_backward(context, gradient):
+    with torch.enable_grad():
+        leaves = [x.detach().requires_grad_() for x in context.saved_tensors]
+        return torch.autograd.grad(rms(*leaves), leaves, gradient * FAULT["backward"])
+
+
+custom_rms.register_autograd(
+    rms_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
+
+
+def with_custom_norm():
+    model = decoder()
+    norm = model.layers[1].norm2
+    norm.forward = lambda x: custom_rms(x, norm.weight)
+    return model
+
+
+@pytest.mark.parametrize("key", [custom_rms, torch.ops.diagnosed.rms, "diagnosed::rms"])
+def test_a_custom_op_is_listed_until_it_has_a_reference(key, monkeypatch):
+    model = with_custom_norm()
+    assert guardbit.diagnose(model, tokens()).unjudged == {"diagnosed::rms": 1}
+    assert_all_judged(guardbit.diagnose(model, tokens(), references={key: rms}))
+    monkeypatch.setitem(FAULT, "forward", 1.02)
+    culprit = guardbit.diagnose(model, tokens(), references={key: rms}).culprit
+    assert (culprit.op, culprit.module) == ("diagnosed::rms", "layers.1.norm2")
+
+
+def test_a_custom_op_has_its_gradients_judged(monkeypatch):
+    model, settings = with_custom_norm(), {"references": {custom_rms: rms}, "backward": True}
+    assert_all_judged(guardbit.diagnose(model, tokens(), **settings))
+    monkeypatch.setitem(FAULT, "backward", 1.05)
+    culprit = guardbit.diagnose(model, tokens(), **settings).culprit
+    assert (culprit.op, culprit.module, culprit.backward) == (
+        "diagnosed::rms",
+        "layers.1.norm2",
+        True,
+    )
+
+
+class Experts(nn.Module):
+    def __init__(self, kernel):
+        super().__init__()
+        self.kernel, self.router = kernel, nn.Linear(128, 4)
+        self.gate, self.up = (nn.Parameter(torch.randn(4, 64, 128) / 8) for _ in range(2))
+        self.down = nn.Parameter(torch.randn(4, 128, 64) / 512)
+        with torch.no_grad():  # One hidden unit far past the others, as real models have.
+            self.gate[:, 0] *= 200
+            self.up[:, 0] = self.gate[:, 0]
+
+    def forward(self, x):
+        ids, weights = torch.ops.guardbit.route(self.router(x[0]), 2)
+        return self.kernel(x[0], self.gate, self.up, self.down, ids, weights)[None]
+
+
+def moe(kernel):
+    model = decoder(torch.float16)
+    model.layers[0].mlp = Experts(kernel).half()
+    return model
+
+
+def test_the_empty_moe_is_diagnosed_from_its_bad_output():
+    model = moe(torch.ops.faults.moe_f16_overflow)
+    assert model.generate(tokens(64))[0, 64:].tolist() == [0] * 4
+    report = guardbit.diagnose(model.generate, tokens(64))
+    culprit = report.culprit
+    assert report.verdict == "kernel" and culprit.module == "layers.0.mlp", report
+    assert culprit.op == "faults::moe_f16_overflow.moe_ffn" and "past float16's" in culprit.cause
+    assert "output is lost" in " ".join(str(report).split()) and "% off" in str(report)
+    assert culprit.bundle.stat().st_size < 20_000
+    assert guardbit.repro(culprit.bundle).verdict == "wrong"
+    assert_all_judged(guardbit.diagnose(moe(torch.ops.guardbit.moe_ffn).generate, tokens(64)))
+
+
+def test_our_kernels_need_no_references():
+    ours = torch.ops.guardbit
+
+    def function(x, w, head, buffer):
+        packed, scales = ours.quantize_4bit(w, 64, "nf4")
+        again = ours.dequantize_4bit(packed, w.shape, scales, 64, "nf4", w.dtype)
+        hidden = ours.gemm_4bit(x, packed, w.shape, scales, 64, "nf4") + x @ again.T
+        ours.capture_copy(buffer, hidden, None, 1)
+        return ours.lm_head(hidden, head, torch.arange(24), torch.ones(24))[0]
+
+    x, w, head = (torch.randn(rows, 64).bfloat16() / 3 for rows in (24, 64, 100))
+    inputs = (x.requires_grad_(), w, head.requires_grad_(), torch.zeros(30, 128).bfloat16())
+    assert_all_judged(guardbit.diagnose(function, inputs, backward=True))
+
+
+def test_what_no_dispatch_mode_sees_is_listed():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            out = torch.empty_like(x)
+            out.detach().numpy()[:] = 2 * x.detach().numpy()
+            return out
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * 2
+
+    compiled = torch.compile(lambda x: x.sin() + 1, backend="eager")
+    report = guardbit.diagnose(
+        lambda x: compiled(Doubled.apply(x)), torch.randn(8, 8), backward=True
+    )
+    assert report.unjudged == {
+        "unknown kernel": 1,
+        "DoubledBackward": 1,
+        "torch.compile(<lambda>)": 1,
+    }
+
+
+def test_a_run_that_judged_nothing_or_lost_its_output_has_not_passed():
+    x = torch.randn(8, 8).bfloat16()
+    for function in (lambda x: custom_rms(x, x[0]), lambda x: (x + 1).log()):
+        report = guardbit.diagnose(function, x)
+        assert report.verdict == "clean" and not report.passed and "has not passed" in str(report)
+    assert "It starts at aten::log" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"references": {"no::op": rms}}, "there is no op"),
+        ({"references": {rms: rms}}, "no dispatcher op"),
+        ({"references": {custom_rms: "nothing"}}, "is none of"),
+        ({"reference": 3}, "not a callable"),
+        ({"backward": True}, "no result of the model has a gradient"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(guardbit.UsageError, match=message):
+        guardbit.diagnose(lambda x: x.argmax(), torch.ones(3), **arguments)
+
+
+def test_the_models_own_exception_is_passed_on_and_nothing_stays_patched():
+    call = nn.Module.__call__
+    with pytest.raises(RuntimeError, match="shapes"):
+        guardbit.diagnose(lambda x: F.linear(x.exp(), x.T), torch.ones(3, 4))
+    assert nn.Module.__call__ is call and torch._C._len_torch_dispatch_stack() == 0
