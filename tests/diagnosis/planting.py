@@ -1,6 +1,7 @@
 """Makes one op wrong in one module, below anything that Python can see of the call."""
 
 import contextlib
+import functools
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,7 @@ OTHER_FUNCTIONS = {
 
 
 def _with_first_tensor(change):
+    @functools.wraps(change)
     def fault(op, args, kwargs):
         position = -2 if op.overloadpacket in PRODUCTS else 0
         args = list(args)

@@ -308,3 +308,7 @@ def test_the_models_own_exception_is_passed_on_and_nothing_stays_patched():
     with pytest.raises(RuntimeError, match="shapes"):
         guardbit.diagnose(lambda x: F.linear(x.exp(), x.T), torch.ones(3, 4))
     assert nn.Module.__call__ is call and torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_a_cast_to_integers_may_give_anything_for_an_infinity():
+    assert guardbit.diagnose(lambda x: x.log().long().clamp(0).float(), torch.arange(99.0)).passed

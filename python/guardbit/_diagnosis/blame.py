@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -103,7 +104,9 @@ class Blame:
         self._runs += 1
         self._first.setup.progress.show(1 - 0.9**self._runs, f"run {self._runs + 1} of the model")
         try:
-            return self._subject.run(run)
+            with warnings.catch_warnings():  # The first run has shown them.
+                warnings.simplefilter("ignore")
+                return self._subject.run(run)
         except Exception as error:
             self._failure = f"it raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
             return {}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
@@ -17,6 +17,7 @@ from guardbit._diagnosis.calls import (
     CatalogueCall,
     Tensors,
     cloned,
+    is_floating,
     put_tensors,
     take_tensors,
     tensors_in,
@@ -210,4 +211,19 @@ def call_of(before: Invocation, outputs: Sequence[Tensor], reference: Reference 
         return again.outputs(compute(*again.args, **again.kwargs))[:count]
 
     key = (op, reference, repr(template))
-    return Call(op.name(), function, tensors, outputs, key, is_stock=reference is None)
+    call = Call(op.name(), function, tensors, outputs, key, is_stock=reference is None)
+    source = {aten._to_copy: "self", aten.copy_: "src"}.get(op.overloadpacket, "")
+    return _where_defined(call, source) if source in tensors else call
+
+
+def _where_defined(cast: Call, name: str) -> Call:
+    """A cast to integers may give anything for a number that they cannot hold."""
+    source, out = cast.tensors[name], cast.outputs[0]
+    if not is_floating(source) or is_floating(out) or out.is_complex() or out.dtype == torch.bool:
+        return cast
+    limits = torch.iinfo(out.dtype)
+    fits = (source.float() > limits.min - 1.0) & (source.float() < limits.max + 1.0)
+    if fits.all():
+        return cast
+    tensors = {**cast.tensors, name: source.where(fits, 0)}
+    return replace(cast, tensors=tensors, outputs=[out.where(fits.to(out.device), 0)])
