@@ -26,7 +26,8 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-second-torch test-traced test-search test-gate test-page test-slurm clean
+        test-third-party test-second-torch test-traced test-search test-diagnose test-gate \
+        test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: .deps/.ready
@@ -62,7 +63,7 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-traced test-search test-gate test-page test-slurm test-bundle test-no-cuda \
+           test-traced test-search test-diagnose test-gate test-page test-slurm test-bundle test-no-cuda \
            test-cuda-targets test-asan test-second-torch
 
 test-audit: build
@@ -88,6 +89,11 @@ test-search: .deps/.ready
 	build/guardbit run tests/simt/cases --load build/libguardbit_simt.so --search 300 --jobs $(JOBS) \
 	  --baselines build/searches/none --out build/searches/simt
 	"$(BIN)/python" tests/search/no_false_alarm.py build
+
+test-diagnose: build .deps-models/.ready
+	.deps-models/bin/python -m pytest tests/third_party/test_diagnoses.py
+	.deps-models/bin/python tests/third_party/planted_in_models.py 1000 100
+	.deps-models/bin/python tests/third_party/cost_of_diagnosis.py
 
 test-second-torch: build .deps-torch/.ready
 	$(call build_preset,second-torch,build-second-torch,product planted)

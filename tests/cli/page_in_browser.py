@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -187,3 +188,26 @@ def test_ten_thousand_results_put_only_a_few_rows_in_the_document(browser, lates
     assert len(browser.all(".case")) < 100
     browser.all("#search")[0].send_keys("linear/9999")
     assert browser.text("#detail h2") == "linear/9999"
+
+
+def test_a_diagnosis_shows_the_model_in_order_and_marks_its_culprit(browser, project):
+    (project.folder / "script.py").write_text(
+        f"import sys; sys.path.append({str(Path(__file__).parents[1] / 'diagnosis')!r})\n"
+        "from small_models import *\n"
+        "overflowing()(tokens())"
+    )
+    assert project("diagnose", "script.py", "--out", "page").code == 1
+    for scheme in ("dark", "light"):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        browser.get((project.folder / "page/diagnosis.html").as_uri())
+        assert browser.execute_script(LEAST_CONTRAST) >= 4.5
+    assert "Precision" in browser.text("h1") and "keep_in_float32" in browser.text("#summary")
+    modules = browser.text("#calls tbody th").split()
+    assert modules.index("embed") < modules.index("layers.0.mlp.up") < modules.index("head")
+    assert len(browser.all("#values rect.past")) == 1 and not browser.all("#shares rect.past")
+    table = browser.all("#calls")[0]
+    assert table.size["width"] <= table.find_element("xpath", "..").size["width"]
+    browser.all("#values .culprit path")[0].click()
+    assert "layers.1.mlp.down" in browser.text(":target")
+    assert "overflows in float16" in browser.text(":target")

@@ -84,11 +84,17 @@ class Tracking(TorchDispatchMode):
 
     @contextlib.contextmanager
     def active(self):
+        def enter(name, *_):
+            self.running.append(name)
+
+        def leave(*_):
+            self.running.pop()
+
         with contextlib.ExitStack() as hooks, self:
             for name, module in self.model.named_modules():
-                enter = lambda *_, name=name: self.running.append(name)  # noqa: E731
-                leave = lambda *_: self.running.pop() and None or None  # noqa: E731
-                hooks.enter_context(module.register_forward_pre_hook(enter))
+                hooks.enter_context(
+                    module.register_forward_pre_hook(functools.partial(enter, name))
+                )
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
             yield
 

@@ -1,4 +1,4 @@
-"""Calls that are judged as a whole against other code: a swapped module, or a custom op's gradients.
+"""Calls that are judged against other code: a swapped module's, and a custom op's gradients.
 
 Such a module's children are judged by themselves. So the reference gets their real results, and
 what it hands them is judged beside its own result.

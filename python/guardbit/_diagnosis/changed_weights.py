@@ -57,7 +57,7 @@ def _is_rounding_of(effective: Tensor, weight: Tensor, bits: float) -> bool:
 
 
 def with_weights_in_effect(boundary: Boundary, call: Call) -> Call | None:
-    """The call, held to the weights that the layer has, if those are the reference's in fewer bits."""
+    """The call with the layer's own weights, if those are the reference's in fewer bits."""
     layer, x = boundary.real, call.tensors.get("input")
     if not isinstance(boundary.reference, nn.Linear) or x is None:
         return None
@@ -80,7 +80,7 @@ def with_weights_in_effect(boundary: Boundary, call: Call) -> Call | None:
 
 
 def is_within_folding(call: Call) -> bool:
-    """Whether it is off by no more than rounding each weight once more, as folding does, explains."""
+    """Whether one more rounding of each weight, as folding makes, explains its error."""
     with torch.no_grad():
         pairs = zip(call.outputs, call.held_to_float32().function(call.tensors), strict=True)
         errors = [(x.dtype, (x - right).abs(), right.abs()) for x, right in pairs]

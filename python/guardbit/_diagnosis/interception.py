@@ -261,7 +261,7 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
             return invocation.op.redispatch(keys, *invocation.args, **invocation.kwargs)
 
     def _dispatch(self, invocation: Invocation) -> Any:
-        op, site = invocation.op, self.site(invocation.op.name())
+        site = self.site(invocation.op.name())
         if not all(map(is_plain, tensors_in([invocation.args, invocation.kwargs]))):
             self.passed_over(invocation, site)
             return invocation.run()

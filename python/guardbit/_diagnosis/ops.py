@@ -179,7 +179,7 @@ def _overloads(op: Any) -> list[Op]:
     op = getattr(op, "_opoverload", op)  # What torch.library.custom_op made.
     if isinstance(op, torch._ops.OpOverloadPacket):
         return [getattr(op, name) for name in op.overloads()]
-    if not isinstance(op, Op):
+    if not isinstance(op, torch._ops.OpOverload):
         raise _native.UsageError(
             f"references: {op!r} is no dispatcher op; to judge a module or a plain function, "
             "pass a second model as `reference`"

@@ -1,4 +1,4 @@
-"""A diagnosis as one HTML file, with no script. All text from a run is escaped where it is put in."""
+"""A diagnosis as one HTML file, with no script. Text from a run is escaped as it is put in."""
 
 import html
 import math
@@ -156,7 +156,7 @@ class _Calls:
         for n, record in enumerate(self.records):
             words = self.name(record.site).split(".")
             end = next((i for i, word in enumerate(words) if word.isdigit()), len(words) - 1)
-            layer = "back: " * record.site.is_backward + ".".join(words[max(end - 1, 0) : end + 1])
+            layer = "back: " * record.site.is_backward + ".".join(words[max(end - 2, 0) : end + 1])
             x = _LEFT + (_WIDTH - _LEFT) * n / len(self.records)
             if layer != last and free <= x < _WIDTH - 7 * len(layer) and words[0]:
                 labels.append(

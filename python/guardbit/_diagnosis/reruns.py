@@ -71,10 +71,10 @@ class Rerun(KeepingOutput):
     def _exact(self, invocation: Invocation, site: Site, run: RunOp) -> Any:
         reference = self.references.of(invocation.op)
         tensors = tensors_in([*invocation.named.values()])
-        if callable(reference) and not invocation.written and torch.is_grad_enabled():
-            # Its gradients are then the reference's too.
-            if any(x.requires_grad for x in tensors) and run is not Invocation.run:
-                return reference(*invocation.args, **invocation.kwargs)
+        is_above_autograd = run is not Invocation.run and torch.is_grad_enabled()
+        has_gradients = is_above_autograd and any(x.requires_grad for x in tensors)
+        if callable(reference) and has_gradients and not invocation.written:
+            return reference(*invocation.args, **invocation.kwargs)
         before = aside(invocation.preserved)
         result = run(invocation)
 

@@ -155,7 +155,7 @@ def _sampler(call: Call) -> Callable[[Call, int], Call] | None:
 def _axes_that_may_be_free(call: Call, out: Tensor, axis: int) -> Iterator[Axes]:
     """Guesses at the axes that go with one of the output's."""
     size = out.size(axis)
-    named: dict[str | int, Tensor] = {**call.tensors, **dict(enumerate(call.outputs))}
+    named: dict[Any, Tensor] = {**call.tensors, **dict(enumerate(call.outputs))}
     own = {name: x for name, x in named.items() if name not in call.weights}
 
     def having(at: int, tensors: Mapping[Any, Tensor]) -> Axes:

@@ -237,7 +237,7 @@ class Watch(KeepingOutput):
             if call is not None:
                 outcome = self.setup.judge.judge(call)
                 record = Record(site._replace(is_backward=True), outcome, Range.of(call.outputs))
-                record.is_module = not isinstance(boundary.real, ops.Op)
+                record.is_module = not isinstance(boundary.real, torch._ops.OpOverload)
                 self._add(record, call)
                 self._judged_nodes.update(nodes)
 
