@@ -1,5 +1,7 @@
 """The verdicts "kernel" and "clean", on stock and custom ops."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import guardbit
 import planting
 import pytest
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 from planting import aten, planted
 from small_models import Cache, convnet, decoder, tokens
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def assert_all_judged(report):
@@ -312,3 +315,75 @@ def test_the_models_own_exception_is_passed_on_and_nothing_stays_patched():
 
 def test_a_cast_to_integers_may_give_anything_for_an_infinity():
     assert guardbit.diagnose(lambda x: x.log().long().clamp(0).float(), torch.arange(99.0)).passed
+
+
+@torch.library.custom_op("diagnosed::clobbers", mutates_args=())
+def clobbers(x: torch.Tensor) -> torch.Tensor:
+    return x.zero_() * 2
+
+
+def test_a_custom_op_may_not_write_what_it_does_not_declare():
+    report = guardbit.diagnose(
+        lambda x: clobbers(x + 1), torch.ones(32), references={clobbers: lambda x: x * 2}
+    )
+    assert report.verdict == "kernel" and "writes its argument x" in report.culprit.cause
+    with pytest.raises(guardbit.UsageError, match="cannot be used"):
+        guardbit.diagnose(custom_rms, (torch.ones(4), torch.ones(4)), references={custom_rms: abs})
+
+
+class Checkpointed(nn.Linear):
+    def forward(self, x):
+        return checkpoint(super().forward, x.requires_grad_(), use_reentrant=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(32, 32),
+        lambda: nn.ConvTranspose1d(6, 8, 4, 2),
+        lambda: nn.LayerNorm(32, elementwise_affine=False),
+        lambda: Checkpointed(32, 32),
+    ],
+)
+def test_stock_layers_are_clean_in_both_passes(make):
+    torch.manual_seed(0)
+    x = torch.randn(3, 6, 32).bfloat16()
+    report = guardbit.diagnose(make().bfloat16(), x, backward=True)
+    assert report.passed and report.distance < 0.02, report
+
+
+def test_lists_rebound_buffers_and_caches_with_graphs_are_put_back():
+    class Remembering(nn.BatchNorm1d):
+        def forward(self, x):
+            self.seen.append(x)
+            self.running_var.data = self.running_var * 2
+            return super().forward(x)
+
+    layer = Remembering(8).bfloat16()
+    layer.seen = []
+    assert guardbit.diagnose(layer, torch.randn(9, 8).bfloat16()).passed
+    assert layer.seen == [] and (layer.running_var == 1).all()
+
+    model, cache = decoder(), Cache()
+    model(tokens(5), cache)
+    assert guardbit.diagnose(model, (tokens(1), cache)).passed
+    assert [key.size(2) for key, _ in cache.held.values()] == [5, 5]
+
+
+def test_another_thread_and_a_lazy_module_are_not_passed_over():
+    layer = nn.Linear(4, 4)
+    with ThreadPoolExecutor(1) as pool:
+        report = guardbit.diagnose(lambda x: pool.submit(layer, x).result() + 1, torch.ones(4))
+    assert report.unjudged == {"Linear": 1}
+    with pytest.raises(guardbit.UsageError, match="call it once"):
+        guardbit.diagnose(nn.LazyLinear(3), torch.ones(4))
+
+
+def test_an_error_that_no_rounding_explains_does_not_pass():
+    def unseen(x):
+        out = torch.empty(x.shape)
+        out.numpy()[:] = x.float().numpy() * x.itemsize
+        return out.to(x.dtype) + x
+
+    report = guardbit.diagnose(unseen, torch.randn(64).bfloat16())
+    assert not report.passed and "further off than the judged calls explain" in str(report)

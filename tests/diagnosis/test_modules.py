@@ -1,6 +1,7 @@
 """Modules that are judged against `reference`."""
 
 import copy
+from types import SimpleNamespace
 
 import guardbit
 import pytest
@@ -190,3 +191,42 @@ def test_neither_model_keeps_anything_of_a_diagnosis():
     before = [*fast.parameters(), *plain.parameters()]
     assert guardbit.diagnose(fast, tokens(), reference=plain, backward=True).verdict == "kernel"
     assert [*map(id, before)] == [*map(id, (*fast.parameters(), *plain.parameters()))]
+
+
+class Configured(Mlp):
+    def forward(self, x):
+        return self.down(self.config.activation(self.up(x)))
+
+
+def test_a_difference_that_no_attribute_shows_is_found_by_the_output():
+    def with_activation(function):
+        return swapped("layers.1.mlp", Configured, config=SimpleNamespace(activation=function))[0]
+
+    plain = with_activation(F.gelu)
+    report = guardbit.diagnose(
+        with_activation(F.relu6), tokens(), reference=with_activation(F.relu)
+    )
+    assert report.passed
+    report = guardbit.diagnose(with_activation(torch.cos).generate, tokens(), reference=plain)
+    assert report.culprit.module == "layers.1.mlp"
+    x = torch.randn(64)
+    assert guardbit.diagnose(nn.Tanh().forward, x, reference=nn.GELU().forward).verdict == "kernel"
+
+
+def test_a_hook_is_a_difference():
+    fast = decoder()
+    fast.norm.register_forward_hook(lambda _, args, out: out * 1.02)
+    assert guardbit.diagnose(fast, tokens(), reference=decoder()).culprit.module == "norm"
+
+
+@pytest.mark.parametrize(("tail", "verdict"), [(1, "clean"), (0, "kernel")])
+def test_a_layer_may_quantise_its_input_too(tail, verdict):
+    def rounded(_, args):
+        step = args[0].float().abs().amax(-1, keepdim=True).clamp(1e-9) / 127
+        x = ((args[0] / step).round() * step).to(args[0].dtype)
+        x[..., -8:] *= tail if x.dim() == 3 else 1
+        return x
+
+    fast, plain = quantised("layers.0.mlp.up")
+    fast.layers[0].mlp.up.register_forward_pre_hook(rounded)
+    assert guardbit.diagnose(fast, tokens(), reference=plain).verdict == verdict

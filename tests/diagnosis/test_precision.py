@@ -136,3 +136,15 @@ def test_choices_that_rounding_turns_are_no_drift():
     table = torch.randn(64, 64).bfloat16()
     report = guardbit.diagnose(*chain(lambda x: table[(x + 8).argmax(-1)], dtype=torch.bfloat16))
     assert report.passed and report.distance < 0.01
+
+
+def test_a_model_of_stock_modules_has_the_same_sites_in_each_run():
+    model = nn.Sequential(nn.Linear(64, 64), nn.Tanh()).half()
+    nn.init.constant_(model[0].weight, 2000)
+    assert "that does no harm" in str(guardbit.diagnose(model, torch.ones(4, 64).half()))
+
+
+def test_a_result_of_a_few_numbers_is_compared_too():
+    model, x = chain(torch.tanh)
+    report = guardbit.diagnose(lambda x: (model(x) * 1e-4).square().sum(), x)
+    assert report.verdict == "precision" and "underflows" in report.culprit.cause

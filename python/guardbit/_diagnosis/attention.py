@@ -41,7 +41,8 @@ def call_of(op: str, named: Mapping[str, Any], outputs: Sequence[Tensor]) -> Cal
         return Call(op, function, tensors, outputs[:1], (FORWARD, *settings), is_stock=True)
     tensors["gradient0"] = next(iter(named.values())).detach()
     gradients = gradients_of(function, _OPERANDS)
-    return Call(op, gradients, tensors, outputs[:3], (op, *settings), is_stock=True)
+    call = Call(op, gradients, tensors, outputs[:3], (op, *settings), is_stock=True)
+    return replace(call, adds_into_result=True)
 
 
 def part_of(call: Call, batch: Tensor, heads: Tensor, queries: Tensor) -> Call:

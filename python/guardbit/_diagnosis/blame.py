@@ -4,7 +4,8 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
@@ -41,8 +42,8 @@ class Conclusion:
     """Of the output from a float32 run's."""
     limit: float | None = None
     notes: list[str] = field(default_factory=list)
-    is_spoilt: bool = False
-    """Whether the output holds NaN or infinity that nothing explains."""
+    doubt: str | None = None
+    """Why it has not passed, though there is no culprit."""
 
 
 def _sites(records: Sequence[Record]) -> list[Site]:
@@ -63,6 +64,8 @@ class Blame:
         self._records = first.records
         self._runs = 0
         self._failure = ""
+        self._unquantised: list[Site] = []
+        """Layers whose error is accepted, and so is left out of each distance."""
         self._found = Conclusion()
         narrow = [record for record in self._records if is_16_bit(record.range.dtype)]
         self._narrow = {record.site: record.range.dtype for record in narrow}
@@ -83,7 +86,8 @@ class Blame:
         if outputs.is_spoilt(self._wide) and is_spoilt:
             self._explain_spoilt(overflows)
         elif math.isnan(drift := distance(self._output, self._wide)):
-            why = self._failure or "the model gives no floating-point result"
+            why = self._failure or "they have no floating-point result in common"
+            found.doubt = "the float32 run failed" if self._failure else None
             found.notes.append(f"The output was not compared with a float32 run: {why}.")
             if overflows and (is_spoilt or not self._output):
                 self._blame_precision(overflows[0], overflows)
@@ -91,6 +95,17 @@ class Blame:
             found.distance, found.limit = drift, self._limit
             self._blame_drift(drift, overflows)
         return found
+
+    def distance_from(self, reference: Callable[..., Any]) -> float | None:
+        """Between the float32 runs of both, unless rounding explains it."""
+        run = InFloat32(self._first, ())
+        run.namesakes = {theirs: ours for ours, theirs in self._first.setup.pairing.shared.items()}
+        subject = replace(self._subject, function=reference, backward=False)
+        theirs = self._run(run, subject)
+        drift = distance(self._wide, theirs) if theirs and self._wide else math.nan
+        if math.isnan(drift) and self._failure:
+            self._found.doubt = f"it could not be compared with the reference ({self._failure})"
+        return drift if drift > self._limit else None
 
     def _graded(self, grade: Grade) -> list[Record]:
         return [record for record in self._records if record.outcome.grade is grade]
@@ -100,13 +115,13 @@ class Blame:
         unjudged = [record for record in self._graded(Grade.UNJUDGED) if record.is_module]
         return [*self._graded(Grade.ROUNDS), *self._graded(Grade.QUANTISED), *unjudged]
 
-    def _run(self, run: Rerun) -> Output:
+    def _run(self, run: Rerun, subject: Subject | None = None) -> Output:
         self._runs += 1
         self._first.setup.progress.show(1 - 0.9**self._runs, f"run {self._runs + 1} of the model")
         try:
             with warnings.catch_warnings():  # The first run has shown them.
                 warnings.simplefilter("ignore")
-                return self._subject.run(run)
+                return (subject or self._subject).run(run)
         except Exception as error:
             self._failure = f"it raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
             return {}
@@ -126,7 +141,7 @@ class Blame:
         return self._run(self._wide_run)
 
     def _drift_with_replaced(self, sites: Collection[Site]) -> float:
-        return distance(self._run(Rerun(self._first, sites)), self._wide)
+        return distance(self._run(Rerun(self._first, [*sites, *self._unquantised])), self._wide)
 
     def _cost_of(self, rounded: Mapping[Site, torch.dtype], only_overflow: bool = False) -> float:
         run = InFloat32(self._first, self._replaced_in_float32, rounded, only_overflow)
@@ -165,7 +180,7 @@ class Blame:
             self._explain_overflow(overflows[0])
             found.proof = ["the output is lost in a float32 run too, so the values must be scaled"]
         else:
-            found.is_spoilt = True
+            found.doubt = "the output is lost"
             where = f"{start.site.op} ({start.site.file}, line {start.site.line})" if start else ""
             found.notes.append(
                 "The output holds NaN or infinity even in float32, and no call is wrong, so look "
@@ -188,8 +203,10 @@ class Blame:
         if overflows:
             names = ", ".join(dict.fromkeys(record.site.op for record in overflows))
             found.notes.append(f"Results of {names} overflow, and that does no harm.")
-        if self._graded(Grade.QUANTISED):
-            found.limit = self._limit = _MOST_DRIFT
+        if (quantised := self._graded(Grade.QUANTISED)) and drift <= _MOST_DRIFT:
+            found.notes.append(f"With its quantised weights the output is {in_words(drift)}.")
+            self._unquantised = _sites(quantised)
+            found.distance = drift = self._drift_with_replaced(())
         if drift <= min(self._limit, max(8 * self._unit, _LEAST_HARM)):
             return
         if self._blames_doubtful_call(drift) or drift <= self._limit:
@@ -198,7 +215,10 @@ class Blame:
             found.notes.append(
                 "A second run of the model gives another output, so the float32 run says nothing."
             )
-        elif self._narrow:
+        elif self._cost_of(self._narrow) < min(drift / 4, self._limit):
+            # A kernel that was not judged may be wrong in one of the two dtypes.
+            found.doubt = "the output is further off than the judged calls explain"
+        else:
             site = _costliest([*self._narrow], lambda some: self._cost_of(self._dtypes(some)))
             self._blame_precision(next(r for r in self._records if r.site == site), [])
 
@@ -207,10 +227,7 @@ class Blame:
 
     def _blames_doubtful_call(self, drift: float) -> bool:
         found, doubtful = self._found, self._doubtful()
-        if drift <= self._limit:
-            doubtful = [
-                record for record in doubtful if record.outcome.grade is not Grade.QUANTISED
-            ]
+        doubtful = [record for record in doubtful if record.site not in self._unquantised]
         if not doubtful or not self._drift_with_replaced(sites := _sites(doubtful)) < drift / 2:
             return False
         site = _costliest(sites, lambda some: -self._drift_with_replaced(some))
@@ -272,7 +289,7 @@ class Blame:
 
         def works(remedy: Remedy) -> bool:
             assert model is not None
-            run = LookingForOverflows(self._first)
+            run = LookingForOverflows(self._first, self._unquantised)
             with remedy.applied_to(model):
                 drifts[str(remedy)] = drift = distance(self._run(run), self._wide)
             return drift <= self._limit and not self._harms(run.overflows)

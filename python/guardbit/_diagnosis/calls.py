@@ -26,6 +26,8 @@ class Call:
     """The tensors that are a module's own."""
     is_stock: bool = False
     """Whether it is one of PyTorch's own ops."""
+    adds_into_result: bool = False
+    """Whether PyTorch's kernels for it keep partial sums there, in its dtype."""
 
     def size(self) -> int:
         """The elements of all its tensors."""

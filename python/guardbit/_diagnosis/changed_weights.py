@@ -73,7 +73,8 @@ def with_weights_in_effect(boundary: Boundary, call: Call) -> Call | None:
     def function(tensors: Tensors) -> list[Tensor]:
         x = tensors["input"]
         # A kernel may scale the weights or the sums, and round before it adds the bias.
-        product = F.linear(x, (tensors["weight"] * (1 + 2**-20)).to(x.dtype))
+        # The factor keeps the engine from taking the weights for exact in 16 bits.
+        product = F.linear(x, (tensors["weight"] * (1 + 2**-20 * (x.itemsize < 4))).to(x.dtype))
         return [product + tensors["bias"] if "bias" in tensors else product]
 
     return replace(call, function=function, tensors={**call.tensors, "weight": effective})
@@ -89,3 +90,21 @@ def is_within_folding(call: Call) -> bool:
         and error.max() <= 4 * torch.finfo(dtype).eps * size.max()
         for dtype, error, size in errors
     )
+
+
+def is_within_8_bit_inputs(boundary: Boundary, call: Call) -> bool:
+    """Whether the layer rounds its input to 8-bit integers, and that explains its error."""
+    x, weight = call.tensors["input"], call.tensors["weight"]
+    probes = x.new_zeros(2, x.size(-1))
+    probes[1, :16] = _PROBE / 600  # Less than half a step.
+    probes[:, 0] = _PROBE
+    with torch.no_grad():
+        if not torch.equal(*boundary.real(probes)):
+            return False
+        (right,) = call.held_to_float32().function(call.tensors)
+    # One scale for the whole tensor is the coarsest.
+    deviation = x.float().abs().max() / 127 / 12**0.5 * weight.norm(dim=1)
+    errors = (call.outputs[0] - right) / (
+        deviation + right.abs() * torch.finfo(x.dtype).eps + 1e-30
+    )
+    return bool(errors.square().mean() <= 1.5**2 and errors.abs().max() <= 8)

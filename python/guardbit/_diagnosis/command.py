@@ -64,14 +64,14 @@ def main() -> int:
     try:
         if options.script:
             setup = Setup(References({}), options.out.absolute())
-            diagnosis, is_complete = diagnose_script(options.script, options.arguments, setup)
+            diagnosis = diagnose_script(options.script, options.arguments, setup)
         else:
-            diagnosis, is_complete = _diagnose_model(options), True
+            diagnosis = _diagnose_model(options)
     except Exception as error:
         print(printable(f"guardbit: {_callables.describe(error)}"), file=sys.stderr)
         return _USAGE_STATUS
     print(diagnosis)
-    return 1 if diagnosis.culprit else 0 if diagnosis.passed and is_complete else _USAGE_STATUS
+    return 1 if diagnosis.culprit else 0 if diagnosis.passed else _USAGE_STATUS
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from guardbit._diagnosis.state import Undo
 T = TypeVar("T")
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
+Line = tuple[str, int]
 
 _LIBRARIES = tuple(
     os.path.join(os.path.dirname(file), "") for file in (torch.__file__, os.path.dirname(__file__))
@@ -50,10 +51,15 @@ class _Current(threading.local):
 
 
 _current = _Current()
+_started: list["Run"] = []
 
 
 def _call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling() or _current.run is None:
+    if torch.compiler.is_compiling():
+        return _CALL_MODULE(module, *args, **kwargs)
+    if _current.run is None:
+        if _started and threading.get_ident() != _started[-1].thread and not module._modules:
+            _started[-1].in_other_thread(module)
         return _CALL_MODULE(module, *args, **kwargs)
     return _current.run.enter_module(module, args, kwargs)
 
@@ -107,12 +113,19 @@ def is_compiled(function: object) -> bool:
     return hasattr(function, "_torchdynamo_orig_callable")
 
 
-def users_frame() -> FrameType:
+def call_model(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """The search for the user's line ends at this frame, since each run has other callers."""
+    return function(*args, **kwargs)
+
+
+def users_line(default: Line = ("", 0)) -> Line:
     """The innermost one that is neither PyTorch's nor guardbit's."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not call_model.__code__:
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
-    return frame
+    return default
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -128,6 +141,11 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, references: References) -> None:
         super().__init__()
         self.references = references
+        self.thread = threading.get_ident()
+        self.caller = users_line()
+        """For calls that no line within the model makes."""
+        self.namesakes: Mapping[nn.Module | None, nn.Module] = {}
+        """The modules whose sites those of another model are to have."""
         self.undo: Undo | None = Undo()
         self.modules: list[nn.Module] = []
         """Those that are running, outermost first."""
@@ -154,6 +172,9 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
     def passed_over(self, invocation: Invocation, site: Site) -> None:
         """Hears of an op on sparse or nested tensors."""
 
+    def in_other_thread(self, module: nn.Module) -> None:
+        """Hears of a module whose ops it cannot see."""
+
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """While the model runs."""
@@ -166,7 +187,11 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
             showing_calls_to(self),
             self,
         ):
-            yield
+            _started.append(self)
+            try:
+                yield
+            finally:
+                _started.remove(self)
 
     @contextlib.contextmanager
     def as_when_alone(self, function: object) -> Iterator[None]:
@@ -187,11 +212,11 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
         node = torch._C._current_autograd_node()
         if node is not None and not self.modules and node._sequence_nr() in self._made_at:
             return self._made_at[node._sequence_nr()]._replace(op=op, is_backward=True)
-        frame = users_frame()
         module = self.modules[-1] if self.modules else None
-        place = (op, frame.f_code.co_filename, frame.f_lineno)
-        site = Site(op, module, *place[1:], self._turns[-1][place], node is not None)
-        self._turns[-1][place] += not self._is_inside_call
+        line = users_line(self.caller)
+        turn = self._turns[-1][op, line]
+        site = Site(op, self.namesakes.get(module, module), *line, turn, node is not None)
+        self._turns[-1][op, line] += not self._is_inside_call
         self._made_at.setdefault(torch.autograd._get_sequence_nr() - 1, site)
         return site
 
@@ -203,9 +228,8 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
                 self.undo.before_write(buffer)
         if self._is_inside_call:
             return _CALL_MODULE(module, *args, **kwargs)
-        frame = users_frame()
         name = type(getattr(module, "_orig_mod", module)).__name__
-        site = Site(name, module, frame.f_code.co_filename, frame.f_lineno)
+        site = Site(name, module, *users_line(self.caller))
         self.modules.append(module)
         self._turns.append(collections.Counter())
         try:
@@ -237,9 +261,9 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
             self._is_inside_call = False
 
     def __torch_dispatch__(
-        self, op: OpOverload, types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
+        self, op: OpOverload, types: Sequence[Any], args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
-        if any(kind not in (Tensor, nn.Parameter) for kind in types):
+        if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # A subclass turns the call into ops on plain tensors.
         invocation = Invocation(op, args, kwargs or {})
         # Under inference_mode, nothing has taken these apart yet.

@@ -28,8 +28,6 @@ _LARGEST_BUNDLE = 1 << 18
 _FEW_ROUNDINGS = 3
 _SUMS = ("partial sums", "products")
 _PRODUCT = re.compile(r"mm|mv|dot|convolution$|attention")
-# PyTorch's kernels for these add into their result, in its dtype.
-_ADDS_INTO_RESULT = re.compile(r"backward|scatter|index_(add|put)|embedding_bag")
 
 
 class Grade(enum.Enum):
@@ -51,8 +49,10 @@ class Outcome:
     """Of its error limit."""
     overflowed: bool = False
     reason: str = ""
-    """Why it was not judged."""
+    """Why it was not judged, or what is wrong besides its values."""
     is_sampled: bool = False
+    is_refused: bool = False
+    """Whether its reference could not be used."""
 
 
 def unjudged(reason: str) -> Outcome:
@@ -95,7 +95,7 @@ def _reference(call: Call) -> Callable[..., list[Tensor]]:
 def _as_pytorch_computes(call: Call, points: Sequence[str]) -> dict[str, Any]:
     """The contract that a stock op is known to keep, under the switches that are set."""
     name, out = sampling.plain_name(call), call.outputs[0]
-    may_round = [p for p in points if p not in _SUMS or _ADDS_INTO_RESULT.search(name)]
+    may_round = [p for p in points if p not in _SUMS or call.adds_into_result]
     if out.device.type != "cuda" or not _PRODUCT.search(name):
         return {"may_round": may_round}
     matmul = torch.backends.cuda.matmul
@@ -153,7 +153,7 @@ class Judge:
                 return outcome if whole.grade is Grade.UNJUDGED else whole
             return replace(outcome, is_sampled=is_sampled)
         except Exception as error:
-            return unjudged(_reason(error))
+            return Outcome(Grade.UNJUDGED, reason=_reason(error), is_refused=True)
 
     def exact(self, call: AnyCall) -> list[Tensor]:
         """The float64 results, rounded once."""
@@ -194,7 +194,8 @@ class Judge:
         if call.is_stock:
             points = self._traced(call).rounding_points
             looser = self._whole(call, _as_pytorch_computes(call, points))
-            most = 1 if _PRODUCT.search(sampling.plain_name(call)) else _FEW_ROUNDINGS
+            is_product = _PRODUCT.search(sampling.plain_name(call)) and not call.adds_into_result
+            most = 1 if is_product else _FEW_ROUNDINGS
             rounds = looser.grade is not Grade.UNJUDGED and looser.share <= most
         else:
             # A reference may itself be made of stock ops that round more than their formulas say.

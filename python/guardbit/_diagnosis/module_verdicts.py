@@ -8,9 +8,14 @@ from torch import Tensor
 
 from guardbit._diagnosis.boundaries import Boundary, ChildCall
 from guardbit._diagnosis.calls import Call
-from guardbit._diagnosis.changed_weights import is_within_folding, with_weights_in_effect
+from guardbit._diagnosis.changed_weights import (
+    is_within_8_bit_inputs,
+    is_within_folding,
+    with_weights_in_effect,
+)
 from guardbit._diagnosis.judging import Grade, Judge, Outcome, unjudged
 from guardbit._diagnosis.pairing import has_fused_children
+from guardbit._diagnosis.subject import graph_nodes
 
 # A decoder layer has about half as many, and already hides roundings that its parts show.
 _MOST_MODULES = 24
@@ -32,6 +37,8 @@ def judge_module(
         return call, outcome
     outcome = judge.judge(quantised)
     is_right = outcome.grade in (Grade.RIGHT, Grade.ROUNDS)
+    is_right |= call.outputs[0].dtype == torch.float32 and is_within_folding(quantised)
+    is_right = is_right or is_within_8_bit_inputs(boundary, quantised)
     return quantised, replace(outcome, grade=Grade.QUANTISED) if is_right else outcome
 
 
@@ -50,13 +57,5 @@ def takes_answers(boundary: Boundary, result: object) -> bool:
 
 def has_custom_node(results: Sequence[Tensor], first_node: int) -> bool:
     """Whether a backward pass that someone wrote lies among the nodes since that one."""
-    nodes, seen = [x.grad_fn for x in results], set()
-    while nodes:
-        node = nodes.pop()
-        if node is None or node in seen or node._sequence_nr() < first_node:
-            continue
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            return True
-        seen.add(node)
-        nodes += [source for source, _ in node.next_functions]
-    return False
+    nodes = graph_nodes(results, first_node)
+    return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes)

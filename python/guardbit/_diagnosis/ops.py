@@ -1,6 +1,7 @@
 """What a dispatcher op's schema says, and which reference each op has."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -17,16 +18,19 @@ from guardbit._diagnosis.calls import (
     CatalogueCall,
     Tensors,
     cloned,
+    copied,
     is_floating,
     put_tensors,
     take_tensors,
     tensors_in,
 )
 from guardbit._diagnosis.state import memory_of
+from guardbit._tracing.writes import has_same_bits
 
 aten = torch.ops.aten
 Op: TypeAlias = torch._ops.OpOverload
 Reference = Callable[..., Any] | str
+_ADDS_INTO_RESULT = re.compile(r"backward|scatter|index_(add|put)|embedding_bag|col2im")
 _BATCH_NORMS = (aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm)
 
 
@@ -84,6 +88,20 @@ class Invocation:
             return x.detach().clone() if memory_of(x) in memories else x
 
         return self.with_arguments(pytree.tree_map_only(Tensor, kept, self.named))
+
+    def copied(self) -> "Invocation":
+        """With copies of all its tensors."""
+        return self.with_arguments(copied(self.named))
+
+    def changed_since(self, before: "Invocation") -> list[str]:
+        """The arguments that it wrote, though its schema does not say so."""
+        declared = {*map(memory_of, self.written)}
+        return [
+            name
+            for name, value in self.named.items()
+            for x, old in zip(tensors_in(value), tensors_in(before.named[name]), strict=True)
+            if memory_of(x) not in declared and not has_same_bits(x.detach(), old.detach())
+        ]
 
     def outputs(self, result: object) -> list[Tensor]:
         """What is judged once it has given this result: that, and what it wrote."""
@@ -162,6 +180,10 @@ class References:
                 raise _native.UsageError(f"references: that of {op} is no function")
             self._given |= dict.fromkeys((each.name() for each in _overloads(op)), reference)
 
+    def is_given(self, op: Op) -> bool:
+        """Whether the user gave one for it."""
+        return op.name() in self._given
+
     def of(self, op: Op) -> Reference | None:
         """None for a stock op, which is its own, and for one that has none."""
         if is_judged_by_parts(op):
@@ -211,7 +233,9 @@ def call_of(before: Invocation, outputs: Sequence[Tensor], reference: Reference 
         return again.outputs(compute(*again.args, **again.kwargs))[:count]
 
     key = (op, reference, repr(template))
+    adds = bool(_ADDS_INTO_RESULT.search(op.name()) or before.named.get("transposed"))
     call = Call(op.name(), function, tensors, outputs, key, is_stock=reference is None)
+    call = replace(call, adds_into_result=adds)
     source = {aten._to_copy: "self", aten.copy_: "src"}.get(op.overloadpacket, "")
     return _where_defined(call, source) if source in tensors else call
 

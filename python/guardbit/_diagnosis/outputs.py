@@ -9,8 +9,9 @@ from torch import Tensor
 
 from guardbit._diagnosis.calls import is_floating
 
-# A few numbers can cancel by chance, so that a small error is large beside them.
 FEWEST_COMPARED = 16
+# Fewer numbers than this can all cancel by chance, so only a gross error of theirs counts.
+_FEW, _GROSS = 4, 0.5
 KEPT_OF_AN_OUTPUT = 1 << 16
 KEPT_OF_A_GRADIENT = 1 << 12
 
@@ -51,7 +52,7 @@ Output = Mapping[str, Kept]
 
 
 def is_worth_comparing(tensor: Tensor) -> bool:
-    """Whether its relative error says something."""
+    """Whether it has enough elements to stand for a model's work."""
     return is_floating(tensor) and bool(tensor.numel() >= FEWEST_COMPARED)
 
 
@@ -67,9 +68,8 @@ def _distance(got: Kept, right: Kept) -> float:
     if not got.values[is_finite].isfinite().all():
         return math.inf
     error = float((got.values - right.values)[is_finite].norm())
-    if got.size < FEWEST_COMPARED or error == 0:
-        return 0
-    return error / max(float(right.values[is_finite].norm()), 1e-300)
+    relative = error / max(float(right.values[is_finite].norm()), 1e-300)
+    return 0 if got.size < _FEW and relative < _GROSS else relative
 
 
 def distance(got: Output, right: Output) -> float:

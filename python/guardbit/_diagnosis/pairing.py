@@ -1,9 +1,11 @@
 """Names a model's modules, and finds those that differ from their namesakes in a reference."""
 
+import functools
 import inspect
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,10 +42,18 @@ def own_weights(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _settings(module: nn.Module) -> dict[str, object]:
-    def is_setting(value: object) -> bool:
-        return isinstance(value, int | float | str | None) or inspect.isroutine(value)
+    """Its attributes that can be compared, and its hooks."""
 
-    return {name: value for name, value in vars(module).items() if is_setting(value)}
+    def plain(value: Any) -> object:
+        if isinstance(value, functools.partial):
+            return plain((value.func, value.args, *value.keywords.items()))
+        if isinstance(value, tuple | list):
+            return [*map(plain, value)]
+        is_setting = isinstance(value, int | float | str | None) or inspect.isroutine(value)
+        return value if is_setting else None
+
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    return {name: plain(value) for name, value in (vars(module) | {"hooks": hooks}).items()}
 
 
 def _is_same_weight(a: Tensor, b: Tensor) -> bool:
@@ -95,6 +105,10 @@ class Pairing:
         for name, child in () if is_whole else module.named_children():
             if (namesake := other._modules.get(name)) is not None:
                 self._add(child, namesake)
+
+    def with_all_differing(self) -> "Pairing":
+        """For a difference that shows in no attribute, such as one in a shared configuration."""
+        return Pairing(self.shared, set(self.shared))
 
     def reference_for(self, module: nn.Module) -> nn.Module | None:
         """If it is to be judged as a whole. A compiled module is held to its own source."""

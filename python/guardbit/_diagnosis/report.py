@@ -83,7 +83,7 @@ class Diagnosis:
         """For "precision": a line of Python that was tried, and after which the output is sound."""
         self.distance: float | None = found.distance
         """The output's relative error against a float32 run, if one was made."""
-        self.passed: bool = self.verdict == "clean" and self.judged > 0 and not found.is_spoilt
+        self.passed: bool = self.verdict == "clean" and self.judged > 0 and not found.doubt
         self.page: Path | None = None
 
     def raise_if_failed(self) -> None:
@@ -100,7 +100,11 @@ class Diagnosis:
         if found.culprit is None:
             return None
         site, report = found.culprit.site, found.evidence.report if found.evidence else None
-        cause = found.cause or (report.cause if report is not None else None)
+        cause = (
+            found.cause
+            or found.culprit.outcome.reason
+            or (report.cause if report is not None else None)
+        )
         if cause is None and report is not None and report.looser_contract:
             points = ", ".join(report.looser_contract.get("may_round", ())) or "more"
             cause = f"it would pass if it were allowed to round {points}"
@@ -113,10 +117,8 @@ class Diagnosis:
         if culprit := self.culprit:
             within = f" in {culprit.module}" if culprit.module else ""
             return f"{culprit.op}{within}{', in the backward pass' * culprit.backward}"
-        if self.judged == 0:
-            return "but no call could be judged, so it has not passed"
-        if self._found.is_spoilt:
-            return "but the output is lost, so it has not passed"
+        if doubt := self._found.doubt or ("no call could be judged" if self.judged == 0 else ""):
+            return f"but {doubt}, so it has not passed"
         return "every judged call is right"
 
     def details(self) -> list[tuple[str, str]]:

@@ -28,7 +28,7 @@ class Rerun(KeepingOutput):
 
     def __init__(self, first: Watch, replaced: Collection[Site] = ()) -> None:
         super().__init__(first.references)
-        self.first = first
+        self.first, self.caller = first, first.caller
         # A backward pass that someone wrote is replaced along with its forward pass.
         self._replaced = {*replaced, *(site._replace(is_backward=False) for site in replaced)}
 
@@ -75,10 +75,12 @@ class Rerun(KeepingOutput):
         has_gradients = is_above_autograd and any(x.requires_grad for x in tensors)
         if callable(reference) and has_gradients and not invocation.written:
             return reference(*invocation.args, **invocation.kwargs)
-        before = aside(invocation.preserved)
+        before = aside(invocation.copied if reference else invocation.preserved)
         result = run(invocation)
 
         def correct() -> None:
+            for name in invocation.changed_since(before) if reference else ():
+                pytree.tree_map(overwrite, invocation.named[name], before.named[name])
             call = ops.call_of(before, invocation.outputs(result), reference)
             for output, right in zip(call.outputs, self.first.setup.judge.exact(call), strict=True):
                 overwrite(output, right)
@@ -129,12 +131,13 @@ class InFloat32(Rerun):
         return result
 
     def module(self, module: nn.Module, args: Args, kwargs: Kwargs, site: Site) -> Any:
-        # Convolutions check the dtype of their bias before any op is called.
+        # Before any op is called, convolutions check the dtype of their bias, and RNNs of all.
         own = module.named_parameters(recurse=False)
-        vectors = {name: x.float() for name, x in own if x.dim() == 1 and is_16_bit(x.dtype)}
-        if vectors:
+        checked = (each for each in own if each[1].dim() == 1 or isinstance(module, nn.RNNBase))
+        wide = {name: x.float() for name, x in checked if is_16_bit(x.dtype)}
+        if wide:
             args, kwargs = pytree.tree_map_only(Tensor, widened, (args, kwargs))
-        with mock.patch.dict(module._parameters, vectors):
+        with mock.patch.dict(module._parameters, wide):
             return super().module(module, args, kwargs, site)
 
     def compute(self, invocation: Invocation, site: Site, run: RunOp) -> Any:
@@ -181,8 +184,8 @@ class LookingForOverflows(Rerun):
 
     runs_compiled_code = False
 
-    def __init__(self, first: Watch) -> None:
-        super().__init__(first)
+    def __init__(self, first: Watch, replaced: Collection[Site]) -> None:
+        super().__init__(first, replaced)
         self.overflows: dict[Site, torch.dtype] = {}
 
     def compute(self, invocation: Invocation, site: Site, run: RunOp) -> Any:

@@ -1,6 +1,7 @@
 """One diagnosis, from its arguments to its report."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,33 +9,55 @@ from torch import nn
 
 from guardbit import _callables, _modules, _native
 from guardbit._diagnosis.blame import Blame, Conclusion
-from guardbit._diagnosis.interception import aside
+from guardbit._diagnosis.interception import Site, aside
+from guardbit._diagnosis.judging import Grade, Outcome
 from guardbit._diagnosis.ops import Reference, References
+from guardbit._diagnosis.outputs import in_words
 from guardbit._diagnosis.page import as_page
 from guardbit._diagnosis.pairing import Pairing, names_within
-from guardbit._diagnosis.records import Record
+from guardbit._diagnosis.records import Range, Record
 from guardbit._diagnosis.report import Diagnosis
 from guardbit._diagnosis.subject import Subject
 from guardbit._diagnosis.watching import Setup, Watch
 
 
-def examine(subject: Subject, setup: Setup) -> tuple[Watch, Conclusion]:
+def _first_run(subject: Subject, setup: Setup) -> tuple[Watch, Blame, Conclusion]:
     """An exception of the model's is passed on, unless a culprit came before it."""
     first = Watch(setup, subject.backward, _modules.module_of(subject.function))
     try:
-        try:
-            output = subject.run(first)
-        except _native.UsageError:
+        output = subject.run(first)
+    except _native.UsageError:
+        raise
+    except Exception as error:
+        blame = Blame(subject, first, {})
+        if (found := blame.conclude()).culprit is None:
             raise
-        except Exception as error:
-            found = Blame(subject, first, {}).conclude()
-            if found.culprit is None:
-                raise
-            found.notes.append(f"The model raised {_callables.describe(error)}.")
+        found.notes.append(f"The model raised {_callables.describe(error)}.")
+        return first, blame, found
+    blame = Blame(subject, first, output)
+    return first, blame, blame.conclude()
+
+
+def examine(
+    subject: Subject, setup: Setup, reference: Callable[..., Any] | None = None
+) -> tuple[Watch, Conclusion]:
+    """A `reference` that shares the model's modules must also give its output."""
+    try:
+        first, blame, found = _first_run(subject, setup)
+        if found.culprit or reference is None or not (drift := blame.distance_from(reference)):
             return first, found
-        return first, Blame(subject, first, output).conclude()
+        first, _, found = _first_run(
+            subject, replace(setup, pairing=setup.pairing.with_all_differing())
+        )
     finally:
         setup.progress.clear()
+    if found.culprit is None:
+        model = next(iter(first.roots))
+        site = Site(type(model).__name__, model, *first.caller)
+        found.verdict, found.culprit = "kernel", Record(site, Outcome(Grade.WRONG), Range())
+        found.cause = "no module is wrong by itself, but the reference computes something else"
+        found.proof = [f"against the reference the output is {in_words(drift)}, both in float32"]
+    return first, found
 
 
 def report_on(
@@ -65,7 +88,10 @@ def diagnose(
     wants_page: bool,
 ) -> Diagnosis:
     """See `guardbit.diagnose`."""
-    for name, function in (("model", model), ("reference", reference or model)):
+    for name, function in (
+        ("model", model),
+        ("reference", model if reference is None else reference),
+    ):
         if not callable(function):
             raise _native.UsageError(f"`{name}` is a {type(function).__name__}, not a callable")
     # A method is paired by its module, and a compiled module keeps its wrapper.
@@ -76,5 +102,8 @@ def diagnose(
         setup = Setup(References(references), folder, whole_reference=reference)
     args, kwargs = Subject.arguments(inputs)
     subject = Subject(model, args, kwargs, backward, setup.whole_reference is not None)
-    first, found = examine(subject, setup)
+    counterpart = None if subject.is_judged_whole else reference
+    if counterpart is theirs and counterpart is not None and model is not ours:
+        counterpart = getattr(theirs, model.__name__)
+    first, found = examine(subject, setup, counterpart)
     return report_on(first.records, found, first.roots, folder, wants_page)

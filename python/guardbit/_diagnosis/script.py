@@ -1,5 +1,6 @@
 """Diagnoses a script, which runs only once: a second run could repeat what it writes or sends."""
 
+import math
 import os
 import runpy
 import sys
@@ -15,10 +16,10 @@ from torch.utils._python_dispatch import _pop_mode_temporarily
 from guardbit import _native
 from guardbit._diagnosis.blame import Conclusion
 from guardbit._diagnosis.interception import Args, Kwargs, Run, Site, showing_calls_to
-from guardbit._diagnosis.judging import Grade
 from guardbit._diagnosis.ops import Invocation
 from guardbit._diagnosis.report import Diagnosis
 from guardbit._diagnosis.running import examine, report_on
+from guardbit._diagnosis.state import is_lazy
 from guardbit._diagnosis.subject import Subject
 from guardbit._diagnosis.watching import Setup, Watch
 
@@ -35,15 +36,16 @@ class _Script(Watch):
         if self.modules or self.found.culprit:
             return run(invocation)
         result = super().op(invocation, site, run)
-        if self.evidence:
-            wrong = next(r for r in self.records if r.outcome.grade is Grade.WRONG)
-            self.found = Conclusion("kernel", wrong, self.evidence)
+        if self.first_wrong:
+            self.found = Conclusion("kernel", self.first_wrong, self.evidence)
             self.found.proof = ["none: the call is in no forward pass, and a script runs only once"]
         return result
 
     def module(self, module: nn.Module, args: Args, kwargs: Kwargs, site: Site) -> Any:
         is_diagnosed = len(self.modules) == 1 and not self.found.culprit
-        if is_diagnosed and torch._C._current_autograd_node() is None:
+        if is_diagnosed and any(map(is_lazy, module.modules())):
+            self._list(site, "its first call makes its weights")
+        elif is_diagnosed and torch._C._current_autograd_node() is None:
             with _pop_mode_temporarily(), showing_calls_to(None):
                 first, found = examine(Subject(module, args, kwargs, False, False), self.setup)
             self.records += first.records
@@ -57,7 +59,7 @@ class _Script(Watch):
         if found.culprit or (found.distance or 0) >= (old.distance or 0):
             self.found = found
         self.found.notes = [*dict.fromkeys(old.notes + found.notes)]
-        self.found.is_spoilt = old.is_spoilt or found.is_spoilt
+        self.found.doubt = old.doubt or found.doubt
 
     def conclude(self) -> Conclusion:
         """An overflow outside a model is to blame if a NaN follows it."""
@@ -65,7 +67,7 @@ class _Script(Watch):
         if self.found.culprit or not outside:
             return self.found
         first, later = self.records[outside[0]], self.records[outside[0] :]
-        if any(record.range.largest != record.range.largest for record in later):
+        if any(math.isnan(record.range.largest) for record in later):
             cause = "it is right, but its result overflows its dtype, and a NaN follows"
             return Conclusion("precision", first, cause=cause, notes=self.found.notes)
         place = f"{first.site.file}, line {first.site.line}"
@@ -73,8 +75,8 @@ class _Script(Watch):
         return self.found
 
 
-def diagnose_script(file: Path, arguments: Sequence[str], setup: Setup) -> tuple[Diagnosis, bool]:
-    """The report on as much as ran, and whether the script came to its end."""
+def diagnose_script(file: Path, arguments: Sequence[str], setup: Setup) -> Diagnosis:
+    """The report on as much as ran."""
     script, is_complete = _Script(setup), False
     sys.argv = [str(file), *arguments]
     sys.path[0] = os.path.dirname(file.resolve())
@@ -97,5 +99,5 @@ def diagnose_script(file: Path, arguments: Sequence[str], setup: Setup) -> tuple
     if script.found.culprit:
         found.notes.append("What the script ran after the culprit was not judged.")
     if not is_complete:
-        found.notes.append("The script did not come to its end.")
-    return report_on(script.records, found, script.roots, setup.out, True), is_complete
+        found.doubt = "the script did not come to its end"
+    return report_on(script.records, found, script.roots, setup.out, True)

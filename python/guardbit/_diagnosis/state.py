@@ -1,14 +1,18 @@
 """Puts back what a run of a model changed."""
 
+import collections
 import contextlib
 import copy
 import functools
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils import _pytree as pytree
 
 from guardbit import _native
@@ -19,22 +23,40 @@ def memory_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def with_own_objects(arguments: Any) -> Any:
+def is_lazy(module: nn.Module) -> bool:
+    """Whether its first call will make its weights."""
+    return isinstance(module, LazyModuleMixin) and bool(module.has_uninitialized_params())
+
+
+def with_own_objects(arguments: Any, copies_tensors: bool = True) -> Any:
     """With copies of the objects that a call could change, such as a cache of keys and values."""
+
+    def of_tensor(tensor: Tensor, _memo: object) -> Tensor:
+        return tensor.detach().clone() if copies_tensors else tensor
 
     def own(leaf: Any) -> Any:
         if isinstance(leaf, Tensor | nn.Module) or not hasattr(leaf, "__dict__"):
             return leaf
-        with contextlib.suppress(Exception):  # It holds a lock, a file or a tensor with a graph.
+        with (
+            contextlib.suppress(TypeError),  # It holds a lock or a file.
+            mock.patch.object(Tensor, "__deepcopy__", of_tensor),
+            mock.patch.object(nn.Module, "__deepcopy__", lambda module, _: module, create=True),
+        ):
             return copy.deepcopy(leaf)
         return leaf
 
     return pytree.tree_map(own, arguments)
 
 
-def _refill(table: dict[str, Any], items: dict[str, Any]) -> None:
-    table.clear()
-    table.update(items)
+def _refill(held: Any, items: Any) -> None:
+    held.clear()
+    (held.extend if isinstance(held, list | collections.deque) else held.update)(items)
+
+
+def _rebind(tensor: Tensor, data: Tensor, gradient: Tensor | None) -> None:
+    if memory_of(tensor) != memory_of(data):
+        tensor.data = data
+    tensor.grad = gradient
 
 
 class Undo:
@@ -62,12 +84,17 @@ class Undo:
         module = getattr(function, "__self__", function)
         if not isinstance(module, nn.Module) or not self._is_first(module):
             return
+        if is_lazy(module):
+            raise _native.UsageError(f"a {type(module).__name__} has no weights yet; call it once")
         for child in module.children():
             self.before_call(child)
-        for table in (vars(module), module._buffers, module._parameters):
-            self._steps.append(functools.partial(_refill, table, dict(table)))
-        for leaf in (x for x in module.parameters(recurse=False) if x.is_leaf):
-            self._steps.append(functools.partial(setattr, leaf, "grad", leaf.grad))
+        for held in (vars(module), *vars(module).values()):
+            if isinstance(held, dict | list | set | collections.deque):
+                self._steps.append(functools.partial(_refill, held, copy.copy(held)))
+        for x in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            if x.is_leaf and type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided:
+                data = _native.in_default_state(functools.partial(getattr, x, "data"))
+                self._steps.append(functools.partial(_rebind, x, data, x.grad))
 
     def before_draw(self, generator: torch.Generator) -> None:
         """Keeps its state."""
@@ -87,7 +114,9 @@ class Undo:
     @contextlib.contextmanager
     def afterwards(self) -> Iterator[None]:
         """Undoes it all at the end, and the drawing of random numbers too."""
-        pythons = random.getstate()
+        self._steps.append(functools.partial(random.setstate, random.getstate()))
+        if numpys := sys.modules.get("numpy.random"):
+            self._steps.append(functools.partial(numpys.set_state, numpys.get_state()))
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
         try:
             with torch.random.fork_rng(devices=gpus):
@@ -95,5 +124,4 @@ class Undo:
                 yield
         finally:
             torch.clear_autocast_cache()
-            random.setstate(pythons)
             _native.in_default_state(self._undo)

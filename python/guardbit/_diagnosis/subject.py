@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from guardbit import _modules, _native
 from guardbit._diagnosis.calls import is_floating, tensors_in
-from guardbit._diagnosis.interception import Args, Kwargs, Run, Site, aside, is_plain
+from guardbit._diagnosis.interception import Args, Kwargs, Run, Site, aside, call_model, is_plain
 from guardbit._diagnosis.ops import References
 from guardbit._diagnosis.outputs import Kept, Output, is_worth_comparing
 from guardbit._diagnosis.state import with_own_objects
@@ -49,21 +49,22 @@ def _results(returned: object) -> list[Tensor]:
         return tensors_in(returned)
 
 
-def _leaves(roots: Sequence[Tensor]) -> list[Tensor]:
-    nodes, seen = [root.grad_fn for root in roots if root.grad_fn], set()
-    leaves = []
+def graph_nodes(roots: Sequence[Tensor], first: int = 0) -> list[Any]:
+    """Those of the autograd graph, from the one of that number on."""
+    nodes = [root.grad_fn for root in roots]
+    seen: dict[Any, None] = {}
     while nodes:
-        if (node := nodes.pop()) is None or node in seen:
-            continue
-        seen.add(node)
-        leaves += [node.variable] if isinstance(getattr(node, "variable", None), Tensor) else []
-        nodes += [source for source, _ in node.next_functions]
-    return leaves
+        node = nodes.pop()
+        if node is not None and node not in seen and node._sequence_nr() >= first:
+            seen[node] = None
+            nodes += [source for source, _ in node.next_functions]
+    return list(seen)
 
 
 def seeds_for(roots: Sequence[Tensor]) -> list[Tensor]:
     """Gradients for results: 1 for a loss, and else random ones that each dtype holds alike."""
-    generator = torch.Generator().manual_seed(0)
+    # A gradient that is a multiple of an input, as one from the same seed would be, can cancel.
+    generator = torch.Generator().manual_seed(0x5EED_6AD1)
     drawn = (torch.randn(root.shape, generator=generator, device="cpu") for root in roots)
     held = ((x * 32).round() / 1024 if x.dim() else torch.ones([]) for x in drawn)
     return [x.to(root.device, root.dtype) for x, root in zip(held, roots, strict=True)]
@@ -72,9 +73,22 @@ def seeds_for(roots: Sequence[Tensor]) -> list[Tensor]:
 def _gradients(results: Sequence[Tensor]) -> list[Tensor]:
     roots = [result for result in results if result.requires_grad]
     roots = [root for root in roots if root.dim() == 0] or roots
-    if not (leaves := _leaves(roots)):
+    nodes = graph_nodes(roots)
+    if not (leaves := [node.variable for node in nodes if "AccumulateGrad" in node.name()]):
         raise _native.UsageError("backward=True, but no result of the model has a gradient")
-    found = torch.autograd.grad(roots, leaves, aside(lambda: seeds_for(roots)), allow_unused=True)
+    # Another dtype may take another path, whose graph has them in another order.
+    leaves.sort(key=lambda leaf: (id(leaf) * isinstance(leaf, nn.Parameter), leaf.shape))
+    seeds = aside(lambda: seeds_for(roots))
+    if all(node.name() != "CheckpointFunctionBackward" for node in nodes):
+        found = torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+    else:  # A reentrant checkpoint refuses to return gradients.
+        kept = [leaf.grad for leaf in leaves]
+        for leaf in leaves:
+            leaf.grad = None
+        torch.autograd.backward(roots, seeds)
+        found = [leaf.grad for leaf in leaves]
+        for leaf, gradient in zip(leaves, kept, strict=True):
+            leaf.grad = gradient
     return [x for x in found if x is not None and is_plain(x) and x.numel() > 0]
 
 
@@ -98,7 +112,7 @@ class Subject:
 
     def run(self, run: KeepingOutput) -> Output:
         """Leaves the model and its inputs as they were."""
-        args, kwargs = with_own_objects((self.args, self.kwargs))
+        args, kwargs = with_own_objects((self.args, self.kwargs), copies_tensors=False)
         with torch.set_grad_enabled(self.backward or torch.is_grad_enabled()):
             if self.backward and not self._has_gradients():
                 args, kwargs = pytree.tree_map(_differentiable, (args, kwargs))
@@ -107,12 +121,13 @@ class Subject:
                 run.undo.before_call(self.function)
                 if self.is_judged_whole:
                     name = getattr(self.function, "__name__", type(self.function).__name__)
-                    returned = run.whole(self.function, args, kwargs, run.site(name))
+                    site = Site(name, None, *run.caller)
+                    returned = call_model(run.whole, self.function, args, kwargs, site)
                 else:
-                    returned = self.function(*args, **kwargs)
+                    returned = call_model(self.function, *args, **kwargs)
                 results = [x for x in _results(returned) if is_floating(x) and is_plain(x)]
                 run.returned(results)
-                gradients = _gradients(results) if self.backward else []
+                gradients = call_model(_gradients, results) if self.backward else []
                 return aside(lambda: _output(results, run.of_modules, gradients))
 
     def _has_gradients(self) -> bool:

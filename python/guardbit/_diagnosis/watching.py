@@ -1,5 +1,6 @@
 """The first run, in which each call is judged on the inputs that it really got."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from guardbit._diagnosis.progress import Progress
 from guardbit._diagnosis.records import Range, Record, gives_infinity
 from guardbit._diagnosis.state import memory_of
 from guardbit._diagnosis.subject import KeepingOutput
+from guardbit._native import UsageError
 from guardbit._report import Report
 from guardbit._tracing.capture import SHAPE_ONLY
 
@@ -73,8 +75,9 @@ class Watch(KeepingOutput):
         self.setup = setup
         self.records: list[Record] = []
         self.decisions = Decisions()
+        self.first_wrong: Record | None = None
         self.evidence: Evidence | None = None
-        """On the first wrong call."""
+        """On that call."""
         self.roots: dict[nn.Module, None] = dict.fromkeys([model] if model is not None else [])
         self.given_dtypes: dict[Site, list[torch.dtype]] = {}
         """Of the tensors that each custom op got."""
@@ -98,8 +101,12 @@ class Watch(KeepingOutput):
                 self._unwritten[memory_of(result)] = site._replace(op=name)
             return result
         self._list_what_surrounds(site)
-        before = aside(invocation.preserved) if invocation.written_names else invocation
         reference = self.references.of(invocation.op)
+        before = invocation
+        if reference or invocation.written_names:
+            before = aside(invocation.copied if reference else invocation.preserved)
+        if not ops.is_stock(invocation.op):
+            self.given_dtypes[site] = [x.dtype for x in tensors_in([*before.named.values()])]
         boundary = None
         if self._backward and callable(reference) and not before.written_names:
             boundary = Boundary(site.op, invocation.op, reference, before.args, before.kwargs)
@@ -107,7 +114,10 @@ class Watch(KeepingOutput):
         result = run(invocation)
         outputs = [x for x in invocation.outputs(result) if is_plain(x)]
         self._list_unseen_kernels(invocation, outputs)
-        if outputs and any(map(is_floating, [*outputs, *tensors_in(invocation.args)])):
+        if reference and (changed := aside(lambda: invocation.changed_since(before))):
+            cause = f"it writes its argument {changed[0]}, which its schema does not declare"
+            self._add(Record(site, Outcome(Grade.WRONG, 1e6, reason=cause), Range()), None)
+        elif outputs and any(map(is_floating, [*outputs, *tensors_in(invocation.args)])):
             aside(lambda: self._judge_op(before, site, outputs))
         if outputs:
             place = (site, self.calls_at[site])
@@ -120,6 +130,9 @@ class Watch(KeepingOutput):
         tensors = tensors_in(invocation.args)
         if any(map(is_floating, tensors)) and not any(x.is_meta for x in tensors):
             self._list(site, "its tensors are sparse or nested")
+
+    def in_other_thread(self, module: nn.Module) -> None:
+        self._list(Site(type(module).__name__, module, *self.caller), "it ran in another thread")
 
     def returned(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
@@ -190,8 +203,6 @@ class Watch(KeepingOutput):
     def _judge_op(self, before: Invocation, site: Site, outputs: list[Tensor]) -> None:
         outputs = [x.detach() for x in outputs]
         reference = self.references.of(before.op)
-        if not ops.is_stock(before.op):
-            self.given_dtypes[site] = [x.dtype for x in tensors_in([*before.named.values()])]
         call = None
         if before.is_random:
             outcome = unjudged(RANDOM)
@@ -200,8 +211,11 @@ class Watch(KeepingOutput):
         else:
             call = ops.call_of(before, outputs, reference)
             outcome = self.setup.judge.judge(call)
+        if outcome.is_refused and self.references.is_given(before.op):
+            raise UsageError(f"references: that of {site.op} cannot be used: {outcome.reason}")
         record = self._add(Record(site, outcome, Range.of(outputs)), call)
-        if outcome.overflowed or (outcome.grade is Grade.UNJUDGED and record.range.largest > 1e300):
+        is_infinite = outcome.grade is Grade.UNJUDGED and math.isinf(record.range.largest)
+        if outcome.overflowed or is_infinite:
             record.overflows = gives_infinity([*before.named.values()], outputs)
 
     def _judge_boundary(
@@ -245,8 +259,10 @@ class Watch(KeepingOutput):
 
     def _add(self, record: Record, call: AnyCall | None) -> Record:
         self.records.append(record)
-        if call and record.outcome.grade is Grade.WRONG and self.evidence is None:
-            self.evidence = Evidence(*self.setup.judge.explain(call, self.setup.out))
+        if record.outcome.grade is Grade.WRONG and self.first_wrong is None:
+            self.first_wrong = record
+            if call is not None:
+                self.evidence = Evidence(*self.setup.judge.explain(call, self.setup.out))
         share = len(self.entered) / self._module_count
         self.setup.progress.show(share, f"judged {len(self.records)} calls: {record.site.op}")
         return record
