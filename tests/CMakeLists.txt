@@ -1,6 +1,18 @@
 find_package(Catch2 3 REQUIRED)
 include(Catch)
 
+# One test for each test_*.py in a folder whose tests import the package.
+function(add_python_suites folder)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  file(GLOB suites CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/${folder}/test_*.py")
+  foreach(suite IN LISTS suites)
+    cmake_path(GET suite STEM name)
+    add_test(NAME ${folder}/${name} COMMAND Python::Interpreter -m pytest -q -rs "${suite}")
+    set_tests_properties(${folder}/${name} PROPERTIES LABELS python ENVIRONMENT
+      "GUARDBIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python/site;OMP_WAIT_POLICY=passive")
+  endforeach()
+endfunction()
+
 add_subdirectory(reference)
 add_subdirectory(kernels)
 add_subdirectory(harness)
@@ -10,7 +22,7 @@ add_subdirectory(simt)
 if(GUARDBIT_PYTHON)
   add_subdirectory(python)
   add_subdirectory(search)
-  add_subdirectory(diagnosis)
+  add_python_suites(diagnosis)
   add_subdirectory(third_party)
 endif()
 add_subdirectory(examples)

@@ -36,7 +36,7 @@ def another_function(op, args, kwargs):
 @_with_first_tensor
 def dropped_tail(x, op):
     axis = 1 if op.overloadpacket is aten.convolution else -1
-    return x.index_fill(axis, torch.tensor([x.size(axis) - 1]), 0)
+    return x.index_fill(axis, torch.tensor([x.size(axis) - 1], device=x.device), 0)
 
 
 def narrow_partial_sums(op, args, kwargs):

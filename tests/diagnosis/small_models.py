@@ -106,3 +106,8 @@ def overflowing(dtype=torch.float16):
         model.layers[1].mlp.up.weight[5] *= 300
         model.layers[1].mlp.down.weight[7, 5] = 900
     return model.to(dtype)
+
+
+def assert_all_judged(report):
+    assert report.passed and report.culprit is None and report.unjudged == {}, report
+    assert report.distance is not None, report
