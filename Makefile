@@ -26,8 +26,8 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
-        test-third-party test-second-torch test-traced test-search test-diagnose test-gate \
-        test-page test-slurm clean
+        test-third-party test-second-torch test-traced test-search test-diagnose test-formats \
+        test-gate test-page test-slurm clean
 .NOTPARALLEL:
 
 verify: .deps/.ready
@@ -63,8 +63,8 @@ gpu-bundle: build
 	PATH="$(BIN):$$PATH" tools/gpu_bundle.sh build build/guardbit-gpu.tar.gz
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
-           test-traced test-search test-diagnose test-gate test-page test-slurm test-bundle test-no-cuda \
-           test-cuda-targets test-asan test-second-torch
+           test-traced test-search test-diagnose test-formats test-gate test-page test-slurm test-bundle \
+           test-no-cuda test-cuda-targets test-asan test-second-torch
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
@@ -94,6 +94,10 @@ test-diagnose: build .deps-models/.ready
 	.deps-models/bin/python -m pytest tests/third_party/test_diagnoses.py
 	.deps-models/bin/python tests/third_party/planted_in_models.py 1000 100
 	.deps-models/bin/python tests/third_party/cost_of_diagnosis.py
+
+test-formats: build .deps-models/.ready
+	.deps-models/bin/python -m pytest tests/third_party/test_block_formats.py
+	OMP_NUM_THREADS=1 "$(BIN)/python" tests/blocks/cost.py
 
 test-second-torch: build .deps-torch/.ready
 	$(call build_preset,second-torch,build-second-torch,product planted)
@@ -156,7 +160,7 @@ clean:
 .deps-models/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
 	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0 \
-	  torchao==0.18.0 expecttest
+	  torchao==0.18.0 compressed-tensors==0.20.0 gguf==0.19.0 ml-dtypes==0.6.0 expecttest
 	touch $@
 
 .deps-torch/.ready: .deps/.ready

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "harness/base/paths.h"
+#include "harness/cases/node.h"
 #include "harness/results/baseline.h"
 #include "harness/run/plan.h"
 #include "harness/verdict/common_rules.h"
@@ -19,10 +20,14 @@ constexpr int kExplainedFailures = 3;
 
 bool is_normal(const Case& c) { return c.family == "normal" && c.layout == "contiguous"; }
 
+Sizes first_shape(const std::vector<Case>& cases, const std::string& op) {
+  return std::ranges::find_if(cases, [&](const Case& c) { return c.op == op && is_normal(c); })
+      ->sizes;
+}
+
 // Whether a usual test would have these inputs: bell-shaped, dense, and of the op's first shape.
-bool is_ordinary(const Case& c, const std::vector<Case>& bundled) {
-  const auto is_first = [&](const Case& other) { return other.op == c.op && is_normal(other); };
-  return is_normal(c) && c.sizes == std::ranges::find_if(bundled, is_first)->sizes;
+bool is_ordinary(const Case& c, const Outcome& outcome) {
+  return is_normal(c) && c.sizes == outcome.ordinary_sizes;
 }
 
 int64_t volume(const Case& c) {
@@ -70,12 +75,15 @@ Auditor::Auditor(Settings settings)
     : settings_(std::move(settings)), bundled_(load_cases({bundled("cases")})) {}
 
 std::vector<Case> Auditor::cases_for(const AuditedKernel& tested) const {
-  return plan({.selection = {.op = tested.op},
-               .cases = bundled_,
-               .device_kind = tested.device,
-               .kernel = tested.kernel,
-               .loaded = {tested.kernel}})
-      .cases;
+  Request request{.selection = {.op = tested.op},
+                  .cases = bundled_,
+                  .device_kind = tested.device,
+                  .kernel = tested.kernel,
+                  .loaded = {tested.kernel}};
+  const Json settings{{"contract", Json::parse(tested.format.contract)}};
+  request.limits = Json::parse(tested.format.supports);
+  request.adjust = [&](Case& c) { amend(c, Node(settings, tested.name)); };
+  return plan(request).cases;
 }
 
 Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
@@ -120,7 +128,8 @@ void Auditor::audit_sound(uint64_t seed, const std::vector<Case>& cases, Outcome
                                              result.findings[0].check, result.findings[0].message));
     }
     for (const auto& [rule, accepts] : result.common_rules) {
-      if (!accepts) add_objection(rule, is_ordinary(c, bundled_), outcome.rules);
+      if (!accepts && std::ranges::count(kCommonRules, rule) > 0)
+        add_objection(rule, is_ordinary(c, outcome), outcome.rules);
     }
   }
 }
@@ -139,7 +148,7 @@ void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outc
   std::vector<size_t> catches;
   for (size_t i = 0; i < cases.size(); ++i) {
     Case c = cases[i];
-    const bool ordinary = is_ordinary(c, bundled_);
+    const bool ordinary = is_ordinary(c, outcome);
     const auto& objecting = ordinary ? outcome.rules.on_normal_inputs : outcome.rules.on_all_inputs;
     const bool hunting = std::ssize(catches) < (explain ? kExplainedFailures : 1);
     c.extras.explain = explain && hunting;
@@ -164,9 +173,31 @@ void Auditor::audit_fault(uint64_t seed, std::vector<Case>& cases, Outcome& outc
   }
 }
 
+// Their makers try them on bell-shaped values, and on no small shapes.
+void Auditor::try_quantized_rules(const std::vector<Case>& cases, Outcome& outcome) {
+  const AuditedKernel& tested = outcome.tested;
+  const auto result = [&](const Case& c, const std::string& kernel) -> const Result& {
+    return run_once(c, kernel, tested.device, settings_.first_seed);
+  };
+  for (const Case& c : cases) {
+    if (!is_normal(c) || c.name != "families") continue;
+    const Result& sound = result(c, tested.is_sound() ? tested.kernel : tested.control);
+    for (const std::string& rule : kQuantizedRules) {
+      if (!sound.common_rules.contains(rule)) return;
+      std::set<std::string>& objecting =
+          outcome.quantized_rules ? *outcome.quantized_rules : outcome.quantized_rules.emplace();
+      if (objects(result(c, tested.kernel), rule) && (tested.is_sound() || !objects(sound, rule)))
+        objecting.insert(rule);
+    }
+  }
+}
+
 Outcome Auditor::audit(const AuditedKernel& tested) {
   Outcome outcome{tested};
   std::vector<Case> cases = cases_for(tested);
+  const bool has_format = !tested.format.name.empty();
+  outcome.ordinary_sizes = first_shape(has_format ? cases : bundled_, tested.op);
+  if (has_format && settings_.rules) try_quantized_rules(cases, outcome);
   for (uint64_t i = 0; i < settings_.seeds; ++i) {
     if (tested.is_sound()) {
       audit_sound(settings_.first_seed + i, cases, outcome);

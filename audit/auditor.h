@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -36,7 +37,10 @@ struct Outcome {
   harness::Names checks = {};
   /// Each seed on which a fault survived, or each case that rejected a sound kernel.
   harness::Names problems = {};
+  harness::Sizes ordinary_sizes = {};
   Objections rules = {};
+  /// Of a quantised product: those of kQuantizedRules that object.
+  std::optional<std::set<std::string>> quantized_rules = std::nullopt;
   CauseScore cause = CauseScore::kNotScored;
   std::string named_cause = {};
   std::string wrong_cause = {};  ///< The case that named it, and what it said.
@@ -57,6 +61,7 @@ class Auditor {
   const harness::Result& run_once(harness::Case c, const std::string& kernel,
                                   const std::string& device, uint64_t seed);
   harness::Result run_fault(const harness::Case& c, const AuditedKernel& fault, uint64_t seed);
+  void try_quantized_rules(const std::vector<harness::Case>& cases, Outcome& outcome);
   void audit_sound(uint64_t seed, const std::vector<harness::Case>& cases, Outcome& outcome);
   void audit_fault(uint64_t seed, std::vector<harness::Case>& cases, Outcome& outcome);
 

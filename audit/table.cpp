@@ -14,7 +14,7 @@ namespace {
 constexpr int kLeastRightPercent = 80;
 constexpr size_t kProblemsShown = 3;
 const std::vector<size_t> kKernelColumns{56, 22, 24, 24, 0};
-const std::vector<size_t> kTotalColumns{30, 14, 0};
+const std::vector<size_t> kTotalColumns{32, 14, 0};
 
 std::string title_of(const Outcome& outcome) {
   return outcome.tested.op + "/" + outcome.tested.name;
@@ -76,6 +76,8 @@ std::string Table::line(const Outcome& outcome) const {
   Names cells{markdown_ ? "`" + title_of(outcome) + "`" : title_of(outcome), verdict_of(outcome)};
   if (settings_.rules) {
     cells.push_back(rules_among(outcome.rules.on_normal_inputs));
+    for (const std::string& rule : outcome.quantized_rules.value_or(std::set<std::string>()))
+      cells.back() = cells.back() == "none" ? rule : cells.back() + ", " + rule;
     cells.push_back(rules_among(outcome.rules.on_all_inputs));
   }
   if (settings_.causes) cells.push_back(cause_of(outcome));
@@ -84,22 +86,34 @@ std::string Table::line(const Outcome& outcome) const {
 
 std::string Table::totals(const std::vector<Outcome>& outcomes) const {
   std::string text = head({"Judge", "Faults caught", "Sound kernels rejected"}, kTotalColumns);
-  const auto add = [&](const std::string& judge, const auto& objects) {
+  const auto add = [&](const std::string& judge, const auto& objects, bool of_quantized = false) {
     const auto share = [&](bool sound) {
-      const auto is_kind = [&](const Outcome& o) { return o.tested.is_sound() == sound; };
+      const auto is_kind = [&](const Outcome& o) {
+        return o.tested.is_sound() == sound && (!of_quantized || o.quantized_rules);
+      };
       const auto counts = [&](const Outcome& o) { return is_kind(o) && objects(o); };
       return fmt::format("{} of {}", std::ranges::count_if(outcomes, counts),
                          std::ranges::count_if(outcomes, is_kind));
     };
     text += row({judge, share(false), share(true)}, kTotalColumns);
   };
-  add("guardbit, " + counted(settings_.seeds, "seed"),
-      [](const Outcome& o) { return o.problems.empty() != o.tested.is_sound(); });
+  const auto we_object = [](const Outcome& o) { return o.problems.empty() != o.tested.is_sound(); };
+  add("guardbit, " + counted(settings_.seeds, "seed"), we_object);
   for (const std::string& rule : settings_.rules ? kCommonRules : Names()) {
     add(rule + ", normal inputs",
         [&](const Outcome& o) { return o.rules.on_normal_inputs.contains(rule); });
     add(rule + ", all inputs",
         [&](const Outcome& o) { return o.rules.on_all_inputs.contains(rule); });
+  }
+  if (std::ranges::any_of(outcomes,
+                          [](const Outcome& o) { return o.quantized_rules.has_value(); })) {
+    add("guardbit, quantised products", we_object, /*of_quantized=*/true);
+    for (const std::string& rule : kQuantizedRules) {
+      const auto objects = [&](const Outcome& o) {
+        return o.quantized_rules && o.quantized_rules->contains(rule);
+      };
+      add(rule + ", quantised products", objects, /*of_quantized=*/true);
+    }
   }
   const CauseTotals causes(outcomes);
   if (causes.all() == 0) return text;

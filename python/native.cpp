@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "harness/api.h"
+#include "harness/ops/block_format.h"
 #include "harness/ops/traced/op.h"
 #include "harness/probes/exit_guard.h"
 #include "harness/probes/standard_error.h"
@@ -363,6 +364,14 @@ PYBIND11_MODULE(_native, m) {
   m.def("op_names", op_names);
   m.def("page_style", [] { return reports::kPageStyle; });
   m.def("dtype_name", [](const std::string& name) { return name_of(parse_dtype(name)); });
+  m.def("block_dtypes", [](const std::string& text, const std::string& working) {
+    const reference::BlockFormat format = parse_block_format(text);
+    const std::optional<DType> scales = scale_dtype(format, parse_dtype(working));
+    return std::pair(name_of(code_dtype(format)), scales ? name_of(*scales) : "");
+  });
+  m.def("decode_alike", [](const std::string& format, const std::string& other) {
+    return parse_block_format(format).decodes_as(parse_block_format(other));
+  });
   m.def("share_memory", share_memory);
   m.def("row_inputs", [](const std::string& graph) {
     return reference::row_inputs(Trace(Json::parse(graph), {}).graph);

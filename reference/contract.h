@@ -30,6 +30,12 @@ struct Contract {
   /// Further places where the kernel may round to the working format: those that a reference
   /// marks with could_round, kPartialSums and kProducts.
   std::vector<std::string> rounding_points = {};
+  /// After so many terms a tensor core's sum moves to a float32 total. 0 is never.
+  int64_t promote_every = 0;
+  /// Whether products of integers are summed exactly.
+  bool integer_sums = false;
+  /// Where `tensor_core` takes only fp8: the one for a formula's other products.
+  std::optional<TensorCore> wide_core = std::nullopt;
 
   bool allows(std::string_view point) const {
     return std::ranges::find(rounding_points, point) != rounding_points.end();

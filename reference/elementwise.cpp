@@ -142,4 +142,24 @@ Array in_any_order(Array product) { return with_relative_error(std::move(product
 
 Array at_any_scale(Array terms) { return with_relative_error(std::move(terms), 1, true); }
 
+// A running mean divides each term, and so rounds where a sum is exact. A merge subtracts two
+// parts' means, and a part may be a single term. That costs ulps of the term itself and not of its
+// share of the mean, which the error of the sum covers unless the term stands far out.
+Array for_running_mean(Array terms) {
+  constexpr double kUsualDeviations = 5;
+  terms = at_any_scale(std::move(terms));
+  const int64_t count = terms.dim(-1);
+  for (int64_t i = 0; i < terms.lines() && count > 1 && !terms.evaluator->witness(); ++i) {
+    Tracked& top = *std::ranges::max_element(terms.line(i), {},
+                                             [](const Tracked& x) { return std::abs(x.value); });
+    double others = 0;
+    for (const Tracked& x : terms.line(i)) others += &x == &top ? 0 : x.value * x.value;
+    const double excess = std::abs(top.value) - kUsualDeviations * std::sqrt(others / (count - 1));
+    if (!(excess > 0 && std::isfinite(excess))) continue;
+    const double error = count * kUnitRoundoff * excess;
+    top = {top.value, top.radius + 3 * error, top.variance + error * error};
+  }
+  return terms;
+}
+
 }  // namespace guardbit::reference

@@ -38,5 +38,7 @@ Array add_in_any_form(Array a, const Array& b, Formula formula);
 Array in_any_order(Array product);
 /// The terms of a sum that is then scaled, for a kernel that may scale each term instead.
 Array at_any_scale(Array terms);
+/// The terms (last axis) of a mean that a kernel may keep as running means of parts, and merge.
+Array for_running_mean(Array terms);
 
 }  // namespace guardbit::reference

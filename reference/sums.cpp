@@ -55,7 +55,7 @@ Array sum(const Array& x) {
   Shape shape = x.shape;
   shape.back() = 1;
   Array out(x.evaluator, shape);
-  const Accumulation accumulation(x.dim(-1), std::nullopt);
+  const Accumulation accumulation(x.dim(-1));
   const NarrowSteps narrow(x.evaluator->contract(), x.dim(-1), /*of_products=*/false);
   const std::vector<double> ones(x.dim(-1), 1);
   std::vector<double> values(x.dim(-1));
@@ -104,7 +104,7 @@ Array cumsum(Array x) {
   }
   std::vector<LineSum> sums(x.lines(), LineSum({}));
   for (int64_t k = 0; k < width; ++k) {
-    const Accumulation accumulation(k + 1, std::nullopt);
+    const Accumulation accumulation(k + 1);
     const NarrowSteps narrow(contract, k + 1, /*of_products=*/false);
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       LineSum& s = sums[i];

@@ -6,10 +6,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=${1:-60}
 readers=("${@:2}")
-[ ${#readers[@]} -gt 0 ] || readers=(dump npy bundle description cases)
+[ ${#readers[@]} -gt 0 ] || readers=(dump npy gguf bundle description cases)
 
 sources=(tests/fuzz/readers.cpp kernels/io/{safetensors_format,json}.cpp
-  harness/{base/json,tensors/{npy,dump,host_tensor,layout},ops/{op,definition},run/repro/bundle}.cpp
+  harness/{base/json,tensors/{npy,gguf,dump,host_tensor,layout},run/repro/bundle}.cpp
+  harness/ops/{op,definition,block_operand}.cpp reference/blocks/{block_layout,decode}.cpp
   harness/cases/{inputs,node,settings,case}.cpp)
 torch=$(echo "$PWD"/.deps/lib/python3.*/site-packages/torch | cut -d' ' -f1)
 compiler=(.deps-lint/bin/clang --driver-mode=g++ -std=c++20 -O0 -gline-tables-only -fno-sanitize-recover=all

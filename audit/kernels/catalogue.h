@@ -6,6 +6,14 @@
 
 namespace guardbit::audit {
 
+/// Of the kernels for one block format.
+struct Format {
+  std::string name = {};
+  /// What they state, as JSON.
+  std::string supports = "null";
+  std::string contract = "{}";
+};
+
 struct AuditedKernel {
   std::string op;
   std::string name;
@@ -17,6 +25,7 @@ struct AuditedKernel {
   std::vector<std::string> causes = {};
   std::string device = "cpu";
   bool needs_baseline = false;  ///< Whether the fault is only a change from the control.
+  Format format = {};
 
   bool is_sound() const { return control.empty(); }
 };

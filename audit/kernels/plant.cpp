@@ -41,19 +41,22 @@ std::vector<AuditedKernel>& catalogue() {
 }
 
 bool plant(const SwitchedKernel& switched) {
-  define(switched, "plain", {}, {});
-  catalogue().push_back({switched.op, "plain", "zoo::plain"});
-  for (const Words& switches : switched.sound) {
-    const std::string name = c10::Join("_", switches);
-    define(switched, name, switches, {});
-    catalogue().push_back({switched.op, name, "zoo::" + name});
-  }
-  for (const Fault& fault : switched.faults) {
-    const std::string name = fault.name + (fault.path.name.empty() ? "" : "_" + fault.path.name);
-    define(switched, name, {fault.name}, fault.path);
-    catalogue().push_back({switched.op, name, "zoo::" + name, "zoo::plain", fault.causes,
-                           fault.device, fault.needs_baseline});
-  }
+  const std::string prefix = switched.format.name.empty() ? "" : switched.format.name + "_";
+  const auto add = [&](const std::string& name, const Words& switches, const Fault* fault) {
+    define(switched, prefix + name, switches, fault != nullptr ? fault->path : Path());
+    AuditedKernel& audited =
+        catalogue().emplace_back(switched.op, prefix + name, "zoo::" + prefix + name);
+    audited.format = switched.format;
+    if (fault == nullptr) return;
+    audited.control = "zoo::" + prefix + "plain";
+    audited.causes = fault->causes;
+    audited.device = fault->device;
+    audited.needs_baseline = fault->needs_baseline;
+  };
+  add("plain", {}, nullptr);
+  for (const Words& switches : switched.sound) add(c10::Join("_", switches), switches, nullptr);
+  for (const Fault& fault : switched.faults)
+    add(fault.name + (fault.path.name.empty() ? "" : "_" + fault.path.name), {fault.name}, &fault);
   return true;
 }
 

@@ -49,6 +49,7 @@ struct SwitchedKernel {
   std::function<Tensors(const Switches&, const Arguments&)> kernel;
   std::vector<Words> sound;  ///< The switches of each sound kernel besides "plain".
   std::vector<Fault> faults;
+  Format format = {};  ///< Its name starts those of the kernels.
 };
 
 /// Registers each kernel as `zoo::NAME.OP`, and lists it in the catalogue.

@@ -26,12 +26,13 @@ struct ContractChanges {
   std::optional<std::string> accumulator;
   bool tf32 = false;
   bool deterministic = true;
-  Names may_round = {};  ///< Some of the op's rounding points.
+  Names may_round = {};       ///< Some of the op's rounding points.
+  int64_t promote_every = 0;  ///< The terms after which a tensor core's sum moves to float32.
 
   bool operator==(const ContractChanges&) const = default;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContractChanges, accumulator, tf32, deterministic,
-                                                may_round)
+                                                may_round, promote_every)
 
 struct KnownFailure {
   std::string check;

@@ -1,6 +1,7 @@
 #include "harness/cases/domain.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "harness/cases/inputs.h"
@@ -63,6 +64,13 @@ void add_catalogued(const std::vector<Case>& cases, bool infers, Domain& domain)
   }
   if (domain.templates.empty()) return;
   for (const std::string& name : any_generated ? op.dimensions : Names()) domain.steps[name] = 1;
+  for (const Parameter& parameter : op.parameters) {
+    for (const Case& c :
+         any_generated&& parameter.multiples ? domain.templates : std::vector<Case>()) {
+      for (const auto& [name, multiple] : parameter.multiples(parameters_of(c).at(parameter.name)))
+        domain.steps[name] = std::lcm(domain.steps[name], multiple);
+    }
+  }
   // Someone who wrote cases may have chosen their sizes for a reason.
   domain.sizes_are_declared =
       std::ranges::any_of(cases, [](const Case& c) { return !c.file.empty() && is_bundled(c); });

@@ -77,7 +77,12 @@ Inputs before_the_draw(const Case& c, uint64_t seed) {
   const Op& op = op_of(c);
   if (c.given) return complete(op, *c.given, c.arguments);
   if (!c.inputs.empty()) return read_inputs(op, c.inputs, c.arguments);
-  Inputs inputs = op.generate(recipe_of(c, seed));
+  Inputs inputs;
+  try {
+    inputs = op.generate(recipe_of(c, seed));
+  } catch (const std::invalid_argument& error) {
+    throw UsageError(fmt::format("{}: {}", op.name, error.what()));
+  }
   op.validate(inputs);
   return inputs;
 }
@@ -122,8 +127,10 @@ Tensors outputs_in(const Op& op, const Dump& dump, const std::string& source) {
   Names names;
   for (const auto& [name, tensor] : dump.tensors) names.push_back(name);
   Tensors outputs;
-  for (const OutputSpec& spec : op.outputs)
+  for (const OutputSpec& spec : op.outputs) {
+    if (spec.is_optional && std::ranges::count(names, spec.name, lowercase) == 0) continue;
     outputs.push_back(dump.tensors.at(pick("tensor in " + source, spec.name, names)));
+  }
   return outputs;
 }
 

@@ -12,10 +12,12 @@ namespace {
 constexpr int64_t kMaxCount = 1'000'000;
 
 void read_contract(const Node& node, const Op& op, ContractChanges& contract) {
-  const Members m = node.members({"accumulator", "tf32", "deterministic", "may_round"});
+  const Members m =
+      node.members({"accumulator", "tf32", "deterministic", "may_round", "promote_every"});
   if (const Node* n = find(m, "accumulator")) {
     contract.accumulator = n->choice("accumulator", accumulator_names());
   }
+  if (const Node* n = find(m, "promote_every")) contract.promote_every = n->integer(0, kMaxCount);
   if (const Node* n = find(m, "tf32")) contract.tf32 = n->flag();
   if (const Node* n = find(m, "deterministic")) contract.deterministic = n->flag();
   if (const Node* n = find(m, "may_round"); n != nullptr && n->json() != Json::array()) {
@@ -64,7 +66,7 @@ Invariance read_invariance(const Node& node, const Op& op) {
 }  // namespace
 
 Names accumulator_names() {
-  Names names{"float32", "bfloat16", "float16"};
+  Names names{"float32", "bfloat16", "float16", "int32"};
   for (const auto& core : reference::kTensorCores) names.emplace_back(core.name);
   return names;
 }
@@ -80,6 +82,11 @@ Json read_parameter(const Node& node, const Parameter& parameter) {
   if (parameter.default_value.is_boolean()) return node.flag();
   if (parameter.default_value.is_number_float()) return node.number();
   if (parameter.default_value.is_number()) return node.integer(0, HostTensor::kMaxElements);
+  try {
+    if (parameter.multiples) parameter.multiples(node.text());
+  } catch (const UsageError& error) {
+    if (node.json().is_string()) node.fail(error.what());
+  }
   return node.text();
 }
 

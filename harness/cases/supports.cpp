@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <set>
 
 #include "harness/base/paths.h"
@@ -84,6 +85,13 @@ Supports::Supports(const Node& limits, const Op& op) {
         arguments_[key].push_back(read_parameter(item, parameter));
     }
   }
+  for (const Parameter& parameter : op.parameters) {
+    if (!parameter.multiples || !arguments_.contains(parameter.name)) continue;
+    for (const Json& format : arguments_.at(parameter.name)) {
+      for (const auto& [dimension, multiple] : parameter.multiples(format))
+        sizes_[dimension].multiple_of = std::lcm(sizes_[dimension].multiple_of, multiple);
+    }
+  }
 }
 
 int64_t Supports::nearest(const std::string& dimension, int64_t size) const {
@@ -112,7 +120,21 @@ std::vector<Case> Supports::fit(std::vector<Case> cases) const {
         c.arguments[parameter.name] = allowed->second[0];
     }
   }
-  return renamed(std::move(cases));
+  return renamed(in_each_format(std::move(cases)));
+}
+
+std::vector<Case> Supports::in_each_format(std::vector<Case> cases) const {
+  for (const auto& [name, allowed] : arguments_) {
+    for (size_t i = 0, count = cases.size(); i < count; ++i) {
+      const std::vector<Parameter>& parameters = op_of(cases[i]).parameters;
+      if (!std::ranges::find(parameters, name, &Parameter::name)->multiples ||
+          !is_bundled(cases[i]))
+        continue;
+      for (const Json& format : allowed)
+        cases.emplace_back(Case(cases[i])).arguments[name] = format;
+    }
+  }
+  return cases;
 }
 
 bool Supports::takes_half_the_rows(const Case& c) const {

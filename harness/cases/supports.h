@@ -51,6 +51,8 @@ class Supports {
   };
 
   bool takes(const Case& c) const;
+  /// The bundled cases name no block format, and are for all that the kernel takes.
+  std::vector<Case> in_each_format(std::vector<Case> cases) const;
 
   Names layouts_;
   Names dtypes_;

@@ -22,6 +22,7 @@ constexpr int64_t kManyValues = 100;
 constexpr double kLeastLead = 25;
 // Takes none of the optional roundings, and is several times quicker than tracking them.
 constexpr int kPlainWitness = 2;
+constexpr double kFar = 1e12;
 
 std::map<std::string, KnownMistakes>& registry() {
   static std::map<std::string, KnownMistakes> mistakes;
@@ -54,7 +55,6 @@ bool conform(Arrays& prediction, const Outputs& outputs) {
 
 // The squared distance of an output from a value, in the deviations of x.
 double misfit(double got, double value, const Tracked& x, const Format& format) {
-  constexpr double kFar = 1e12;
   if (!std::isfinite(got) || !std::isfinite(value)) return agrees(got, {value}, format) ? 0 : kFar;
   const double z = (got - value) / deviation(x, format);
   return z * z < kFar ? z * z : kFar;
@@ -72,8 +72,14 @@ bool is_closer(const Outputs& outputs, const Arrays& prediction) {
     double wrong = 0;
     for (int64_t i = 0; i < o.size(); ++i)
       all += distance(i, o.right.data[i].value) - distance(i, prediction[n].data[i].value);
-    for (const int64_t i : o.wrong)
-      wrong += distance(i, o.right.data[i].value) - distance(i, prediction[n].data[i].value);
+    for (const int64_t i : o.wrong) {
+      const double right = o.right.data[i].value;
+      const double predicted = prediction[n].data[i].value;
+      wrong += distance(i, right) - distance(i, predicted);
+      // Past the largest misfit, all distances look alike.
+      const bool is_far = misfit(o.got[i], predicted, o.right.data[i], o.format) >= kFar;
+      if (is_far && std::abs(o.got[i] - predicted) < std::abs(o.got[i] - right) / 16) wrong += 2;
+    }
     gain += std::max({0.0, all - 0.02 * o.size(), wrong - 1.0 * std::ssize(o.wrong)});
   }
   return gain > 0;

@@ -62,6 +62,7 @@ std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const
 }
 
 DType Oracle::dtype(size_t output) const {
+  if (const std::optional<DType> own = op_.definition->output_dtype(inputs_, output)) return *own;
   return op_.outputs[output].dtype.value_or(op_.working_dtype(inputs_, options_));
 }
 

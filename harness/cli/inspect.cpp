@@ -17,11 +17,16 @@ void show_op(const Op& op) {
   Names outputs;
   for (const OutputSpec& output : op.outputs) outputs.push_back(output.name);
   std::cout << fmt::format("{}({}) -> {}\n  kernel     {}\n  shapes     {}\n  families   {}\n",
-                           op.name, join(arguments), join(outputs), op.kernel, join(op.dimensions),
+                           op.name, join(arguments), join(outputs),
+                           op.kernel.empty() ? "yours" : op.kernel, join(op.dimensions),
                            join(op.families));
   if (!op.rounding_points.empty())
     std::cout << fmt::format("  may_round  {}\n", join(op.rounding_points));
   for (const Parameter& parameter : op.parameters) {
+    if (parameter.default_value == "" && parameter.multiples) {
+      std::cout << fmt::format("  argument   {}, a block format\n", parameter.name);
+      continue;
+    }
     const std::string choices =
         parameter.choices.empty() ? "" : " (" + join(parameter.choices) + ")";
     std::cout << fmt::format("  argument   {} = {}{}\n", parameter.name,

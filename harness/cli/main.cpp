@@ -166,6 +166,8 @@ void add_check(CLI::App& parent, CheckOptions& options) {
                  "NAME=VALUE: a scalar argument or option; repeatable");
   app.add_option("--accumulator", options.contract.accumulator,
                  "What added up the sums: volta, ampere, hopper, or a 16-bit dtype");
+  app.add_option("--promote-every", options.contract.promote_every,
+                 "The terms after which a tensor core's sum moves to float32");
   app.add_flag("--tf32", options.contract.tf32, "Allow float32 products to run as tf32");
   add_shrink_time(app, options.shrink_seconds);
   app.add_option("--out", options.out,

@@ -23,7 +23,8 @@ std::optional<std::string> wanted_dtype(Kind kind, DType dtype, DType working) {
   if (kind == Kind::kFloat32 && dtype != DType::kFloat32) return "float32";
   if (kind == Kind::kAnyFloat && !is_floating(dtype)) return "floating-point numbers";
   if (kind == Kind::kMask && dtype != DType::kBool) return "bool";
-  if (kind == Kind::kIndices && (is_floating(dtype) || dtype == DType::kBool)) return "integers";
+  if (kind == Kind::kIndices && (is_floating(dtype) || is_opaque(dtype) || dtype == DType::kBool))
+    return "integers";
   return std::nullopt;
 }
 
@@ -192,6 +193,7 @@ Inputs take_rows(const Op& op, const Inputs& inputs, const reference::Indices& r
       {}, inputs.scalars, inputs.strides, op.definition->for_rows(inputs, std::ssize(rows))};
   for (const auto& [name, tensor] : inputs.tensors)
     part.tensors[name] = op.argument(name).per_row ? take_rows(tensor, rows) : tensor;
+  op.definition->cut_rows(inputs, rows, part);
   return part;
 }
 
@@ -211,6 +213,7 @@ Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_
       return index < 0 ? index : std::abs(static_cast<int64_t>(index) - start) % (stop - start);
     });
   }
+  if (axis == op.dimensions[0]) op.definition->cut_rows(inputs, rows_between(start, stop), part);
   for (const Inputs& call : inputs.earlier) {
     const bool is_alike = op.axis_sizes(call) == op.axis_sizes(inputs);
     part.earlier.push_back(is_alike ? slice(op, call, axis, start, stop) : call);

@@ -31,6 +31,8 @@ struct Inputs {
   std::any formula = {};
   /// Those of the calls that are made first, and not judged.
   std::vector<Inputs> earlier = {};
+  /// Of a generated quantised product: the arguments of `linear` that its operands were made from.
+  std::function<Inputs()> unquantized = nullptr;
 };
 
 /// What to generate inputs from.
@@ -95,6 +97,7 @@ struct OutputSpec {
   std::optional<std::string> written = std::nullopt;
   bool is_returned_too = false;    ///< The kernel may also return that argument.
   bool is_write_inferred = false;  ///< Nobody said that it is written, but the reference does so.
+  bool is_optional = false;        ///< The formula gives it only for some inputs. It is the last.
 };
 
 /// A setting of an op's input generator. A text one takes one of its `choices`, if it has any.
@@ -102,6 +105,9 @@ struct Parameter {
   std::string name;
   Json default_value;
   Names choices = {};
+  /// For a block format: what it makes the sizes multiples of. If its default is empty, the user
+  /// must say which one a kernel takes.
+  std::function<std::map<std::string, int64_t>(const std::string&)> multiples = nullptr;
 };
 
 class Operands;
@@ -138,13 +144,21 @@ class Definition {
   virtual void require_in_range(const Inputs&, const Recipe&) const {}
   /// About how many nanoseconds it takes to get the formula for new sizes.
   virtual int64_t work_to_prepare(const Inputs&) const { return 0; }
+  /// Cuts to these rows the arguments of `part` that hold them otherwise than along a first axis.
+  virtual void cut_rows(const Inputs& /*whole*/, const reference::Indices&,
+                        Inputs& /*part*/) const {}
+  /// An output's dtype, if it follows from the inputs.
+  virtual std::optional<DType> output_dtype(const Inputs&, size_t /*output*/) const { return {}; }
+  /// Puts a kernel's outputs into the form in which they are judged, if it may give others.
+  virtual void conform(const Inputs&, Tensors& /*outputs*/) const {}
   /// What the formula needs for `count` of those rows.
   virtual std::any for_rows(const Inputs&, int64_t /*count*/) const { return {}; }
 };
 
 struct Op {
   std::string name;
-  std::string kernel;  ///< The one that a case runs unless it names another.
+  /// The one that a case runs unless it names another. With none, its cases are only for users'.
+  std::string kernel;
   /// The sizes that a case gives. The first counts rows, and is the only one that may be 0.
   Names dimensions;
   std::string row_noun = "row";
@@ -226,7 +240,7 @@ Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_
 /// Nothing, if the tensor is no part of such a checkpoint.
 using CheckpointReader = std::optional<Inputs> (*)(const std::filesystem::path& file,
                                                    const std::string& tensor);
-/// By kind of checkpoint. Reading one takes LibTorch, so probes/torch/ fills this in.
+/// By kind of checkpoint. The files that hold the readers fill this in.
 std::map<std::string, CheckpointReader>& checkpoint_readers();
 
 /// Adds an op to the catalogue. Each op's file calls this once, to initialise a constant.

@@ -50,6 +50,21 @@ std::optional<Supports> apply_limits(const Request& request, Plan& planned) {
   return supports;
 }
 
+void require_kernel_and_formats(const Case& c) {
+  if (c.kernel.empty()) {
+    throw UsageError(fmt::format("{}: {}: guardbit has no kernel for {}; name yours in \"kernel\"",
+                                 c.file, c.place, c.op));
+  }
+  for (const Parameter& parameter : op_of(c).parameters) {
+    if (!c.is_generated() || parameter.default_value != "" || !parameter.multiples ||
+        c.arguments.contains(parameter.name))
+      continue;
+    throw UsageError(fmt::format(
+        R"(say which format the kernel takes for {}, with {} such as {{"{}": "mxfp4"}})", c.op,
+        is_bundled(c) ? "supports" : "arguments", parameter.name));
+  }
+}
+
 }  // namespace
 
 Plan plan(const Request& request) {
@@ -57,6 +72,14 @@ Plan plan(const Request& request) {
   Plan planned{{}, request.declared, {}};
   if (!request.kernel || request.declared.empty())
     std::ranges::move(with_kernels(load(request), request), std::back_inserter(planned.existing));
+  // The bundled cases of an op that has no kernel of ours are only for users' kernels.
+  if (std::erase_if(planned.existing,
+                    [](const Case& c) { return c.kernel.empty() && is_bundled(c); }) > 0 &&
+      request.selection.op && planned.existing.empty()) {
+    throw UsageError(
+        fmt::format("guardbit has no kernel for {}; give yours with --load and --kernel",
+                    *request.selection.op));
+  }
   if (!planned.existing.empty()) planned.cases = keep_dtypes(planned.existing, request.dtypes);
   const std::optional<Supports> supports = apply_limits(request, planned);
   const std::set<std::string> chosen = request.selection.matching(ids_of(planned.cases));
@@ -64,6 +87,7 @@ Plan plan(const Request& request) {
     return !chosen.contains(c.id) || (c.tier == "nightly" && !nightly) ||
            (request.device_kind && !c.runs_on(*request.device_kind));
   });
+  std::ranges::for_each(planned.cases, require_kernel_and_formats);
   if (supports) supports->limit_invariances(planned.cases);
   return planned;
 }

@@ -21,12 +21,16 @@ std::map<std::string, std::string> kernels_by_op(const Request& request) {
     if (op) return {{*op, *request.kernel}};
     if (!request.selection.filter)
       throw UsageError(fmt::format("say with --op what {} computes", *request.kernel));
-    for (const std::string& name : op_names()) by_op[name] = *request.kernel;
+    for (const std::string& name : op_names()) {
+      if (!find_op(name).kernel.empty()) by_op[name] = *request.kernel;
+    }
     return by_op;
   }
   for (const std::string& kernel : request.loaded) {
     const std::optional<std::string> op = op_named_by(kernel);
     if (request.selection.op && op != find_op(*request.selection.op).name) continue;
+    // Many libraries have some "quantize", and these ops need a format besides.
+    if (op && !request.selection.op && find_op(*op).kernel.empty()) continue;
     if (op && !by_op.emplace(*op, kernel).second) {
       throw UsageError(fmt::format("both {} and {} are named after {}; choose with --kernel",
                                    by_op[*op], kernel, *op));

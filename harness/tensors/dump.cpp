@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 // In the order of DType.
 constexpr auto kSafetensorsNames = std::to_array<std::string_view>(
-    {"F64", "F32", "BF16", "F16", "F8_E4M3", "F8_E5M2", "I64", "I32", "U8", "BOOL", "I16", "I8"});
+    {"F64", "F32", "BF16", "F16", "F8_E4M3", "F8_E5M2", "I64", "I32", "U8", "BOOL", "I16", "I8",
+     "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0", "F4"});
 
 Dump read_dump(const fs::path& path, const std::function<bool(const std::string&)>& wanted) {
   if (lowercase(path.extension().string()) == ".npz")
@@ -39,6 +40,7 @@ Dump read_dump(const fs::path& path, const std::function<bool(const std::string&
       HostTensor& tensor = dump.tensors[stored.name];
       tensor = {DType(known - kSafetensorsNames.begin()), stored.shape,
                 std::vector<std::byte>(stored.bytes)};
+      if (tensor.dtype == DType::kFloat4E2M1x2) tensor.shape.back() /= 2;
       return tensor.bytes.data();
     });
     dump.metadata = std::move(rest.metadata);
@@ -61,6 +63,8 @@ void write_dump(const Dump& dump, const fs::path& file) {
   for (const auto& [name, tensor] : dump.tensors) {
     stored.push_back({name, std::string(kSafetensorsNames[static_cast<size_t>(tensor.dtype)]),
                       tensor.shape, std::ssize(tensor.bytes), tensor.bytes.data()});
+    // The format counts 4-bit numbers, and PyTorch pairs of them.
+    if (tensor.dtype == DType::kFloat4E2M1x2) stored.back().shape.at(tensor.shape.size() - 1) *= 2;
   }
   create_directories(absolute(file).parent_path());
   const fs::path draft = fmt::format("{}.{}.tmp", file.string(), getpid());

@@ -97,6 +97,10 @@ constexpr std::array kDTypes{
     describe<uint8_t>("bool", {"bool", "bool", "bool"}),
     describe<int16_t>("int16", {"i16", "short", "short"}),
     describe<int8_t>("int8", {"i8", "i8", "i8"}),
+    describe<uint8_t>("float8_e4m3fnuz", {"e4m3fnuz", "fp8_e4m3fnuz", "f8_e4m3fnuz"}),
+    describe<uint8_t>("float8_e5m2fnuz", {"e5m2fnuz", "fp8_e5m2fnuz", "f8_e5m2fnuz"}),
+    describe<uint8_t>("float8_e8m0fnu", {"e8m0", "ue8m0", "f8_e8m0"}),
+    describe<uint8_t>("float4_e2m1fn_x2", {"e2m1", "fp4", "f4"}),
 };
 
 const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }

@@ -29,10 +29,16 @@ enum class DType {
   kUInt8,
   kBool,
   kInt16,
-  kInt8
+  kInt8,
+  kFloat8E4M3Fnuz,
+  kFloat8E5M2Fnuz,
+  kFloat8E8M0,
+  kFloat4E2M1x2
 };
 
 constexpr bool is_floating(DType dtype) { return dtype < DType::kInt64; }
+/// Whether it is read as uint8, and only a block format gives its bytes their meaning.
+constexpr bool is_opaque(DType dtype) { return dtype >= DType::kFloat8E4M3Fnuz; }
 
 /// PyTorch's name, such as "bfloat16".
 std::string name_of(DType dtype);

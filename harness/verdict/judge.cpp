@@ -244,6 +244,8 @@ Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHo
     progress(Progress::kCalling);
     Observation seen = subject.observe(variant, these);
     progress(Progress::kReturned);
+    op.definition->conform(these, seen.outputs);
+    op.definition->conform(these, seen.repeat_outputs);
     if (is_tainted(seen, c)) progress(Progress::kTainted);
     return seen;
   };
@@ -352,21 +354,32 @@ Result judge_outputs(const Case& c, Tensors outputs,
       contract_for(op.working_dtype(inputs, full.options), c.contract, tensor_core);
   Observation seen;
   seen.outputs = std::move(outputs);
+  op.definition->conform(inputs, seen.outputs);
   return within_limits(
       c, [&] { return ObservedCall{full, {op, inputs, full.options, contract}, seen}.judge(); });
 }
 
 reference::Contract contract_for(DType working, const ContractChanges& changes,
                                  const std::optional<std::string>& device_core) {
-  reference::Contract contract{
-      .working = format_of(working), .tf32 = changes.tf32, .rounding_points = changes.may_round};
-  std::string name = changes.accumulator.value_or(device_core.value_or("float32"));
+  const auto core_named = [](const std::optional<std::string>& name) {
+    const auto core =
+        std::ranges::find(reference::kTensorCores, name.value_or(""), &reference::TensorCore::name);
+    return core == reference::kTensorCores.end() ? std::nullopt : std::optional(*core);
+  };
+  reference::Contract contract{.working = format_of(working),
+                               .tensor_core = core_named(device_core),
+                               .tf32 = changes.tf32,
+                               .rounding_points = changes.may_round,
+                               .promote_every = changes.promote_every,
+                               .wide_core = core_named(device_core.value_or("hopper"))};
+  const std::string name = changes.accumulator.value_or("");
   if (name == "bfloat16" || name == "float16") {
     contract.narrow_accumulator = format_of(parse_dtype(name));
-    name = device_core.value_or("float32");
+  } else if (name == "int32") {
+    contract.integer_sums = true;
+  } else if (!name.empty()) {
+    contract.tensor_core = core_named(name);
   }
-  const auto core = std::ranges::find(reference::kTensorCores, name, &reference::TensorCore::name);
-  if (core != reference::kTensorCores.end()) contract.tensor_core = *core;
   return contract;
 }
 

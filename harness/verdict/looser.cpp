@@ -143,8 +143,11 @@ class Search {
   const Names& all_points() const { return op_of(*group_[0].c).rounding_points; }
 
   ContractChanges blamed() const {
-    ContractChanges contract{stated_.accumulator, stated_.tf32 || blame_.tf32,
-                             stated_.deterministic};
+    ContractChanges contract{stated_.accumulator,
+                             stated_.tf32 || blame_.tf32,
+                             stated_.deterministic,
+                             {},
+                             stated_.promote_every};
     std::ranges::copy_if(all_points(), std::back_inserter(contract.may_round), [&](const auto& p) {
       return has(stated_.may_round, p) || blame_.mentions(p) > 0;
     });
@@ -153,7 +156,7 @@ class Search {
 
   ContractChanges loosest() const {
     const bool tf32 = may_use_tf32_ && has(all_points(), reference::kProducts);
-    return {accumulators_[0], stated_.tf32 || tf32, false, all_points()};
+    return {accumulators_[0], stated_.tf32 || tf32, false, all_points(), stated_.promote_every};
   }
 
   // A case that the contract makes vacuous speaks neither for it nor against it.

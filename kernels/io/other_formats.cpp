@@ -15,7 +15,7 @@ std::optional<std::string> other_format_of(const std::filesystem::path& file) {
       {{"version https://git-lfs", "it is a Git LFS pointer; `git lfs pull` gets the file itself"},
        {"PK\3\4", kTorchSave},
        {"\x80\x02\x8a\x0a\x6c", kTorchSave},
-       {"GGUF", "it is a GGUF file, which is not read; save its tensors as safetensors"},
+       {"GGUF", "it is a GGUF file, from which only a quantised op's weight is read"},
        {"<!DOCTYPE", "it is a web page; download the file itself"}});
   std::string start(32, '\0');
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));

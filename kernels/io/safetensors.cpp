@@ -47,6 +47,8 @@ StoredTensor as_stored(const std::string& name, const at::Tensor& tensor, at::Te
 TensorFile read_safetensors(const std::filesystem::path& path, const TensorFilter& wanted) {
   TensorFile file;
   auto [metadata, skipped] = read_stored_tensors(path, wanted, [&](const StoredTensor& stored) {
+    TORCH_CHECK_VALUE(std::ranges::count(kDtypeTags, stored.dtype, &DtypeTag::first) > 0,
+                      "its dtype \"", stored.dtype, "\" is not supported");
     const at::ScalarType dtype =
         std::ranges::find(kDtypeTags, stored.dtype, &DtypeTag::first)->second;
     return (file.tensors[stored.name] = at::empty(stored.shape, dtype)).data_ptr();

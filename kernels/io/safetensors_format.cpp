@@ -26,9 +26,10 @@ constexpr const char* kMetadataKey = "__metadata__";
 
 int64_t element_bytes(const std::string& dtype) {
   static const std::map<std::string, int64_t> sizes{
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
-      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
-      {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
+      {"BOOL", 1},    {"U8", 1},          {"I8", 1},          {"F8_E4M3", 1}, {"F8_E5M2", 1},
+      {"U16", 2},     {"I16", 2},         {"F16", 2},         {"BF16", 2},    {"U32", 4},
+      {"I32", 4},     {"F32", 4},         {"U64", 8},         {"I64", 8},     {"F64", 8},
+      {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"F4", 1}};
   TORCH_CHECK_VALUE(sizes.contains(dtype), "its dtype \"", dtype, "\" is not supported");
   return sizes.at(dtype);
 }
@@ -54,6 +55,10 @@ Entry parse_entry(const std::string& name, const nlohmann::json& json, bool is_w
   int64_t bytes = element_bytes(tag);
   for (const int64_t size : shape) {
     TORCH_CHECK_VALUE(!c10::mul_overflows(bytes, size, &bytes), "its shape is too large");
+  }
+  if (tag == "F4") {
+    TORCH_CHECK_VALUE(!shape.empty() && shape.back() % 2 == 0, "its rows do not fill whole bytes");
+    bytes /= 2;
   }
   TORCH_CHECK_VALUE(offsets[1] - offsets[0] == bytes, "its shape and dtype need ", bytes,
                     " bytes, but its data_offsets span ", offsets[1] - offsets[0]);

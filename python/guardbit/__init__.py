@@ -7,6 +7,7 @@ from guardbit import _libraries  # isort: skip
 from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
+from guardbit._blocks import dequantize, quantize
 from guardbit._declared import declare
 from guardbit._diagnose import diagnose
 from guardbit._diagnosis.remedy import keep_in_float32
@@ -21,9 +22,11 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "declare",
+    "dequantize",
     "diagnose",
     "judge",
     "keep_in_float32",
+    "quantize",
     "repro",
     "required",
     "verify",

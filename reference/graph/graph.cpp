@@ -10,6 +10,7 @@
 
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
+#include "reference/graph/blocks.h"
 #include "reference/graph/decisions.h"
 #include "reference/graph/indexing.h"
 #include "reference/graph/integers.h"
@@ -118,17 +119,27 @@ Array optional_rounding(Evaluation& in, Array (*round)(const Format&, std::strin
   return round(strict ? kFloat64 : format_of(in.step()), in.step().name, in.take(0));
 }
 
+Accumulator accumulator_of(const Step& product, Contract contract) {
+  if (contract.integer_sums && !product.format) return {.is_integer = true};
+  if (product.name == kWideProduct) {
+    contract.tensor_core = contract.wide_core;
+    contract.promote_every = 0;
+  }
+  return default_accumulator(contract);
+}
+
 Array product(Evaluation& in) {
   const Operand x = in.operand(0);
   const Operand w = in.operand(1);
   const auto batch = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
   if (x.shape().size() < 2 || w.shape().size() < 2 || batch(x.shape()) != batch(w.shape()))
     throw std::invalid_argument("a product needs two stacks of as many matrices");
-  if (!in.is_split()) return linear(in.evaluator, x, w);
   Contract contract = in.evaluator.contract();
+  const Accumulator accumulator = accumulator_of(in.step(), contract);
+  if (!in.is_split()) return linear(in.evaluator, x, w, accumulator);
   contract.rounding_points.emplace_back(kPartialSums);
   Evaluator looser(contract, in.evaluator.witness());
-  Array result = linear(looser, x, w);
+  Array result = linear(looser, x, w, accumulator);
   result.evaluator = &in.evaluator;
   in.evaluator.work += looser.work;
   return result;
@@ -186,6 +197,16 @@ Primitive whole(double (*step)(double)) {
   return {1, [step](Evaluation& in) { return to_whole(in.take(0), step); }};
 }
 
+Primitive quantizer(Array (*f)(const Quantizer&, const Array&)) {
+  return {2, [f](Evaluation& in) { return f(quantizer_of(in.step(), in[1]), in[0]); }};
+}
+Primitive quantizer(Array (*bytes)(Evaluator&, const Quantized&)) {
+  const auto run = [bytes](Evaluation& in) {
+    return bytes(in.evaluator, quantize(quantizer_of(in.step(), in[1]), in[0]));
+  };
+  return {2, run, true};
+}
+
 const std::map<std::string, Primitive>& primitives() {
   using In = Evaluation&;
   static const std::map<std::string, Primitive> all{
@@ -199,6 +220,7 @@ const std::map<std::string, Primitive>& primitives() {
       {"must_round", {1, [](In in) { return must_round(format_of(in.step()), in[0]); }}},
       {"in_any_order", unary(in_any_order)},
       {"at_any_scale", unary(at_any_scale)},
+      {"for_running_mean", unary(for_running_mean)},
 
       {"reshape", {1, [](In in) { return reshape(in.take(0), in.step().shape); }, true}},
       {"as_strided",
@@ -253,6 +275,14 @@ const std::map<std::string, Primitive>& primitives() {
       {"to_bits", {1, [](In in) { return to_bits(format_of(in.step()), in[0]); }}},
       {"from_bits", {1, [](In in) { return from_bits(format_of(in.step()), in.take(0)); }}},
 
+      {"dequantize",
+       {5, [](In in) { return dequantize_step(in.step(), {in[0], in[1], in[2], in[3], in[4]}); }}},
+      {"code_bytes", quantizer(code_bytes)},
+      {"scale_bytes", quantizer(scale_bytes)},
+      {"quantized_elements", quantizer(quantized_elements)},
+      {"quantized_scales", quantizer(quantized_scales)},
+      {"round_trip", quantizer(round_trip)},
+
       {"may_differ", binary(may_differ)},
       {"unknown_if", binary(unknown_if)},
       {"lt", binary(less)},
@@ -277,6 +307,7 @@ const std::map<std::string, Primitive>& primitives() {
 
 int64_t mixed_axis(const Step& step) {
   static const std::set<std::string> by_line{"may_round_unnormalised",
+                                             "for_running_mean",
                                              "cat",
                                              "sum",
                                              "cumsum",

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reference/array.h"
+#include "reference/blocks/block_format.h"
 #include "reference/format.h"
 #include "reference/product/operand.h"
 
@@ -24,6 +25,7 @@ struct Step {
   Shape strides;
   int64_t offset = 0;  ///< Of a view; or the lowest value of an "integer" step's type.
   int64_t terms = 0;   ///< Of the sum that "add_to_sum" adds to; or the bits of that type.
+  std::optional<BlockFormat> blocks;  ///< Of a step that quantises or decodes.
 };
 
 inline bool is_leaf(const Step& step) { return step.op == "input" || step.op == "constant"; }

@@ -108,7 +108,7 @@ class Tile {
   // Nothing, if these rows can only be cut from the whole step.
   std::optional<Need> need_of(const StepRows& part) const {
     const Step& step = whole_.steps[part.step];
-    if (part.inner == 0 || is_leaf(step)) return std::nullopt;
+    if (part.inner == 0 || is_leaf(step) || step.blocks) return std::nullopt;
     const size_t axis = axis_of(part).value_or(0);
     const auto from_end = static_cast<int64_t>(step.shape.size() - axis);
     const int64_t within = part.inner / stride_of(step.shape, axis);

@@ -27,9 +27,9 @@ std::set<int64_t> sums_to_scale(const Graph& graph) {
     for (size_t n = 0; scales(scaling) && n < (scaling.op == "mul" ? 2 : 1); ++n) {
       const int64_t index = computed_by(graph, scaling.args[n]);
       const Step& sum = graph.steps[index];
-      if ((step.op == "neg" ? sum.op == "sum" : is_one_line(sum)) &&
-          graph.steps[sum.args[0]].op != "at_any_scale")
-        sums.insert(index);
+      const bool is_mean = step.op == "neg" && sum.op == "sum";
+      const bool is_marked = !sum.args.empty() && graph.steps[sum.args[0]].op == "at_any_scale";
+      if (is_mean || (step.op != "neg" && is_one_line(sum) && !is_marked)) sums.insert(index);
     }
   }
   return sums;
@@ -45,8 +45,9 @@ Graph with_scaled_terms(const Graph& graph) {
     for (int64_t& arg : step.args) arg = moved[arg];
     if (sums.contains(std::ssize(moved))) {
       Step terms;
-      terms.op = "at_any_scale";
-      terms.args = {step.args[0]};
+      terms.op = step.op == "sum" ? "for_running_mean" : "at_any_scale";
+      const Step& source = result.steps[step.args[0]];
+      terms.args = source.op == "at_any_scale" ? source.args : Indices{step.args[0]};
       terms.shape = result.steps[step.args[0]].shape;
       step.args[0] = std::ssize(result.steps);
       result.steps.push_back(std::move(terms));

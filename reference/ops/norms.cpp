@@ -22,8 +22,7 @@ Array normalise(const Array& x, double eps) {
 }  // namespace
 
 Array standardise(const Array& x, double eps) {
-  // A running mean, as in Welford's method, divides each term, and so rounds where a sum is exact.
-  return normalise(could_round("centred", x - could_round("mean", mean(at_any_scale(x)))), eps);
+  return normalise(could_round("centred", x - could_round("mean", mean(for_running_mean(x)))), eps);
 }
 
 Array rms_norm(const Array& x, const Array& weight, double eps) {

@@ -11,11 +11,21 @@ namespace guardbit::reference {
 
 class Accumulation {
  public:
-  Accumulation(int64_t terms, const std::optional<TensorCore>& core)
-      : growth_(scalar_growth(terms) + (core ? core->growth(terms) : 0)),
-        variance_(scalar_variance_factor(terms) + (core ? core->variance_factor(terms) : 0)),
-        underflow_(2 * terms * kFloat32.min_normal()),
-        exact_bits_(core ? std::min(core->aligned_bits, core->sum_bits) : kFloat32.precision) {}
+  explicit Accumulation(int64_t terms, const Accumulator& accumulator = {})
+      : underflow_(2 * terms * kFloat32.min_normal()) {
+    const int64_t run = accumulator.run_length(terms);
+    const int64_t additions = accumulator.is_integer && run > 0 ? (terms + run - 1) / run : terms;
+    growth_ = scalar_growth(additions + accumulator.more_roundings);
+    variance_ = scalar_variance_factor(additions + accumulator.more_roundings);
+    if (accumulator.is_integer && accumulator.more_roundings == 0) exact_bits_ = 31;
+    if (const std::optional<TensorCore>& core = accumulator.core) {
+      // The runs' largest partial sums need not have one sign, so together they may reach the mass.
+      const int share = run < terms ? 2 : 1;
+      growth_ += share * core->growth(run);
+      variance_ += share * core->variance_factor(run);
+      exact_bits_ = std::min(core->aligned_bits, core->sum_bits);
+    }
+  }
 
   /// `total` holds the error that the terms bring. `mass` is Σ|term|, `squares` is Σ term², and
   /// every term is a multiple of `quantum`.
@@ -34,7 +44,7 @@ class Accumulation {
   double growth_;
   double variance_;
   double underflow_;
-  int exact_bits_;
+  int exact_bits_ = kFloat32.precision;
 };
 
 }  // namespace guardbit::reference

@@ -59,6 +59,20 @@ double TensorCore::dot(std::span<const double> a, std::span<const double> b, con
   return sum;
 }
 
+double Accumulator::dot(std::span<const double> a, std::span<const double> b) const {
+  const size_t length = run_length(std::ssize(a));
+  double total = 0;
+  for (size_t first = 0; first < a.size(); first += length) {
+    const auto some = a.subspan(first, std::min(length, a.size() - first));
+    const auto others = b.subspan(first, some.size());
+    const double sum = core ? core->dot(some, others, operands)
+                            : std::inner_product(some.begin(), some.end(), others.begin(), 0.0);
+    const bool is_whole = length == a.size() && more_roundings == 0;
+    total = is_whole ? sum : kFloat32.round_precision(total + kFloat32.round_precision(sum));
+  }
+  return total;
+}
+
 double SumOrder::dot(std::span<const double> a, std::span<const double> b) const {
   constexpr int kMaxLanes = 64;
   const int64_t terms = std::ssize(a);

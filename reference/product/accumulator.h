@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -37,6 +38,21 @@ inline constexpr TensorCore kAmpere{"ampere", 8, 24, 23};   // Also Ada.
 inline constexpr TensorCore kHopper{"hopper", 16, 25, 23};  // Also Blackwell.
 inline constexpr TensorCore kHopperFp8{"hopper-fp8", 32, 13, 13};
 inline constexpr std::array kTensorCores{kVolta, kAmpere, kHopper, kHopperFp8};
+
+/// How one product adds up its terms.
+struct Accumulator {
+  /// The unit that it may run on, besides float32 arithmetic, and the format that this reads.
+  std::optional<TensorCore> core = std::nullopt;
+  Format operands = kFloat32;
+  bool is_integer = false;  ///< Whether the sums are exact, in int32.
+  /// After so many terms the sum so far is added to a float32 total, and starts again. 0 is never.
+  int64_t run = 0;
+  int64_t more_roundings = 0;  ///< To float32, as of scales.
+
+  int64_t run_length(int64_t terms) const { return run > 0 ? std::min(run, terms) : terms; }
+  /// Carries out Σ a[k]·b[k] on the core, or in integers.
+  double dot(std::span<const double> a, std::span<const double> b) const;
+};
 
 /// As TensorCore::growth, for float32 arithmetic that rounds to nearest, in any order.
 double scalar_growth(int64_t terms);

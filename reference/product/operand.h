@@ -7,7 +7,9 @@
 #include <span>
 
 #include "reference/array.h"
+#include "reference/contract.h"
 #include "reference/format.h"
+#include "reference/product/simd.h"
 
 namespace guardbit::reference {
 
@@ -61,7 +63,25 @@ class Operand {
   int64_t step_ = 1;
 };
 
+/// The terms of one element of a product.
+struct Terms {
+  int64_t row;
+  int64_t column;
+  double mass;     ///< Σ|term|
+  double squares;  ///< Σ term²
+  const simd::Sizes& of_x;
+  const simd::Sizes& of_w;
+};
+
+/// Adds to an element the errors that its operands do not carry. Called from several threads.
+using MoreErrors = std::function<void(Tracked& total, const Terms& terms)>;
+
+/// That of a product whose operands are in the working format.
+Accumulator default_accumulator(const Contract& contract);
+
 /// x[..., K] · w[N, K]ᵀ. If w has leading axes too, x[..., M, K] has the same ones.
 Array linear(Evaluator& evaluator, const Operand& x, const Operand& w);
+Array linear(Evaluator& evaluator, const Operand& x, const Operand& w,
+             const Accumulator& accumulator, const MoreErrors& more_errors = nullptr);
 
 }  // namespace guardbit::reference

@@ -12,6 +12,7 @@
 #include "reference/product/strip.h"
 #include "reference/product/values.h"
 #include "reference/product/witness_sum.h"
+#include "reference/rounding.h"
 
 namespace guardbit::reference {
 namespace {
@@ -95,15 +96,16 @@ struct Sums {
 class Pass {
  public:
   Pass(const Evaluator& evaluator, const Operand& x, Range rows, const Operand& w, Range columns,
-       Array& out)
+       const Accumulator& accumulator, const MoreErrors& more_errors, Array& out)
       : evaluator_(evaluator),
-        contract_(evaluator.contract()),
+        accumulator_(accumulator),
+        more_errors_(more_errors),
         x_(x),
         w_(w),
         rows_(rows),
         columns_(columns),
         terms_(x.dim(-1)),
-        narrow_(contract_, terms_, /*of_products=*/true),
+        narrow_(evaluator.contract(), terms_, /*of_products=*/true),
         out_(out) {}
 
   void track() const {
@@ -124,8 +126,8 @@ class Pass {
   // As `track`, with every addition carried out.
   void witness() const {
     const Witness& witness = *evaluator_.witness();
-    const auto core = witness.uses_tensor_core() ? tensor_core_of(contract_) : std::nullopt;
-    const bool in_float32 = !core && !narrow_.any();
+    const bool on_core = witness.uses_tensor_core() && accumulator_.core;
+    const bool in_float32 = !on_core && !accumulator_.is_integer && !narrow_.any();
     const WitnessSum sum(witness, terms_);
     Strip a(Layout::kPlain);
     a.load(evaluator_, x_, rows_, {0, terms_});
@@ -144,7 +146,7 @@ class Pass {
         for (int64_t j = 0; j < columns.count; ++j) {
           out[j] = {in_float32      ? dots[j]
                     : narrow_.any() ? narrow_.dot(line(a, i), line(b, j), witness)
-                                    : core->dot(line(a, i), line(b, j), contract_.working)};
+                                    : accumulator_.dot(line(a, i), line(b, j))};
         }
       }
     });
@@ -176,10 +178,10 @@ class Pass {
       sums.add(strips[s], b, may_narrow);
     }
 
-    const std::optional<TensorCore> core = tensor_core_of(contract_);
-    const Accumulation accumulation(terms_, core);
+    const bool core = accumulator_.core.has_value();
+    const Accumulation accumulation(terms_, accumulator_);
     // A tensor core aligns a subnormal operand's product as if it were the smallest normal's.
-    const double smallest = contract_.working.min_normal();
+    const double smallest = accumulator_.operands.min_normal();
     const auto phantom = [&](const simd::Sizes& x, const simd::Sizes& y) {
       return core && x.smallest < smallest ? smallest * std::max(y.largest, smallest) : 0;
     };
@@ -202,13 +204,18 @@ class Pass {
             phantom(row_sizes[i], column_sizes[j]) + phantom(column_sizes[j], row_sizes[i]);
         total = accumulation.add_to(total, mass + 2 * extra, squares + extra * extra, quantum);
         out[j] = narrow_.add_to(total, mass, squares, quantum);
+        if (!more_errors_) continue;
+        more_errors_(out[j], {rows_.first + i, columns.first + j, mass, squares, row_sizes[i],
+                              column_sizes[j]});
+        out[j] = inlined::settled(out[j]);
       }
     }
     return true;
   }
 
   const Evaluator& evaluator_;
-  const Contract& contract_;
+  const Accumulator& accumulator_;
+  const MoreErrors& more_errors_;
   const Operand& x_;
   const Operand& w_;
   Range rows_;
@@ -220,7 +227,18 @@ class Pass {
 
 }  // namespace
 
+Accumulator default_accumulator(const Contract& contract) {
+  return {.core = tensor_core_of(contract),
+          .operands = contract.working,
+          .run = contract.promote_every};
+}
+
 Array linear(Evaluator& evaluator, const Operand& x, const Operand& w) {
+  return linear(evaluator, x, w, default_accumulator(evaluator.contract()));
+}
+
+Array linear(Evaluator& evaluator, const Operand& x, const Operand& w,
+             const Accumulator& accumulator, const MoreErrors& more_errors) {
   const int64_t terms = x.dim(-1);
   if (terms != w.dim(-1)) {
     throw std::invalid_argument(
@@ -245,7 +263,7 @@ Array linear(Evaluator& evaluator, const Operand& x, const Operand& w) {
     const int64_t batch = n / passes;
     const Range part = part_of(rows, step, n % passes);
     const Pass pass(evaluator, x, {batch * rows + part.first, part.count}, w,
-                    {batch * columns, columns}, out);
+                    {batch * columns, columns}, accumulator, more_errors, out);
     evaluator.witness() ? pass.witness() : pass.track();
   });
   return out;

@@ -7,6 +7,7 @@
 
 #include "harness/cases/inputs.h"
 #include "harness/run/repro/export.h"
+#include "harness/tensors/gguf.h"
 #include "harness/verdict/judge.h"
 
 namespace guardbit::harness {
@@ -48,6 +49,7 @@ void open_description(std::string_view text) {
 const std::map<std::string, std::function<void(std::string_view)>> kReaders{
     {"dump", check_dump},
     {"npy", [](auto bytes) { read_dump(saved(bytes, "x.npy")); }},
+    {"gguf", [](auto bytes) { read_gguf(saved(bytes, "model.gguf"), "w"); }},
     {"bundle", [](auto bytes) { open_bundle(saved(bytes, "bundle.safetensors")); }},
     {"description", open_description},
     {"cases", [](auto bytes) { load_cases({saved(bytes, "cases.json")}); }}};

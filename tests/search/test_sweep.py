@@ -212,7 +212,16 @@ def to_int8(x, top):
 
 
 TABLE, ORDER = torch.randn(20, 4), torch.randperm(20)
+
+
 # A sound kernel that relies on what its example shows, its reference, and that example.
+def merged_means(x):
+    last, rest = x[:, -1:], x[:, :-1]
+    share = rest.size(1) / x.size(1)
+    return x - (last + (rest.mean(1, True).nan_to_num() - last) * share)
+
+
+SPIKED = torch.cat([torch.randn(40, 128), 200 + torch.randn(40, 1)], 1)
 RELYING = {
     "a number that the reference ignores": (
         lambda x, dropout: F.dropout(x * 2, dropout),
@@ -246,6 +255,7 @@ RELYING = {
         lambda x, mask: x * mask,
         (TABLE, (torch.arange(4) <= ORDER[:, None] % 4).long()),
     ),
+    "merged running means": (merged_means, lambda x: x - x.mean(1, True), SPIKED),
     "a running mean": (
         lambda x: F.layer_norm(x, [16]),
         lambda x: F.layer_norm(x, [16]),

@@ -22,7 +22,8 @@ Kind kind_of(const TracedArgument& argument, DType working) {
       {"dtype", Kind::kDType},   {"bool", Kind::kMask}};
   if (others.contains(argument.type)) return others.at(argument.type);
   const DType dtype = parse_dtype(argument.type);
-  if (!is_floating(dtype)) return dtype == DType::kUInt8 ? Kind::kBytes : Kind::kIndices;
+  if (!is_floating(dtype))
+    return dtype == DType::kUInt8 || is_opaque(dtype) ? Kind::kBytes : Kind::kIndices;
   if (dtype == working) return Kind::kWorking;
   return dtype == DType::kFloat32 ? Kind::kFloat32 : Kind::kAnyFloat;
 }

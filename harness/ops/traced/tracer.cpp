@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "harness/base/hash.h"
+#include "harness/ops/block_format.h"
 #include "harness/tensors/tensor_values.h"
+#include "reference/graph/blocks.h"
 #include "reference/graph/edits.h"
 #include "reference/graph/rows.h"
 #include "reference/graph/scaled_terms.h"
@@ -28,6 +30,7 @@ Step step_of(const Json& json) {
   if (json.contains("dtype")) step.format = format_of(parse_dtype(plain(json["dtype"])));
   // As text, since JSON has no infinity.
   if (json.contains("number")) step.number = std::strtod(plain(json["number"]).c_str(), nullptr);
+  if (json.contains("format")) step.blocks = parse_block_format(plain(json["format"]));
   step.strides = json.value("strides", Shape());
   step.offset = json.value("offset", int64_t{0});
   step.terms = json.value("terms", int64_t{0});
@@ -77,20 +80,34 @@ Trace::Trace(Json description, std::map<std::string, HostTensor> tensors)
 std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::Evaluator& evaluator,
                                               const reference::StepHook& hook,
                                               const reference::Indices& split) const {
-  const auto leaves = [&](const Step& step) {
+  const auto tensor_of = [&](const Step& step) -> const HostTensor& {
     const auto& tensors = step.op == "input" ? inputs.tensors : *constants;
     const auto found = tensors.find(step.name);
     if (found == tensors.end())
       throw UsageError(fmt::format("the tensor \"{:.100}\" is missing", step.name));
-    const HostTensor& tensor = found->second;
+    return found->second;
+  };
+  const auto leaves = [&](const Step& step) {
+    const HostTensor& tensor = tensor_of(step);
     return reference::Operand(tensor.shape.empty() ? Shape{1} : tensor.shape,
                               [&tensor](int64_t first, int64_t stride, std::span<double> values) {
                                 read_values(tensor, first, stride, values);
                               });
   };
+  // Integers may be codes that the reference unpacks by itself.
+  const auto is_narrow = [&](const Step& leaf) {
+    const DType dtype = tensor_of(leaf).dtype;
+    return dtype >= DType::kFloat8E4M3 && dtype != DType::kBool;
+  };
+  const std::optional<reference::TensorCore>& core = evaluator.contract().tensor_core;
+  const std::optional<reference::Graph> marked =
+      core && core->name == reference::kHopperFp8.name
+          ? std::optional(reference::with_wide_products(graph, is_narrow))
+          : std::nullopt;
+  const reference::Graph& steps = marked ? *marked : graph;
   try {
-    return split.empty() ? reference::evaluate_in_tiles(graph, leaves, evaluator, hook)
-                         : reference::evaluate(graph, leaves, evaluator, hook, split);
+    return split.empty() ? reference::evaluate_in_tiles(steps, leaves, evaluator, hook)
+                         : reference::evaluate(steps, leaves, evaluator, hook, split);
   } catch (const std::logic_error& error) {
     throw UsageError(std::string("the reference cannot be evaluated: ") + error.what());
   }

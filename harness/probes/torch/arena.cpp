@@ -42,7 +42,7 @@ at::Tensor elements_in(const at::Tensor& image, Shape shape, const Strides& wher
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (where.strides[axis] == 0) shape[axis] = std::min<int64_t>(shape[axis], 1);
   }
-  return image.as_strided(shape, where.strides, where.offset);
+  return copyable(image).as_strided(shape, where.strides, where.offset);
 }
 
 // Copying a bool keeps only whether it is 0.
@@ -53,7 +53,7 @@ at::Tensor image_of(const HostTensor& tensor, const Geometry& geometry) {
   at::Tensor image = at::empty({geometry.pieces, geometry.piece_size}, values.options());
   std::memset(image.data_ptr(), guard_byte(tensor.dtype), image.nbytes());
   const at::Tensor target = elements_in(image, tensor.shape, geometry.in_image);
-  target.copy_(values.as_strided(target.sizes(), values.strides()));
+  target.copy_(copyable(values).as_strided(target.sizes(), values.strides()));
   return image;
 }
 

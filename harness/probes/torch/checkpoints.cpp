@@ -48,7 +48,7 @@ std::optional<Inputs> load_weight_4bit(const std::filesystem::path& file,
 }
 
 const bool kReadersRegistered = [] {
-  checkpoint_readers() = {{"gpt2", load_gpt2}, {"bitsandbytes", load_weight_4bit}};
+  checkpoint_readers().insert({{"gpt2", load_gpt2}, {"bitsandbytes", load_weight_4bit}});
   return true;
 }();
 

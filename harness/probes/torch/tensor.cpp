@@ -12,9 +12,22 @@ namespace guardbit::harness {
 namespace {
 
 // In the order of DType.
-constexpr std::array kScalarTypes{at::kDouble,        at::kFloat,       at::kBFloat16, at::kHalf,
-                                  at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kLong,     at::kInt,
-                                  at::kByte,          at::kBool,        at::kShort,    at::kChar};
+constexpr std::array kScalarTypes{at::kDouble,
+                                  at::kFloat,
+                                  at::kBFloat16,
+                                  at::kHalf,
+                                  at::kFloat8_e4m3fn,
+                                  at::kFloat8_e5m2,
+                                  at::kLong,
+                                  at::kInt,
+                                  at::kByte,
+                                  at::kBool,
+                                  at::kShort,
+                                  at::kChar,
+                                  at::kFloat8_e4m3fnuz,
+                                  at::kFloat8_e5m2fnuz,
+                                  at::kFloat8_e8m0fnu,
+                                  at::kFloat4_e2m1fn_x2};
 
 intptr_t start_of(const at::Tensor& tensor) {
   return reinterpret_cast<intptr_t>(tensor.const_data_ptr());
@@ -59,9 +72,13 @@ DType from_torch(at::ScalarType type) {
   return DType(found - kScalarTypes.begin());
 }
 
+at::Tensor copyable(const at::Tensor& tensor) {
+  return is_opaque(from_torch(tensor.scalar_type())) ? tensor.view(at::kByte) : tensor;
+}
+
 HostTensor to_host(const at::Tensor& tensor) {
   const DType dtype = from_torch(tensor.scalar_type());
-  const at::Tensor dense = tensor.detach().cpu().resolve_neg().contiguous();
+  const at::Tensor dense = copyable(tensor).detach().cpu().resolve_neg().contiguous();
   const auto* bytes = static_cast<const std::byte*>(dense.const_data_ptr());
   return {dtype, dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
 }

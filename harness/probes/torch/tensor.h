@@ -20,4 +20,7 @@ at::Tensor as_torch(const HostTensor& tensor);
 /// Whether some byte is part of an element of both. Two columns of one matrix share none.
 bool share_memory(const at::Tensor& a, const at::Tensor& b);
 
+/// As bytes, if its dtype is one that PyTorch cannot copy with strides.
+at::Tensor copyable(const at::Tensor& tensor);
+
 }  // namespace guardbit::harness

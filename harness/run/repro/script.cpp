@@ -182,11 +182,17 @@ std::string check_outputs(const Bundle& bundle, const Op& op) {
                                    bundle.settings.info.tensor_core));
   const std::string& check = result.findings[0].check;
   const bool statistical =
-      (check == "noise" || check == "bias") && outputs.size() == op.outputs.size();
+      (check == "noise" || check == "bias") && outputs.size() == oracle.outputs().size();
   std::string text;
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
+  for (size_t i = 0; i < oracle.outputs().size(); ++i) {
     const std::string& name = op.outputs[i].name;
-    const std::string got = fmt::format("result[{}]", i);
+    std::string got = fmt::format("result[{}]", i);
+    if (op.definition->output_dtype(*c.given, i)) {
+      got += fmt::format(".contiguous().flatten().view(torch.{}).view({})",
+                         name_of(oracle.dtype(i)), to_string(oracle.outputs()[i].shape));
+    } else if (is_opaque(oracle.dtype(i))) {
+      got += ".view(torch.uint8)";
+    }
     const bool blamed = op.outputs.size() == 1 || (result.errors && result.errors->output == name);
     text +=
         fmt::format("\nlow = {}\nhigh = {}\ncheck(\"{}\", {}, low, high{})\n",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from guardbit._constants import constants_of
+from guardbit._blocks import OPAQUE_DTYPES
 from guardbit._domain import integers, relations, resizing, scalars
 from guardbit._domain.probe import Outputs, Probe, are_same, on_cpu
 from guardbit._domain.sizes import Dimension, Place, Places, Ties
@@ -51,7 +52,11 @@ class Domain:
         self._infers = infers
         self._arguments = known.signature["arguments"][: len(known.values)]
         self._free = [
-            i for i, a in enumerate(self._arguments) if i not in known.fixed and not a.get("weight")
+            i
+            for i, a in enumerate(self._arguments)
+            if i not in known.fixed
+            and not a.get("weight")
+            and getattr(known.values[i], "dtype", None) not in OPAQUE_DTYPES
         ]
         self._notes: list[str] = []
         self._roles: dict[int, integers.Role] = {}

@@ -22,6 +22,8 @@ class Call:
     """Of its result, or of the first."""
     first: Any
     """What its first argument was like, if a tensor: one with its strides and no values."""
+    results: Any = None
+    """What all its results were like."""
 
     def value(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
         """An operand as PyTorch's type promotion passes it on, by default in the result's dtype."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from guardbit._blocks import holds_numbers
 from guardbit._tracing.capture import SHAPE_ONLY, packet_of
 from guardbit._tracing.stand_ins import READ
 
@@ -20,15 +21,15 @@ _RANKINGS = (aten.topk, aten.sort, aten.max, aten.min)
 
 
 def is_integral(value: object) -> bool:
-    """Whether it is a tensor of integers or truth values."""
-    return isinstance(value, Tensor) and not value.is_floating_point() and not value.is_complex()
+    """Whether it is a tensor of integers, truth values or codes."""
+    return isinstance(value, Tensor) and not holds_numbers(value.dtype) and not value.is_complex()
 
 
 def varying_nodes(module: GraphModule, constant: Container[Node] = ()) -> set[Node]:
     """Those whose values follow from a floating-point argument, other than through `constant`."""
     varying: set[Node] = set()
     for node in module.graph.nodes:
-        is_argument = node.op == "placeholder" and node.meta["val"].is_floating_point()
+        is_argument = node.op == "placeholder" and holds_numbers(node.meta["val"].dtype)
         reads = packet_of(node) not in SHAPE_ONLY and not varying.isdisjoint(node.all_input_nodes)
         if (is_argument or reads) and node not in constant:
             varying.add(node)

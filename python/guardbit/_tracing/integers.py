@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from guardbit._blocks import OPAQUE_DTYPES, holds_numbers
 from guardbit._tracing.call import Call, Operand, broadcast
 from guardbit._tracing.steps import Steps, Value, dtype_name
 
@@ -66,10 +67,12 @@ def reinterpreted(call: Call, x: Value) -> Value:
     steps, new = call.steps, call.steps.dtype
     if new == x.dtype:
         return x
+    if {new, x.dtype} <= {torch.uint8, *OPAQUE_DTYPES}:
+        return replace(x, dtype=new)
     if {torch.float64, torch.bool} & {new, x.dtype}:
         raise NotImplementedError("for float64 or bool")
     old_bits, new_bits = (_SAME_WIDTH[dtype.itemsize] for dtype in (x.dtype, new))
-    if x.dtype.is_floating_point:
+    if holds_numbers(x.dtype):
         # Whatever a kernel may skip elsewhere, these bits are those of the rounded value.
         rounded = steps.require(x) if x.pending == x.dtype else steps.rounded(x)
         x = replace(steps.in_place("to_bits", rounded, dtype=dtype_name(x.dtype)), pending=None)
@@ -86,6 +89,8 @@ def reinterpreted(call: Call, x: Value) -> Value:
     if not new.is_floating_point:
         return steps.reshape(_step(steps, "add", x, 0, new), call.shape)
     codes = steps.reshape(_step(steps, "add", x, 0, new_bits, True), call.shape)
+    if new in OPAQUE_DTYPES:
+        return replace(codes, dtype=new)
     return replace(steps.in_place("from_bits", codes, dtype=dtype_name(new)), dtype=new)
 
 

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.fx import Interpreter, Node
 from torch.fx.node import map_aggregate, map_arg
 
+from guardbit._blocks import DEQUANTIZE, OPAQUE_DTYPES, QUANTIZE
 from guardbit._native import UsageError
-from guardbit._tracing import integers
+from guardbit._tracing import blocks, integers
 from guardbit._tracing.capture import SHAPE_ONLY, Captured, packet_of
 from guardbit._tracing.decisions import (
     chosen_by,
@@ -30,6 +31,7 @@ _FILLS = {aten.empty, aten.empty_strided, aten.empty_permuted, aten.full, aten.s
 _FILLS |= {aten.zeros, aten.ones} | SHAPE_ONLY
 # A kernel need not round these numbers to the dtype, as PyTorch has.
 _SEQUENCES = {aten.arange, aten.linspace, aten.logspace}
+_MOVES = {aten.clone, aten.view, aten._unsafe_view, QUANTIZE, DEQUANTIZE}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Graph:
     constants: dict[str, Tensor]
     read_arguments: list[str]
     """The floating-point arguments for whose values alone it holds."""
+    structured_arguments: list[str]
+    """The integer arguments that a block format gives a structure."""
 
     def as_json(self) -> str:
         """Without the constants."""
@@ -50,6 +54,16 @@ class Graph:
 def _has_rule(node: Node) -> bool:
     is_view = getattr(node.target, "is_view", False)
     return packet_of(node) in RULES or is_view or node.target is operator.getitem
+
+
+def _is_opaque(node: Node) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) in OPAQUE_DTYPES
+
+
+def _computes_on_codes(node: Node) -> bool:
+    """Whether it reads or makes the numbers of a dtype that the engine holds as bytes."""
+    is_move = getattr(node.target, "is_view", False) or packet_of(node) in _MOVES
+    return not is_move and any(map(_is_opaque, [node, *node.all_input_nodes]))
 
 
 class _Lowering:
@@ -123,6 +137,13 @@ class _Lowering:
         sources = self._needed_by(a for d in self._decisions for a in d.all_input_nodes)
         return [name for n, name in self._names.items() if n in sources and n not in self._known]
 
+    def structured_arguments(self) -> list[str]:
+        """Those that such parts of a quantised matrix come from."""
+        sources = {part for node in self._nodes for part in blocks.structured_parts(node)}
+        for node in reversed(self._nodes):
+            sources.update(node.all_input_nodes if node in sources and node in self._known else ())
+        return [name for n, name in self._names.items() if n in sources and n in self._known]
+
     def _needed_by(self, ends: Iterable[Node]) -> set[Node]:
         needed = set(ends)
         for node in reversed(self._nodes):
@@ -182,7 +203,8 @@ class _Lowering:
         is_source = node.op != "call_function" or packet_of(node) in _FILLS | _SEQUENCES
         # A count of integers is exact, even as floating-point numbers.
         is_count = packet_of(node) in (aten.histc, aten.eye) and node in self._known
-        return is_source or is_count or is_integral(self._known.get(node))
+        is_decoded = node in self._known and _computes_on_codes(node)
+        return is_source or is_count or is_decoded or is_integral(self._known.get(node))
 
     def _leaf(self, node: Node) -> Value:
         steps = self.steps
@@ -220,10 +242,12 @@ class _Lowering:
                 return args[0][args[1]]
             if not _has_rule(node):
                 raise NotImplementedError
+            if _computes_on_codes(node):
+                raise NotImplementedError("on that dtype; use guardbit.quantize or dequantize")
             if packet_of(node) not in RULES:
                 return self._view(node.target, *args, **kwargs)
             like = getattr(node.args[0], "meta", {}).get("val")
-            call = Call(self.steps, node.target, list(first.shape), like)
+            call = Call(self.steps, node.target, list(first.shape), like, node.meta.get("val"))
             rule = integers.rule_for(call) or RULES[packet_of(node)]
             return rule(call, *args, **kwargs)
         except NotImplementedError as error:
@@ -262,4 +286,4 @@ def lower(captured: Captured, names: Sequence[str], tensors: Sequence[Tensor]) -
             "a result of the reference is computed in float64, and bounds are derived for float32 "
             "arithmetic; cast it to the dtype that the kernel returns"
         )
-    return Graph(*lowering.steps.finish(outputs), lowering.read_arguments())
+    return Graph(*lowering.steps.finish(outputs), lowering.read_arguments(), lowering.structured_arguments())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from guardbit import _callables, _modules
+from guardbit._blocks import OPAQUE_DTYPES, holds_numbers
 from guardbit._domain.domain import Domain, Known
 from guardbit._native import UsageError
 from guardbit._structure import as_tensors, places_in
@@ -63,12 +64,14 @@ def _running_the_reference(device: torch.device | None) -> Iterator[None]:
 def _fresh(value: object, device: torch.device | None = None) -> Any:
     if not isinstance(value, Tensor):
         return value
+    if value.dtype in OPAQUE_DTYPES:  # PyTorch can copy them only as bytes.
+        return _fresh(value.view(torch.uint8), device).view(value.dtype)
     return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
 
 
 def _changed(value: object) -> object:
     """Other floating-point values, of which those in [0, n] stay there."""
-    if not isinstance(value, Tensor) or not value.is_floating_point():
+    if not isinstance(value, Tensor) or not holds_numbers(value.dtype):
         return value
     return (value.float() * 0.625 + 0.1875).to(value.dtype)
 
@@ -77,7 +80,7 @@ def _is_alike(a: object, b: object) -> bool:
     """Whether one graph holds for both."""
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
         return bool(a == b)
-    return bool(a.shape == b.shape and (a.is_floating_point() or torch.equal(a, b)))
+    return bool(a.shape == b.shape and (holds_numbers(a.dtype) or has_same_bits(a, b)))
 
 
 def _for_engine(values: Sequence[object]) -> list[object]:
@@ -97,7 +100,6 @@ class Reference:
         self._function = function
         self._make_example = make_example
         self._example = example = make_example({}, 0)
-        # The caller's default device stays only where it says where the examples are.
         places = {value.device.type for value in example.values if isinstance(value, Tensor)}
         self._device = default_device if default_device.type in places - {"cpu"} else None
         self._names = [plain_name(name, example.names[:i]) for i, name in enumerate(example.names)]
@@ -115,6 +117,7 @@ class Reference:
         # One number that Python reads and writes, such as an optimiser's step, is a count.
         read = [self._names.index(name) for name in self._graph.read_arguments]
         fixed |= {i for i in read if self._values[i].numel() == 1 and i in self._writes.sources}
+        fixed |= {*map(self._names.index, self._graph.structured_arguments)}
         seeded = [list(self._outputs)[i] for i in self._seeded]
         found = Findings(
             self._outputs, views, self._writes, fixed, self._differentiated, seeded, self._graph

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from guardbit._tracing import arithmetic, convolution, integers, movement, reductions
+from guardbit._tracing import arithmetic, blocks, convolution, integers, movement, reductions
 from guardbit._tracing.call import Call
 
 __all__ = ["RULES", "Call"]
 
 RULES: dict[Any, Callable[..., Any]] = (
     integers.RULES | arithmetic.RULES | movement.RULES | reductions.RULES | convolution.RULES
-)
+) | blocks.RULES

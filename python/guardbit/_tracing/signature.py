@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from guardbit import _native
+from guardbit._blocks import holds_numbers
 from guardbit._native import UsageError
 from guardbit._tracing.example import WEIGHT_PREFIX, Example
 from guardbit._tracing.lowering import Graph
@@ -136,7 +137,7 @@ def ranges_of(example: Example, variation: Variation) -> dict[int, list[float]]:
     ranges = {}
     for name, given in by_name(variation.ranges, example.names, "ranges").items():
         value = example.values[position := example.names.index(name)]
-        if isinstance(value, Tensor) and value.is_floating_point():
+        if isinstance(value, Tensor) and holds_numbers(value.dtype):
             ranges[position] = _range(name, given, value.dtype)
         elif isinstance(value, float):
             ranges[position] = _range(name, given, torch.float64)
@@ -198,7 +199,7 @@ def _describe_arguments(
 ) -> list[dict[str, Any]]:
     pairs = zip(example.names, example.values, strict=True)
     tensors = {name: value for name, value in pairs if isinstance(value, Tensor)}
-    floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
+    floating = [name for name, tensor in tensors.items() if holds_numbers(tensor.dtype)]
     ranges = ranges_of(example, variation)
     sizes = by_name(variation.sizes, example.names, "sizes")
     sized = {name for name in tensors if not name.startswith(WEIGHT_PREFIX)}

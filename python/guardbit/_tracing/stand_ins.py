@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._higher_order_ops.flex_attention import flex_attention
 
 from guardbit import _marks
+from guardbit._blocks import dequantize
 
 
 def _same(x: Tensor) -> Tensor:
@@ -114,6 +115,15 @@ def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
         return F.multi_head_attention_forward(*args, **kwargs)
 
 
+def _decoded(codes: Tensor, scales: Tensor) -> Tensor:
+    """An operand of `_scaled_mm`, whose dtypes and shapes tell its format as they do on CUDA."""
+    if scales.dtype == torch.float32:
+        preset = "deepseek_activations" if len(scales) == len(codes) else "deepseek_weights"
+    else:
+        preset = "mxfp8 swizzled" if scales.dtype == torch.float8_e8m0fnu else "nvfp4 swizzled"
+    return dequantize(codes, scales, f"{preset} element={codes.dtype}")
+
+
 def _scaled_mm(
     a: Tensor,
     b: Tensor,
@@ -124,11 +134,15 @@ def _scaled_mm(
     out_dtype: torch.dtype | None = None,
     use_fast_accum: bool = False,
 ) -> Tensor:
-    """With a scale for each tensor, or for each row and column."""
+    """With a scale for each tensor, for each row and column, or for each block."""
+    if scale_result is not None:
+        raise NotImplementedError("_scaled_mm with scale_result is not covered")
     by_line = scale_a.numel() in (1, a.size(0)) and scale_b.numel() in (1, b.size(1))
-    if scale_result is not None or not by_line:
-        raise NotImplementedError("_scaled_mm with block scales or scale_result is not covered")
-    product = a.float() @ b.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)
+    if by_line and scale_a.dtype == torch.float32:
+        product = a.float() @ b.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)
+    else:
+        is_swizzled = scale_b.dtype != torch.float32
+        product = _decoded(a, scale_a) @ _decoded(b.T, scale_b if is_swizzled else scale_b.T).T
     return (product if bias is None else product + bias.float()).to(out_dtype or a.dtype)
 
 

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from guardbit._blocks import OPAQUE_DTYPES
+
 Step = dict[str, Any]
 Shape = Sequence[int]
 
@@ -78,6 +80,8 @@ class Steps:
         self.computes_in_float64 = False
         self.terms: dict[int, list[Value]] = {}
         """Of each step that ends a chain of additions."""
+        self.quantized: list[tuple[list[Value], list[int], str]] = []
+        """What each quantiser gave, with the steps that it read and its format."""
         self._known: dict[str, int] = {}
         self._constants: dict[str, Tensor] = {}
 
@@ -102,6 +106,7 @@ class Steps:
     def constant(self, tensor: Tensor) -> Value:
         """A tensor that is the same whatever the floating-point arguments hold."""
         stored = tensor.detach()
+        stored = stored.view(torch.uint8) if stored.dtype in OPAQUE_DTYPES else stored
         if not stored.is_floating_point() and stored.dtype != torch.bool:
             stored = stored.long()
             stored = stored.int() if (stored.abs() < 2**31).all() else stored

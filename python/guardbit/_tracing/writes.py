@@ -15,6 +15,7 @@ from guardbit._tracing.example import copy_of
 
 def has_same_bits(a: Tensor, b: Tensor) -> bool:
     """Unlike `torch.equal`, this takes a NaN for itself."""
+    a, b = (x.view(torch.uint8) if x.itemsize == 1 else x for x in (a, b))
     return bool(torch.equal(*(x.flatten().contiguous().view(torch.uint8) for x in (a, b))))
 
 
