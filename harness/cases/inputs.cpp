@@ -162,6 +162,8 @@ Json parameters_of(const Case& c) {
 Inputs complete(const Op& op, Inputs inputs, const Json& scalars) {
   inputs.scalars.update(scalars);
   for (const Argument& argument : op.arguments) {
+    if (!argument.default_value.is_null())
+      inputs.scalars.emplace(argument.name, argument.default_value);
     const Json path = inputs.scalars.value(argument.name, Json());
     if (argument.kind == Kind::kObject && path.is_string()) {
       merge(inputs, *checkpoint_readers().at(*argument.checkpoint)(path.get<std::string>(), ""));

@@ -177,10 +177,10 @@ int64_t count_distinct(std::vector<double> values) {
   return std::unique(values.begin(), values.end()) - values.begin();
 }
 
-void roll(Inputs& inputs, const std::optional<std::string>& only) {
+void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only) {
   for (auto& [name, tensor] : inputs.tensors) {
-    if (only.value_or(name) == name && !tensor.bytes.empty())
-      std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + size_of(tensor.dtype));
+    if (only.value_or(name) == name)
+      std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + op.decoy_turn(name, tensor));
   }
 }
 

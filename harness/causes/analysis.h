@@ -107,6 +107,6 @@ void change_values(HostTensor& tensor, const std::function<double(double)>& chan
 int64_t count_distinct(std::vector<double> values);
 
 /// The inputs with one tensor, or all of them, as in the call before the judged one.
-void roll(Inputs& inputs, const std::optional<std::string>& only = std::nullopt);
+void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only = std::nullopt);
 
 }  // namespace guardbit::harness::causes

@@ -127,7 +127,7 @@ Explanation test_stale(Analysis& analysis) {
   if (first == nullptr || analysis.is_diffuse() ||
       count_distinct(analysis.sample.outputs[0].got) < kFewestDistinct)
     return std::nullopt;
-  const Variant decoy{.alter = [](Inputs& inputs) { roll(inputs); }};
+  const Variant decoy{.alter = [&](Inputs& inputs) { roll(analysis.op, inputs); }};
   const std::optional<Arrays> right_before = analysis.predict(analysis.inputs, decoy);
   if (!right_before) return std::nullopt;
   if (same_bytes(*first, analysis.evidence.seen.outputs)) {
@@ -141,7 +141,7 @@ Explanation test_stale(Analysis& analysis) {
   // A kernel that shifts an argument by one element would have been wrong the first time too.
   if (count_wrong(analysis.compare(*first, *right_before)) > 0) return std::nullopt;
   for (const auto& [name, tensor] : analysis.inputs.tensors) {
-    const Variant old{.alter = [&](Inputs& inputs) { roll(inputs, name); }};
+    const Variant old{.alter = [&](Inputs& inputs) { roll(analysis.op, inputs, name); }};
     const std::optional<Arrays> prediction = analysis.predict(analysis.inputs, old);
     if (prediction && predicts(analysis.outputs, *prediction)) {
       return Cause{"stale", fmt::format("the result is right for what \"{}\" held in an earlier "

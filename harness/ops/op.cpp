@@ -91,6 +91,14 @@ Names Op::written_arguments() const {
   return names;
 }
 
+// A mask stays, as a kernel may take only causal ones.
+size_t Op::decoy_turn(const std::string& tensor_name, const HostTensor& tensor) const {
+  const Argument& own = argument(tensor_name);
+  if (tensor.bytes.empty() || tensor.dtype == DType::kBool || own.is_fixed) return 0;
+  const bool by_line = own.has_structured_lines && !tensor.shape.empty();
+  return size_of(tensor.dtype) * (by_line ? tensor.shape.back() : 1);
+}
+
 std::map<std::string, int64_t> Op::axis_sizes(const Inputs& inputs) const {
   std::map<std::string, int64_t> sizes;
   for (const auto& [tensor_name, tensor] : inputs.tensors) {

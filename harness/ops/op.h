@@ -81,6 +81,9 @@ struct Argument {
   bool is_limited = false;  ///< It is fixed, or stays within a range.
   /// It is a module's own tensor, which no caller lays out.
   bool is_weight = false;
+  /// Its lines have a structure, so the decoy moves them whole.
+  bool has_structured_lines = false;
+  Json default_value = {};  ///< Of a scalar that given inputs may leave out.
 
   bool is_tensor() const { return kind <= Kind::kBytes; }
 };
@@ -190,6 +193,8 @@ struct Op {
   size_t kernel_arguments() const;
   const Argument& argument(const std::string& argument_name) const;
   Names written_arguments() const;
+  /// By how many bytes a tensor is rotated in the decoy, the call before the judged one.
+  size_t decoy_turn(const std::string& tensor_name, const HostTensor& tensor) const;
   /// The size of each named axis of valid inputs.
   std::map<std::string, int64_t> axis_sizes(const Inputs& inputs) const;
   /// Throws a UsageError unless the inputs have the kinds and shapes that the arguments state.

@@ -88,7 +88,8 @@ class Block {
   Outcomes element(int64_t index, const Candidate& candidate) const {
     const Outcomes& divisor = candidate.divisor;
     const Outcomes quotient = times(span_of(x_.data[index]), inverse(divisor));
-    const double own = x_.data[index].value / divisor.value;
+    const double own =
+        kFloat32.round_precision(x_.data[index].value / kFloat32.round_precision(divisor.value));
     const bool is_exact = is_witness() || (is_one_power(divisor) && has_few_bits(own));
     const double error = is_exact ? 0 : kQuotientError * (std::abs(own) + format_.zero_point);
     const auto round = [&](double x) {

@@ -130,7 +130,5 @@ def test_a_failing_quantiser_is_told_its_rule_and_has_a_script(format, other, tm
     script = Path(tmp_path, "out", "repro.py").read_text()
     for settings, status in [(other, 1), ("", 0)]:
         body = f"lambda x, f: [p for p in __import__('guardbit').quantize(x, f + ' {settings}') if p is not None]"
-        done = subprocess.run(
-            [sys.executable, "-c", script.replace("NotImplemented", body)], check=False
-        )
-        assert done.returncode == status
+        Path(tmp_path, "filled.py").write_text(script.replace("NotImplemented", body))
+        assert subprocess.call([sys.executable, tmp_path / "filled.py"]) == status

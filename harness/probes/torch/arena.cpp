@@ -76,12 +76,6 @@ at::Tensor vast_memory(int64_t elements, const at::TensorOptions& options) {
       [start, bytes](void*) { munmap(start, bytes); }, options);
 }
 
-// A mask stays, as a kernel may take only causal ones.
-size_t decoy_turn(const Op& op, const std::string& name, const HostTensor& tensor) {
-  const bool stays = tensor.dtype == DType::kBool || op.argument(name).is_fixed;
-  return tensor.bytes.empty() || stays ? 0 : size_of(tensor.dtype);
-}
-
 HostTensor rolled(HostTensor tensor, size_t turn) {
   std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + turn);
   return tensor;
@@ -144,7 +138,7 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
     const Geometry geometry(tensor.shape, strides, far_apart);
     Slab& slab = slabs_[name];
     slab.in_image = geometry.in_image;
-    slab.turn = decoy_turn(op, name, tensor);
+    slab.turn = op.decoy_turn(name, tensor);
     if (device.is_cpu() && !tensor.bytes.empty() &&
         strides == strides_for(tensor.shape, "contiguous")) {
       slab.dense = &tensor;

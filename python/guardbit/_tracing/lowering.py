@@ -286,4 +286,6 @@ def lower(captured: Captured, names: Sequence[str], tensors: Sequence[Tensor]) -
             "a result of the reference is computed in float64, and bounds are derived for float32 "
             "arithmetic; cast it to the dtype that the kernel returns"
         )
-    return Graph(*lowering.steps.finish(outputs), lowering.read_arguments(), lowering.structured_arguments())
+    return Graph(
+        *lowering.steps.finish(outputs), lowering.read_arguments(), lowering.structured_arguments()
+    )
