@@ -56,7 +56,8 @@ bool has_constant_lines(const Analysis& analysis) {
   const Names floating = analysis.floating_arguments();
   if (floating.empty()) return false;
   const HostTensor& first = analysis.worst.inputs.tensors.at(floating[0]);
-  return count_distinct(first.values()) == 1;
+  const bool is_one_scale = first.size() == 1 && analysis.op.argument(floating[0]).is_weight;
+  return !is_one_scale && count_distinct(first.values()) == 1;
 }
 
 bool all_zero(const Tensors& outputs) {

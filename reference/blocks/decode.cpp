@@ -116,7 +116,8 @@ BlockMatrix::BlockMatrix(const BlockTensors& tensors, int64_t index)
     : layout(layout_of(tensors)),
       scales(layout.row_blocks * layout.term_blocks, 1),
       codes_(part_of_stack(tensors.codes.data, index, element_count(layout.code_shape))),
-      groups_(layout.terms) {
+      groups_(layout.terms),
+      is_reordered_(!tensors.groups.empty()) {
   const BlockFormat& format = layout.format;
   if (!tensors.tensor_scales.empty())
     tensor_scale = tensors.tensor_scales[index % tensors.tensor_scales.size()];
@@ -163,16 +164,27 @@ void BlockMatrix::read_inline_scales() {
 }
 
 void BlockMatrix::read(int64_t row, int64_t first, std::span<double> values) const {
+  const double* const table = layout.format.element->values.data();
+  const int64_t count = std::ssize(values);
+  const LineOfField low(layout.codes, codes_, row, first);
+  if (layout.high_bits.bits > 0) {
+    const LineOfField high(layout.high_bits, codes_, row, first);
+    for (int64_t k = 0; k < count; ++k) values[k] = table[low[k] | high[k] << 4];
+  } else if (8 % layout.format.code_bits() == 0) {
+    for (int64_t k = 0; k < count; ++k) values[k] = table[low[k]];
+  } else {
+    for (int64_t k = 0; k < count; ++k) values[k] = element(row, first + k);
+  }
+
   const int64_t first_block = row / layout.block_rows * layout.term_blocks;
   const double whole = factor();
-  const int64_t count = std::ssize(values);
   for (int64_t k = 0; k < count;) {
     const int64_t group = groups_[first + k];
-    const int64_t block = first_block + group;
-    const double scale = scales[block];
-    const double taken = subtracted(block);
-    for (; k < count && groups_[first + k] == group; ++k)
-      values[k] = (element(row, first + k) * scale - taken) * whole;
+    const int64_t end =
+        is_reordered_ ? k + 1 : std::min(count, (group + 1) * layout.block_terms - first);
+    const double scale = scales[first_block + group];
+    const double taken = subtracted(first_block + group);
+    for (; k < end; ++k) values[k] = (values[k] * scale - taken) * whole;
   }
 }
 

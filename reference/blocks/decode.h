@@ -66,6 +66,7 @@ class BlockMatrix {
 
   std::span<const uint8_t> codes_;
   Indices groups_;
+  bool is_reordered_;
 };
 
 /// Parts that were computed, and so have errors. They stand in for the stored ones.

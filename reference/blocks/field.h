@@ -45,4 +45,25 @@ struct Field {
   }
 };
 
+/// A quicker reader of one row from some column on, for entries that do not straddle bytes.
+class LineOfField {
+ public:
+  LineOfField(const Field& field, std::span<const uint8_t> bytes, int64_t row, int64_t first)
+      : bytes_(bytes.data()),
+        start_(field.places.of_row[row]),
+        places_(field.places.of_column.data() + first),
+        mask_((1 << field.bits) - 1) {}
+
+  int operator[](int64_t k) const {
+    const int64_t at = start_ + places_[k];
+    return bytes_[at >> 3] >> (at & 7) & mask_;
+  }
+
+ private:
+  const uint8_t* bytes_;
+  int64_t start_;
+  const int64_t* places_;
+  int mask_;
+};
+
 }  // namespace guardbit::reference

@@ -129,6 +129,7 @@ def test_a_failing_quantiser_is_told_its_rule_and_has_a_script(format, other, tm
     )
     script = Path(tmp_path, "out", "repro.py").read_text()
     for settings, status in [(other, 1), ("", 0)]:
-        body = f"lambda x, f: [p for p in __import__('guardbit').quantize(x, f + ' {settings}') if p is not None]"
+        parts = f"__import__('guardbit').quantize(x, f + ' {settings}')"
+        body = f"lambda x, f, _: [p for p in {parts} if p is not None]"
         Path(tmp_path, "filled.py").write_text(script.replace("NotImplemented", body))
         assert subprocess.call([sys.executable, tmp_path / "filled.py"]) == status

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from guardbit._constants import constants_of
 from guardbit._blocks import OPAQUE_DTYPES
+from guardbit._constants import constants_of
 from guardbit._domain import integers, relations, resizing, scalars
 from guardbit._domain.probe import Outputs, Probe, are_same, on_cpu
 from guardbit._domain.sizes import Dimension, Place, Places, Ties
