@@ -91,7 +91,8 @@ Array::Array(const Array& other)
     : evaluator(other.evaluator),
       shape(other.shape),
       open_choices(other.open_choices),
-      distinct(other.distinct) {
+      distinct(other.distinct),
+      link(other.link) {
   data.reserve(other.size());
   prefer_huge_pages(data.data(), other.size() * sizeof(Tracked));
   for (int64_t copied = 0; copied < other.size(); copied = size()) {

@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 namespace guardbit::reference {
 
 class Evaluator;
+struct ScaleLink;
 
 /// A float64 value, and how far from it a sound kernel's copy may lie.
 struct Tracked {
@@ -35,6 +37,7 @@ struct Array {
   std::map<int64_t, Indices> open_choices;
   /// Whether each line holds different choices.
   bool distinct = false;
+  std::shared_ptr<const ScaleLink> link;  ///< Of a quantiser's codes or scales.
 
   Array() = default;
   /// Filled with exactly `value`.

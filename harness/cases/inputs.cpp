@@ -6,6 +6,7 @@
 #include "harness/base/hash.h"
 #include "harness/cases/drawn_inputs.h"
 #include "harness/cases/node.h"
+#include "harness/cases/quantized_checkpoints.h"
 #include "harness/tensors/npy.h"
 
 namespace guardbit::harness {
@@ -184,7 +185,11 @@ Inputs read_inputs(const Op& op, const Sources& sources, const Json& scalars) {
       read_argument(op, name, source, inputs);
     }
   }
-  return complete(op, std::move(inputs), scalars);
+  inputs = complete(op, std::move(inputs), scalars);
+  for (const auto& [name, source] : sources) {
+    if (name != "*") require_fitting(op.argument(name), source, inputs);
+  }
+  return inputs;
 }
 
 Inputs make_inputs(const Case& c, uint64_t seed) {

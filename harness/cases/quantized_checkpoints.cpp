@@ -1,4 +1,5 @@
-// A quantised weight by name from a checkpoint. The tensors beside it tell its format.
+#include "harness/cases/quantized_checkpoints.h"
+
 #include <fmt/format.h>
 #include <algorithm>
 #include <bit>
@@ -36,11 +37,11 @@ std::string layer_of(const std::string& tensor) {
   return tensor;
 }
 
-// The length of the blocks of which so many cover an axis. If the last is short, a power of two.
+// The length of the blocks of which so many cover an axis. A power of two, if one fits.
 std::string block_length(int64_t size, int64_t blocks) {
   if (blocks <= 1) return "all";
   const int64_t power = std::bit_ceil<uint64_t>((size + blocks - 1) / blocks);
-  return std::to_string(size % blocks == 0 ? size / blocks : power);
+  return std::to_string((size + power - 1) / power == blocks ? power : size / blocks);
 }
 
 class Layer {
@@ -68,7 +69,6 @@ class Layer {
       return std::nullopt;
     }
     inputs_.scalars[operand_.format()] = format;
-    operand_.view(inputs_);
     return std::move(inputs_);
   }
 
@@ -197,4 +197,15 @@ const bool kQuantizedReaders = [] {
 }();
 
 }  // namespace
+
+void require_fitting(const Argument& argument, const Source& source, const Inputs& inputs) {
+  for (const BlockOperand& operand : {kOnlyOperand, kRightOperand}) {
+    try {
+      if (argument.checkpoint == operand.codes) operand.view(inputs);
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("{}: {}: {}", source.file, source.tensor, error.what()));
+    }
+  }
+}
+
 }  // namespace guardbit::harness

@@ -5,9 +5,21 @@
 
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
+#include "reference/blocks/scale_link.h"
 
 namespace guardbit::harness {
 namespace {
+
+reference::Indices codes_of_other_scales(const Observation& seen, const Oracle& oracle,
+                                         size_t output) {
+  const auto& of_codes = oracle.outputs()[output].link;
+  for (size_t n = 0; of_codes && of_codes->x && n < seen.outputs.size(); ++n) {
+    if (const auto& other = oracle.outputs()[n].link; other && other->has_scales_for(*of_codes))
+      return codes_of_other_scales(*of_codes, seen.outputs[output].values(), *other,
+                                   seen.outputs[n].values());
+  }
+  return {};
+}
 
 void check_choices(const Observation& seen, const Expectation& expectation, Findings& findings) {
   const Oracle& oracle = expectation.oracle;
@@ -25,6 +37,12 @@ void check_choices(const Observation& seen, const Expectation& expectation, Find
       if (std::ranges::count(choices, std::llround(got.at(index))) == 0) untied.add(index);
     }
     report(untied, "not among those that nearly tie");
+
+    WrongElements misfits(oracle, output);
+    for (const int64_t i :
+         findings.empty() ? codes_of_other_scales(seen, oracle, output) : reference::Indices())
+      misfits.add(i);
+    report(misfits, "not right for the scale that the kernel gave");
 
     WrongElements repeats(oracle, output);
     std::set<double> in_line;

@@ -182,6 +182,8 @@ BlockFormat parse_block_format(std::string_view text) {
 
 DType code_dtype(const BlockFormat& format) {
   if (format.word_bytes == 4) return DType::kInt32;
+  const bool is_signed = format.element->kind == Element::Kind::kSigned;
+  if (is_signed && format.code_bits() == 8 && !format.is_inline) return DType::kInt8;
   const bool is_byte = format.element->bits == 8 && !format.is_inline;
   return is_byte && format.element->name != "e8m0" ? parse_dtype(format.element->name)
                                                    : DType::kUInt8;

@@ -51,7 +51,7 @@ Field packed_field(const BlockFormat& format, int64_t rows, int64_t columns, boo
     if (is_along_last_axis) return other * words * word + bit;
     return (bit / word * others + other) * word + bit % word;
   };
-  return {{rows, columns, place}, format.element->bits};
+  return {{rows, columns, place}, bits};
 }
 
 void lay_out_inline(BlockLayout& layout) {
@@ -73,7 +73,7 @@ void lay_out_inline(BlockLayout& layout) {
                              [&](int64_t k) { return high_bits_place(format.packing, k); });
     return;
   }
-  layout.codes = field(format.element->bits, [&](int64_t k) {
+  layout.codes = field(format.code_bits(), [&](int64_t k) {
     return 8 * inline_scale_bytes(format) + stream_position(format, k) * format.code_bits();
   });
 }

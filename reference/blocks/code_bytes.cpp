@@ -17,7 +17,8 @@ Indices codes_within(const Element& element, const Outcomes& x, int zero_point) 
   Indices codes;
   for (int code = 0; code < element.code_count(); ++code) {
     const double value = element.values[code] - zero_point;
-    if (std::isinf(x.high) || (x.low <= value && value <= x.high)) codes.push_back(code);
+    if (std::isinf(x.high) || (x.low <= value && value <= x.high))
+      codes.push_back(element.is_integer() ? element.code_of(element.values[code]) : code);
   }
   return codes;
 }
@@ -30,7 +31,7 @@ class ByteChoices {
   void set(int64_t bit, int bits, int own, const Indices& others = {}) {
     for (int64_t byte = bit / 8; 8 * byte < bit + bits; ++byte) {
       const auto placed = [&](int64_t code) {
-        return (code << bit % 8) >> 8 * (byte - bit / 8) & 255;
+        return (code % (1 << bits) << bit % 8) >> 8 * (byte - bit / 8) & 255;
       };
       own_[byte] |= placed(own);
       if (others.empty()) continue;
@@ -117,7 +118,7 @@ Array code_bytes(Evaluator& evaluator, const Quantized& quantized) {
       } else if (own == 0 && code != 0) {  // Quantisers differ in whether they keep the sign of 0.
         others = {0};
       }
-      out.set(8 * start + layout.codes.places(row, k), element.bits, code, others);
+      out.set(8 * start + layout.codes.places(row, k), layout.codes.bits, code, others);
     }
     for (int64_t j = 0; format.is_inline && j < layout.term_blocks; ++j) {
       const Outcomes& scale = quantized.scales[line * layout.term_blocks + j];

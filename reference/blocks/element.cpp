@@ -38,6 +38,7 @@ Element::Element(std::string_view name, Kind kind, int bits, int fraction_bits, 
     lowest = std::min(lowest, values[code]);
     highest = std::max(highest, values[code]);
   }
+  for (int code = code_count(); code < 256; ++code) values[code] = values[code % code_count()];
 }
 
 double Element::round(double x, Ties ties, int zero_point) const {
@@ -52,9 +53,9 @@ double Element::round(double x, Ties ties, int zero_point) const {
 int Element::code_of(double value) const {
   if (std::isnan(value)) {
     const int last = kind == Kind::kExponent ? 255 : kind == Kind::kFnuz ? 128 : 127;
-    return std::isnan(values[last]) ? last : 0;
+    return bits == 8 && std::isnan(values[last]) ? last : 0;
   }
-  if (is_integer()) return static_cast<int>(value) & (code_count() - 1);
+  if (is_integer()) return static_cast<int>(value) & 255;
   if (kind == Kind::kExponent) return exponent_of(value) + bias;
   const int above_subnormals = std::max(exponent_of(value) + bias - 1, 0);
   const int magnitude =

@@ -31,7 +31,7 @@ struct Element {
   int bits;
   int fraction_bits;
   int bias;
-  std::array<double, 256> values{};  ///< By code.
+  std::array<double, 256> values{};  ///< By byte. Bits above the code's are ignored.
   double lowest = 0;                 ///< Of the finite values, as is `highest`.
   double highest = 0;
 
@@ -45,7 +45,8 @@ struct Element {
   /// The nearest value less the zero point, or the end of the range that x is past. Not for
   /// kExponent.
   double round(double x, Ties ties, int zero_point = 0) const;
-  /// The code of one of its finite values, or of NaN. That is 0 if it has none.
+  /// The code of one of its finite values, or of NaN. That is 0 if it has none. A negative
+  /// integer's sign fills the byte.
   int code_of(double value) const;
 };
 

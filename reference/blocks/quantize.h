@@ -17,10 +17,11 @@ struct Outcomes {
 /// x[..., N, K] in a format. Each matrix is quantised by itself.
 struct Quantized {
   BlockLayout layout;
-  Shape stack;                     ///< The leading axes.
-  std::vector<Outcomes> elements;  ///< Less the zero point, and in the order of x.
-  std::vector<Outcomes> scales;    ///< In the order of storage, or by block if they are inline.
-  std::vector<Outcomes> decoded;   ///< Only on request.
+  Shape stack;                       ///< The leading axes.
+  std::vector<Outcomes> elements;    ///< Less the zero point, and in the order of x.
+  std::vector<Outcomes> scales;      ///< In the order of storage, or by block if they are inline.
+  std::vector<Outcomes> decoded;     ///< Only on request.
+  bool has_choice_of_scale = false;  ///< Whether some block's codes depend on such a choice.
 };
 
 /// What quantize() is asked.
@@ -29,6 +30,8 @@ struct Quantizer {
   Format working;  ///< That of x.
   /// As it is stored: none, one, or one for each matrix.
   std::vector<Tracked> tensor_scales = {};
+  /// A kernel's own, in the order of Quantized::scales. The elements are then those for them.
+  std::vector<double> chosen_scales = {};
 };
 
 /// Throws std::invalid_argument if the format has no rule, or cannot hold such a matrix.

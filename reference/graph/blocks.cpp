@@ -42,7 +42,7 @@ Shape in_bytes(Shape shape, int64_t width) {
 
 Array dequantize_step(const Step& step, const BlockArguments& arguments) {
   const BlockFormat& format = block_format_of(step);
-  const auto is_width = [](int64_t width) { return width >= 0 && width <= 8; };
+  const auto is_width = [](int64_t width) { return width >= 0 && width <= 4; };
   if (step.strides.size() != 3 || !std::ranges::all_of(step.strides, is_width))
     throw std::invalid_argument("dequantize needs three widths");
   const auto& [codes, scales, tensor_scales, zeros, groups] = arguments;

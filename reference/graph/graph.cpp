@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "reference/blocks/scale_link.h"
 #include "reference/elementwise.h"
 #include "reference/evaluator.h"
 #include "reference/graph/blocks.h"
@@ -197,12 +198,10 @@ Primitive whole(double (*step)(double)) {
   return {1, [step](Evaluation& in) { return to_whole(in.take(0), step); }};
 }
 
-Primitive quantizer(Array (*f)(const Quantizer&, const Array&)) {
-  return {2, [f](Evaluation& in) { return f(quantizer_of(in.step(), in[1]), in[0]); }};
-}
-Primitive quantizer(Array (*bytes)(Evaluator&, const Quantized&)) {
-  const auto run = [bytes](Evaluation& in) {
-    return bytes(in.evaluator, quantize(quantizer_of(in.step(), in[1]), in[0]));
+Primitive quantizer(Array (*f)(const Quantizer&, const Array&, bool, int64_t), bool as_bytes) {
+  const auto run = [=](Evaluation& in) {
+    const Indices& args = in.step().args;
+    return f(quantizer_of(in.step(), in[1]), in[0], as_bytes, args[0] << 32 | args[1]);
   };
   return {2, run, true};
 }
@@ -277,11 +276,11 @@ const std::map<std::string, Primitive>& primitives() {
 
       {"dequantize",
        {5, [](In in) { return dequantize_step(in.step(), {in[0], in[1], in[2], in[3], in[4]}); }}},
-      {"code_bytes", quantizer(code_bytes)},
-      {"scale_bytes", quantizer(scale_bytes)},
-      {"quantized_elements", quantizer(quantized_elements)},
-      {"quantized_scales", quantizer(quantized_scales)},
-      {"round_trip", quantizer(round_trip)},
+      {"code_bytes", quantizer(linked_codes, /*as_bytes=*/true)},
+      {"scale_bytes", quantizer(linked_scales, /*as_bytes=*/true)},
+      {"quantized_elements", quantizer(linked_codes, /*as_bytes=*/false)},
+      {"quantized_scales", quantizer(linked_scales, /*as_bytes=*/false)},
+      {"round_trip", {2, [](In in) { return round_trip(quantizer_of(in.step(), in[1]), in[0]); }}},
 
       {"may_differ", binary(may_differ)},
       {"unknown_if", binary(unknown_if)},
@@ -363,7 +362,10 @@ std::vector<Array> evaluate(const Graph& graph, const Leaves& leaves, Evaluator&
     Array result = primitive.run(evaluation);
     if (result.shape != step.shape)
       throw std::invalid_argument(fmt::format("step {} has another shape than was traced", i));
-    if (!primitive.keeps_choices) result.open_choices.clear();
+    if (!primitive.keeps_choices) {
+      result.open_choices.clear();
+      result.link.reset();
+    }
     // Choices differ within a line only while the lines stay as they are.
     result.distinct &=
         primitive.keeps_choices &&

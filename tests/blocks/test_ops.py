@@ -133,3 +133,35 @@ def test_a_failing_quantiser_is_told_its_rule_and_has_a_script(format, other, tm
         body = f"lambda x, f, _: [p for p in {parts} if p is not None]"
         Path(tmp_path, "filled.py").write_text(script.replace("NotImplemented", body))
         assert subprocess.call([sys.executable, tmp_path / "filled.py"]) == status
+
+
+def test_a_block_whose_scale_underflows_cannot_hold_anything():
+    x = torch.tensor([[1.0] * 16, [1e-4] * 16])
+    codes, scales = guardbit.quantize(x, "nvfp4")
+    scales[1] = 0.125
+
+    def passes():
+        return guardbit.judge((codes, scales), op="quantize", inputs=(x, "nvfp4")).passed
+
+    assert passes()
+    codes[1] = 0x77
+    assert not passes()
+
+
+def test_signed_codes_of_a_byte_each_are_int8():
+    def kernel(x, _format):
+        scales = x.float().abs().amax(1, True) / 7
+        return (x / scales).nan_to_num().round().char(), scales
+
+    supports = {"format": "element=int4 packing=none", "finite": True}
+    guardbit.verify(kernel, op="quantize", dtype=BF16, supports=supports).raise_if_failed()
+
+
+def test_a_nan_code_must_not_be_lost():
+    def kernel(codes, scales, _format, dtype):
+        return (codes.float().nan_to_num() * scales).to(dtype)
+
+    supports = {"format": "fp8_channel"}
+    assert "nonfinite" in failure(
+        guardbit.verify(kernel, op="dequantize", dtype=BF16, supports=supports)
+    )

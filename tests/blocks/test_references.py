@@ -214,3 +214,37 @@ def test_a_traced_failure_has_a_bundle(tmp_path):
     bundle = next(tmp_path.rglob("*.safetensors"))
     assert not guardbit.repro(bundle).passed
     assert guardbit.repro(bundle, reference).passed
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4"])
+def test_codes_must_go_with_the_scale_that_is_returned(format):
+    # In float32 the first product is just below 2, and in bfloat16 it is 2.
+    x, w = torch.rand(2, 4, 32, dtype=BF16)
+    x[:, 0], w[:, 0] = 1.4140625, 1.4140625
+    rounded, exact = (guardbit.quantize(y, format) for y in (x * w, x.float() * w))
+
+    def passes(codes, scales):
+        return guardbit.judge(
+            (codes, scales), reference=lambda x, w: guardbit.quantize(x * w, format), inputs=(x, w)
+        ).passed
+
+    assert [passes(*rounded), passes(*exact), passes(exact[0], rounded[1])] == [True, True, False]
+
+
+def test_scales_may_be_cast_before_they_are_used():
+    def reference(x):
+        codes, scales = guardbit.quantize(x, "fp8_token")
+        return guardbit.dequantize(codes, scales.to(BF16), "fp8_token")
+
+    assert verdicts(reference, torch.randn(8, 64), reference) == [True]
+
+
+def test_a_quantiser_to_fnuz_gets_the_hard_inputs_too():
+    def reference(x):
+        return guardbit.quantize(x, "fp8_token element=e4m3fnuz")
+
+    def kernel(x):
+        codes, scales = reference(x)
+        return codes, scales.masked_fill(scales == 0, torch.nan)
+
+    assert verdicts(reference, torch.randn(8, 64), reference, kernel) == [True, False]

@@ -59,11 +59,14 @@ struct Encoder {
     const int64_t height = std::min(layout.block_rows, layout.rows - first);
     std::vector<double> x(height * layout.terms);
     read_values(values, first_value + first * layout.terms, 1, x);
+    const bool has_nan_code = layout.format.element->code_of(NAN) != 0;
     std::vector<BlockRange> ranges(layout.term_blocks);
     for (int64_t n = 0; n < std::ssize(x); ++n) {
       BlockRange& range = ranges[groups[n % layout.terms]];
-      range.has_nan |= std::isnan(x[n]);
-      x[n] = std::isnan(x[n]) ? 0 : x[n] / factor;
+      // A NaN goes into the scale or, in every other row, into a code that can hold it.
+      const bool into_scale = layout.block_rows == 1 && (i % 2 == 0 || !has_nan_code);
+      range.has_nan |= std::isnan(x[n]) && into_scale;
+      x[n] = std::isnan(x[n]) && (into_scale || !has_nan_code) ? 0 : x[n] / factor;
       range.low = std::min(range.low, x[n]);
       range.high = std::max(range.high, x[n]);
     }
@@ -92,7 +95,8 @@ struct Encoder {
     const int code = random.integer(position(row, k), 0, format.element->code_count() - 1);
     const double value = format.element->values[code] - format.zero_point;
     const bool is_symmetric = is_activation && format.rule == ScaleRule::kMax;
-    return !std::isfinite(value) || (is_symmetric && value < -format.highest()) ? 0 : code;
+    if (!std::isfinite(value) || (is_symmetric && value < -format.highest())) return 0;
+    return format.element->code_of(format.element->values[code]);
   }
 
   std::vector<ScaleAndOffset> store_scales(int64_t i, const std::vector<BlockRange>& ranges) const {

@@ -146,7 +146,7 @@ double tensor_scale_for(const Recipe& r, const BlockFormat& format, double large
   const double room = has_wide_scales(format) || format.scale_element == nullptr
                           ? 3
                           : format.scale_element->highest;
-  double scale = largest > 0 ? largest / format.highest() / room : 1;
+  double scale = largest > 0 ? largest / format.highest() / (format.has_scales ? room : 1) : 1;
   if (r.family == "ties") scale = reference::pow2(reference::exponent_of(scale) + 1);
   // A scale that was calibrated on other data.
   if (r.family == "saturated") scale /= 2;

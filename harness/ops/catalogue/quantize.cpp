@@ -3,7 +3,7 @@
 
 #include "harness/ops/catalogue/block_encoding.h"
 #include "harness/ops/catalogue/block_values.h"
-#include "reference/blocks/quantize.h"
+#include "reference/blocks/scale_link.h"
 #include "reference/execution/tiles.h"
 
 namespace guardbit::harness {
@@ -69,11 +69,9 @@ std::vector<reference::Array> quantize_formula(const Operands& in) {
   reference::Quantizer how{only_format(in.inputs().scalars), format_of(in.tensor("x").dtype)};
   if (const auto scales = in.optional("tensor_scale")) how.tensor_scales = scales->data;
   const reference::Array x = in["x"];
-  const reference::Quantized quantized = quantize(how, x);
-  std::vector<reference::Array> outputs = results(code_bytes(in.evaluator(), quantized));
-  if (!how.format.stores_scales()) return outputs;
-  outputs.push_back(how.format.scale_element != nullptr ? scale_bytes(in.evaluator(), quantized)
-                                                        : quantized_scales(how, x));
+  std::vector<reference::Array> outputs = results(linked_codes(how, x, /*as_bytes=*/true, 0));
+  if (how.format.stores_scales())
+    outputs.push_back(linked_scales(how, x, /*as_bytes=*/how.format.scale_element != nullptr, 0));
   return outputs;
 }
 

@@ -32,7 +32,8 @@ RangeTrial::RangeTrial(const Tracer& tracer, const Inputs& inputs) {
     const DType dtype = parse_dtype(tracer.signature.outputs[i].dtype);
     if (is_floating(dtype)) hold(format_of(dtype), outputs[i]);
     for (const reference::Tracked& x : outputs[i].data) {
-      if (!is_floating(dtype) && !holds_integer(dtype, x.value)) overflow = name_of(dtype);
+      if (!is_floating(dtype) && !is_opaque(dtype) && !holds_integer(dtype, x.value))
+        overflow = name_of(dtype);
       gives_nan |= std::isnan(x.value);
       gives_infinity |= std::isinf(x.value);
     }

@@ -48,10 +48,15 @@ def _quantize(call: Call, x: Value, format: str, tensor_scale: Value | None) -> 
     return made
 
 
+def _is_unchanged(made: Value, part: Value) -> bool:
+    is_as_wide = holds_numbers(made.dtype) or made.dtype.itemsize == part.dtype.itemsize
+    return made.is_same(part) and part.pending is None and is_as_wide
+
+
 def _round_trip(steps: Steps, parts: Sequence[Value], format: str, whole: int) -> Step | None:
     """If these are just what a quantiser gave. Its codes and scales then err together."""
     for made, args, made_in in steps.quantized:
-        are_its = len(made) == len(parts) and all(map(Value.is_same, made, parts))
+        are_its = len(made) == len(parts) and all(map(_is_unchanged, made, parts))
         if are_its and args[1] == whole and _native.decode_alike(format, made_in):
             return {"args": args, "format": made_in}
     return None
@@ -67,6 +72,8 @@ def _dequantize(
     groups: Value | None,
 ) -> Value:
     steps = call.steps
+    if any(part and part.dtype == torch.int64 for part in (codes, zeros)):
+        raise NotImplementedError("on int64 codes; pass them as int32 or uint8")
     whole = _step_of(steps, tensor_scale)
     parts = [part for part in (codes, scales, zeros, groups) if part]
     if settings := _round_trip(steps, parts, format, whole):
