@@ -155,7 +155,7 @@ Array for_running_mean(Array terms) {
     double others = 0;
     for (const Tracked& x : terms.line(i)) others += &x == &top ? 0 : x.value * x.value;
     const double excess = std::abs(top.value) - kUsualDeviations * std::sqrt(others / (count - 1));
-    if (!(excess > 0 && std::isfinite(excess))) continue;
+    if (excess <= 0 || !std::isfinite(excess)) continue;
     const double error = count * kUnitRoundoff * excess;
     top = {top.value, top.radius + 3 * error, top.variance + error * error};
   }

@@ -23,7 +23,7 @@ void show_op(const Op& op) {
   if (!op.rounding_points.empty())
     std::cout << fmt::format("  may_round  {}\n", join(op.rounding_points));
   for (const Parameter& parameter : op.parameters) {
-    if (parameter.default_value == "" && parameter.multiples) {
+    if (parameter.is_required()) {
       std::cout << fmt::format("  argument   {}, a block format\n", parameter.name);
       continue;
     }

@@ -25,7 +25,8 @@ Enum one_of(std::string_view setting, const std::string& value, const Names& nam
 double number_in(const std::string& value, double low, double high, bool is_whole) {
   char* end = nullptr;
   const double x = std::strtod(value.c_str(), &end);
-  if (value.empty() || *end != 0 || !(x >= low && x <= high) || (is_whole && x != std::floor(x))) {
+  if (value.empty() || *end != 0 || std::isnan(x) || x < low || x > high ||
+      (is_whole && x != std::floor(x))) {
     throw UsageError(fmt::format("\"{}\" is no {}number from {} to {}", value,
                                  is_whole ? "whole " : "", low, high));
   }

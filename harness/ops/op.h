@@ -111,6 +111,8 @@ struct Parameter {
   /// For a block format: what it makes the sizes multiples of. If its default is empty, the user
   /// must say which one a kernel takes.
   std::function<std::map<std::string, int64_t>(const std::string&)> multiples = nullptr;
+
+  bool is_required() const { return multiples && plain(default_value).empty(); }
 };
 
 class Operands;

@@ -56,8 +56,7 @@ void require_kernel_and_formats(const Case& c) {
                                  c.file, c.place, c.op));
   }
   for (const Parameter& parameter : op_of(c).parameters) {
-    if (!c.is_generated() || parameter.default_value != "" || !parameter.multiples ||
-        c.arguments.contains(parameter.name))
+    if (!c.is_generated() || !parameter.is_required() || c.arguments.contains(parameter.name))
       continue;
     throw UsageError(fmt::format(
         R"(say which format the kernel takes for {}, with {} such as {{"{}": "mxfp4"}})", c.op,

@@ -52,7 +52,7 @@ std::pair<SearchHints, bool> Trials::run(Case c) {
   if (!c.invariant.empty() && !domain_.supports.takes_half_the_rows(c))
     std::erase_if(c.invariant, [](const Invariance& each) { return each.kind == "batch"; });
   Result result = invoke(c);
-  const std::pair learnt(result.hints, result.status == Status::kPass);
+  std::pair learnt(result.hints, result.status == Status::kPass);
   work_ += result.hints.work;
   record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   // Ctrl-C reaches a worker too, and its end is then no failure.

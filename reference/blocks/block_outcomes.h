@@ -187,8 +187,11 @@ class Block {
     const auto add = [&](double x) { candidates.push_back({{x}, times({x}, whole)}); };
     add(scale.value);
     const bool doubles = format_.rule < ScaleRule::kMax;
-    for (double x = scale.low; x <= scale.high; x += doubles ? x : format_.scale_element->step(x))
+    double x = scale.low;
+    while (x <= scale.high && std::isfinite(x)) {
       add(x);
+      x += doubles ? x : format_.scale_element->step(x);
+    }
   }
 
   // The extreme value becomes the lowest element.

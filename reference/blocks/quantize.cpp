@@ -26,7 +26,8 @@ BlockLayout layout_for(const BlockFormat& format, const Array& x) {
 
 // The element at a position of a block, and its decoded value.
 std::pair<Outcomes, Outcomes> outcomes_at(const Block& block, const BlockFormat& format,
-                                          int64_t index, double x) {
+                                          int64_t index, const Tracked& tracked) {
+  const double x = tracked.value;
   if (block.state == Block::State::kZeros) return {{x}, {}};  // A zero may keep its sign.
   if (block.state == Block::State::kNotFinite) {
     const Outcomes anything{
@@ -37,8 +38,9 @@ std::pair<Outcomes, Outcomes> outcomes_at(const Block& block, const BlockFormat&
   const Outcomes any{0, format.lowest(), format.highest()};
   if (block.state == Block::State::kUnderflow) {
     // Under a scale that is not subnormal, the nearest element at most doubles a value.
-    const double most = std::max(4 * std::abs(x), (any.high - any.low) * kFloat32.min_normal() *
-                                                      std::max(block.whole.high, 1.0));
+    const double most =
+        std::max(2 * (std::abs(x) + tracked.radius),
+                 (any.high - any.low) * kFloat32.min_normal() * std::max(block.whole.high, 1.0));
     return {any, {0, -most, most}};
   }
   std::pair<Outcomes, Outcomes> all;
@@ -95,7 +97,7 @@ Quantized quantize_within(const Quantizer& how, const Array& x, Reach reach, boo
     if (!how.chosen_scales.empty())
       block.choose_scale(how.chosen_scales.at(n / in_matrix * stored + place));
     block.for_each([&](int64_t index) {
-      const auto [element, decoded] = outcomes_at(block, format, index, x.data[index].value);
+      const auto [element, decoded] = outcomes_at(block, format, index, x.data[index]);
       (decodes ? result.decoded : result.elements)[index] = decodes ? decoded : element;
     });
   });

@@ -246,7 +246,8 @@ Array quantized_linear(Evaluator& evaluator, const Activations& x, const BlockTe
   Array out(&evaluator, {left.shape[0], shape[1]});
   for (const auto& [expert, rows] : rows_of) {
     Array part = product_with(evaluator, left, &rows, w, expert);
-    put(out, rows, bias ? with_bias(std::move(part), select(*bias, expert), shape.back()) : part);
+    if (bias) part = with_bias(std::move(part), select(*bias, expert), shape.back());
+    put(out, rows, part);
   }
   return out;
 }

@@ -231,10 +231,11 @@ def test_codes_must_go_with_the_scale_that_is_returned(format):
     assert [passes(*rounded), passes(*exact), passes(exact[0], rounded[1])] == [True, True, False]
 
 
-def test_scales_may_be_cast_before_they_are_used():
+@pytest.mark.parametrize("format", ["fp8_token", "int8_token"])
+def test_scales_may_be_cast_before_they_are_used(format):
     def reference(x):
-        codes, scales = guardbit.quantize(x, "fp8_token")
-        return guardbit.dequantize(codes, scales.to(BF16), "fp8_token")
+        codes, scales = guardbit.quantize(x, format)
+        return guardbit.dequantize(codes, scales.to(BF16), format)
 
     assert verdicts(reference, torch.randn(8, 64), reference) == [True]
 

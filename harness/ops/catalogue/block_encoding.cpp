@@ -102,6 +102,7 @@ struct Encoder {
   std::vector<ScaleAndOffset> store_scales(int64_t i, const std::vector<BlockRange>& ranges) const {
     const BlockFormat& format = layout.format;
     std::vector<ScaleAndOffset> blocks;
+    blocks.reserve(layout.term_blocks);
     for (int64_t j = 0; j < layout.term_blocks; ++j)
       blocks.push_back(format.is_k_quant() ? k_quant_block(ranges[j])
                                            : store_block(i, j, ranges[j]));

@@ -85,6 +85,8 @@ def _dequantize(
             part.dtype.itemsize if part and not holds_numbers(part.dtype) else 0
             for part in (codes, scales, zeros)
         ]
+        if steps.made_by(codes) == "quantized_elements" and codes.dtype == torch.int8:
+            widths[0] = 0  # As numbers, they keep their errors.
         step = steps.emit(
             "dequantize", args, call.shape, dtype="float32", format=format, strides=widths
         )
