@@ -88,6 +88,7 @@ void explore_jobs(std::list<Job>& jobs, size_t workers, const Exploration& asked
     Job& job = *lane.job;
     const uint64_t seed = job.settings.seed;
     Runner runner([&](const Case& c) { return lane.worker->run(c, seed); }, job.settings, {});
+    for (const Task& task : job.tasks) runner.remember(*task.c, *task.result);
     SearchRequest request = asked.search;
     request.seed += kSeedsOfAShard * (asked.shard.index - 1) + lane.number;
     request.proceed = [&](const SearchRecord& record) {

@@ -51,7 +51,7 @@ std::optional<Supports> apply_limits(const Request& request, Plan& planned) {
 }
 
 void require_kernel_and_formats(const Case& c) {
-  if (c.kernel.empty()) {
+  if (c.kernel.empty() && !c.file.empty()) {
     throw UsageError(fmt::format("{}: {}: guardbit has no kernel for {}; name yours in \"kernel\"",
                                  c.file, c.place, c.op));
   }

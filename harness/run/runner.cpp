@@ -77,8 +77,12 @@ Result Runner::invoke_and_record(const Case& c) {
   std::filesystem::remove(scratch_ / "outputs.safetensors");
   Result result = invoke_(with_extras(c));
   settings_.time->spend_on_causes(result.cause_seconds);
-  histories_[kernel_key(c)].add(c, result);
+  remember(c, result);
   return result;
+}
+
+void Runner::remember(const Case& c, const Result& result) {
+  histories_[kernel_key(c)].add(c, result);
 }
 
 void Runner::conclude_case(const Case& c, Result& result) {

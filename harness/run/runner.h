@@ -70,6 +70,9 @@ class Runner {
   /// passes them all, or null.
   Json name_looser_contracts(std::span<Result> results) const;
 
+  /// Takes a case that has run among the earlier calls that a failure may hang on.
+  void remember(const Case& c, const Result& result);
+
  private:
   Case with_extras(Case c) const;
   Result invoke_and_record(const Case& c);

@@ -8,10 +8,10 @@ import pytest
 from conftest import linear, wait_until
 
 KERNELS = """
-import itertools, pathlib, guardbit, torch
+import itertools, guardbit, torch
 
 def sound(x, w):
-    pathlib.Path(f"call-{min(next(_calls), 200)}").touch()
+    open(f"call-{min(next(_calls), 200)}", "ab").close()
     return (x.float() @ w.float().T).to(x.dtype)
 
 def window(x, w):

@@ -57,7 +57,8 @@ def seen_by_the_kernel(verify, reference, inputs, **settings):
     calls = []
 
     def kernel(*arguments):
-        calls.append(pickle.dumps(arguments))  # To keep the tensors themselves would be a leak.
+        # To keep tensors would be a leak, and a view's whole storage may be gigabytes.
+        calls.append(pickle.dumps([x.clone() if torch.is_tensor(x) else x for x in arguments]))
         return reference(*arguments)
 
     verify(kernel, reference=reference, inputs=inputs, **settings).raise_if_failed()

@@ -23,7 +23,8 @@ bool fails(Case c, const Invoker& invoke, bool in_a_fresh_process) {
 void History::add(const Case& c, const Result& result) {
   if (result.status == Status::kError || result.status == Status::kSkipped) return;
   calls_ += c.calls;
-  if (result.status != Status::kPass || result.hints.work > kCheapWork) return;
+  if (is_unacceptable(result.status) || result.behaviour.fails || result.hints.work > kCheapWork)
+    return;
   if (!first_) first_ = c;
   latest_.push_back(c);
   if (latest_.size() > kMostLatest) latest_.pop_front();
