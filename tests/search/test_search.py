@@ -160,7 +160,7 @@ def test_a_statistical_failure_must_come_again_on_fresh_values(verify):
 
         def kernel(x, w):
             out = linear(x, w)
-            if x.shape != (192, 256):
+            if x.shape != (96, 256):  # No listed case has it, and every sweep measures it.
                 return out
             # Sorted, a decoy is the same as its case.
             key = x.flatten().sort().values[:9].sum().item()
