@@ -160,11 +160,15 @@ class Block {
   Outcomes exact_scales(const Outcomes& a) const {
     const Outcomes share = times(a, inverse(whole));
     const double own = exact_scale(format_, share.value);
-    if (is_witness()) return {own};
     const bool is_by_power = format_.rule < ScaleRule::kMax;
     const bool is_exact =
         is_one_power(whole) && (is_by_power ? has_few_bits(share.value) : is_power_of_two(own));
     const double error = is_exact ? 0 : is_by_power ? kLogarithmError : kQuotientError;
+    if (is_witness()) {
+      // A constant's reciprocal is off in the same direction for every block.
+      const double skew = is_by_power ? 0 : x_.evaluator->witness()->function_skew() * error;
+      return {exact_scale(format_, share.value * (1 + skew))};
+    }
     return {own, exact_scale(format_, share.low * (1 - error)),
             exact_scale(format_, share.high * (1 + error))};
   }

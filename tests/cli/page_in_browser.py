@@ -196,7 +196,7 @@ def test_a_diagnosis_shows_the_model_in_order_and_marks_its_culprit(browser, pro
         "from small_models import *\n"
         "overflowing()(tokens())"
     )
-    assert project("diagnose", "script.py", "--out", "page").code == 1
+    assert project("diagnose", "--out", "page", "script.py").code == 1
     for scheme in ("dark", "light"):
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
