@@ -96,6 +96,11 @@ void lay_out_scales(BlockLayout& layout) {
 
 }  // namespace
 
+Shape stacked(Shape leading_axes, const Shape& matrix) {
+  leading_axes.insert(leading_axes.end(), matrix.begin(), matrix.end());
+  return leading_axes;
+}
+
 int64_t swizzled_position(int64_t row, int64_t column, int64_t columns) {
   const int64_t tile = row / kTileHeight * divide_up(columns, kTileWidth) + column / kTileWidth;
   return tile * kTileHeight * kTileWidth + row % 32 * 16 + row % kTileHeight / 32 * kTileWidth +

@@ -8,6 +8,9 @@
 
 namespace guardbit::reference {
 
+/// The shape of a stack of matrices.
+Shape stacked(Shape leading_axes, const Shape& matrix);
+
 /// Where cuBLAS wants an entry of a matrix of scales.
 int64_t swizzled_position(int64_t row, int64_t column, int64_t columns);
 

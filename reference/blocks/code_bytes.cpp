@@ -90,12 +90,6 @@ void set_float16_scale(const Outcomes& scale, int64_t byte, ByteChoices& out) {
   out.set(8 * byte + 8, 8, own[1], highs);
 }
 
-Shape stacked(const Quantized& quantized, const Shape& matrix) {
-  Shape shape = quantized.stack;
-  shape.insert(shape.end(), matrix.begin(), matrix.end());
-  return shape;
-}
-
 }  // namespace
 
 Array code_bytes(Evaluator& evaluator, const Quantized& quantized) {
@@ -127,7 +121,7 @@ Array code_bytes(Evaluator& evaluator, const Quantized& quantized) {
                                       : set_float16_scale(scale, byte, out);
     }
   }
-  return out.finish(evaluator, stacked(quantized, layout.code_shape));
+  return out.finish(evaluator, stacked(quantized.stack, layout.code_shape));
 }
 
 Array scale_bytes(Evaluator& evaluator, const Quantized& quantized) {
@@ -136,7 +130,7 @@ Array scale_bytes(Evaluator& evaluator, const Quantized& quantized) {
   ByteChoices out(std::ssize(quantized.scales));
   for (int64_t i = 0; i < std::ssize(quantized.scales); ++i)
     set_byte_scale(*quantized.layout.format.scale_element, quantized.scales[i], i, out);
-  return out.finish(evaluator, stacked(quantized, quantized.layout.scale_shape));
+  return out.finish(evaluator, stacked(quantized.stack, quantized.layout.scale_shape));
 }
 
 }  // namespace guardbit::reference

@@ -25,11 +25,6 @@ Shape leading_axes(const Shape& shape) {
   return {shape.begin(), shape.end() - std::min<int64_t>(2, std::ssize(shape))};
 }
 
-Shape joined(Shape front, const Shape& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -85,7 +80,7 @@ Array with_tensor_scale(Array x, const BlockTensors& tensors, int64_t index,
 Shape BlockTensors::shape() const {
   const BlockLayout layout = layout_of(*this);
   const Shape stack = leading_axes(codes.shape);
-  require_scales(*this, joined(stack, layout.scale_shape));
+  require_scales(*this, stacked(stack, layout.scale_shape));
   if (tensor_scales.size() > 1 && std::ssize(tensor_scales) != element_count(stack)) {
     throw std::invalid_argument(fmt::format("there are {} tensor scales for {} matrices",
                                             tensor_scales.size(), element_count(stack)));
@@ -93,7 +88,7 @@ Shape BlockTensors::shape() const {
   if (zeros && layout.zero_shape.empty())
     throw std::invalid_argument("this format takes no zero points");
   if (!zeros && format.has_zeros) throw std::invalid_argument("this format needs zero points");
-  if (const Shape wanted = joined(stack, layout.zero_shape);
+  if (const Shape wanted = stacked(stack, layout.zero_shape);
       zeros && without_ones(zeros->shape) != without_ones(wanted)) {
     throw std::invalid_argument(
         fmt::format("these codes need zero points of the shape {}, but they are {}; the last axes "
@@ -109,7 +104,7 @@ Shape BlockTensors::shape() const {
                                             layout.terms, layout.term_blocks - 1));
   }
   if (codes.shape.size() == 1 && layout.rows == 1) return {layout.terms};
-  return joined(stack, {layout.rows, layout.terms});
+  return stacked(stack, {layout.rows, layout.terms});
 }
 
 BlockMatrix::BlockMatrix(const BlockTensors& tensors, int64_t index)

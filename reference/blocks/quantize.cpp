@@ -114,12 +114,8 @@ Array numbers(const Quantizer& how, const Array& x, std::vector<Outcomes> Quanti
       std::ranges::any_of(x.data, is_far)
           ? std::optional(quantize_within(how, x, plausible, decodes))
           : std::nullopt;
-  Shape shape = x.shape;
-  if (part == &Quantized::scales) {
-    shape = worst.stack;
-    shape.insert(shape.end(), worst.layout.scale_shape.begin(), worst.layout.scale_shape.end());
-  }
-  Array out(x.evaluator, shape);
+  Array out(x.evaluator,
+            part == &Quantized::scales ? stacked(worst.stack, worst.layout.scale_shape) : x.shape);
   const auto distance = [](const Outcomes& y) {
     return std::max(y.high - y.value, y.value - y.low);
   };

@@ -27,8 +27,7 @@ struct BlockRange {
 
 // A tensor of zero bytes. The last axis of `matrix` counts bytes.
 HostTensor zeroed(DType dtype, const Shape& stack, const Shape& matrix) {
-  HostTensor tensor{dtype, stack, {}};
-  tensor.shape.insert(tensor.shape.end(), matrix.begin(), matrix.end());
+  HostTensor tensor{dtype, reference::stacked(stack, matrix), {}};
   tensor.bytes.resize(tensor.size());
   tensor.shape.back() /= size_of(dtype);
   return tensor;
@@ -247,8 +246,7 @@ void add_encoded(const Recipe& r, const BlockOperand& operand, const HostTensor&
   inputs.tensors[operand.codes] = std::move(codes);
   if (format.has_zeros) inputs.tensors[operand.zeros()] = std::move(zeros);
   if (const std::optional<DType> of_scales = scale_dtype(format, r.dtype)) {
-    Shape shape = stack;
-    shape.insert(shape.end(), layout.scale_shape.begin(), layout.scale_shape.end());
+    const Shape shape = reference::stacked(stack, layout.scale_shape);
     inputs.tensors[operand.scales()] = stored_scales(format, *of_scales, shape, scales);
   }
   if (!tensor_scales.empty()) {

@@ -92,8 +92,8 @@ class QuantizeDefinition : public Definition {
       return;
     const reference::BlockLayout layout(format, x.end()[-2], x.back());
     for (size_t i = 0; i < std::min<size_t>(outputs.size(), format.stores_scales() ? 2 : 1); ++i) {
-      Shape shape(x.begin(), x.end() - 2);
-      std::ranges::copy(i == 0 ? layout.code_shape : layout.scale_shape, std::back_inserter(shape));
+      const Shape shape = reference::stacked({x.begin(), x.end() - 2},
+                                             i == 0 ? layout.code_shape : layout.scale_shape);
       HostTensor& got = outputs[i];
       const DType dtype = output_dtype(inputs, i).value_or(got.dtype);
       const bool holds_bytes = size_of(got.dtype) == 1 || !is_floating(got.dtype);
