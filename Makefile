@@ -4,6 +4,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(CURDIR)/.deps/bin
 LINT := $(CURDIR)/.deps-lint/bin
+GGML := $(CURDIR)/.deps-ggml
 CXX_FILES = $(shell git ls-files '*.cpp' '*.h' '*.cu' '*.cuh')
 
 # $(call create_environment,FOLDER,FILE)
@@ -27,7 +28,7 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
         test-third-party test-second-torch test-traced test-search test-diagnose test-formats \
-        test-gate test-page test-slurm clean
+        test-gate test-page test-slurm test-ggml test-ggml-cpu clean
 .NOTPARALLEL:
 
 verify: .deps/.ready
@@ -64,7 +65,7 @@ gpu-bundle: build
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
            test-traced test-search test-diagnose test-formats test-gate test-page test-slurm test-bundle \
-           test-no-cuda test-cuda-targets test-asan test-second-torch
+           test-no-cuda test-cuda-targets test-asan test-second-torch test-ggml
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
@@ -98,6 +99,14 @@ test-diagnose: build .deps-models/.ready
 test-formats: build .deps-models/.ready
 	.deps-models/bin/python -m pytest tests/third_party/test_block_formats.py
 	OMP_NUM_THREADS=1 "$(BIN)/python" tests/blocks/cost.py
+
+test-ggml-cpu: .deps/.ready .deps-ggml/.ready
+	$(call build_preset,default -DGUARDBIT_LLAMA="$(GGML)",build,product)
+	$(link_package)
+	PYTHONPATH="$(GGML)/python" "$(BIN)/python" -m pytest tests/ggml/test_cpu.py tests/ggml/test_diagnose.py
+
+test-ggml: test-ggml-cpu .deps-models/.ready
+	.deps-models/bin/python -m pytest tests/ggml/test_backends.py
 
 test-second-torch: build .deps-torch/.ready
 	$(call build_preset,second-torch,build-second-torch,product planted)
@@ -161,6 +170,12 @@ clean:
 	"$(BIN)/python" -m venv --clear --system-site-packages .deps-models
 	.deps-models/bin/python -m pip install --quiet "transformers>=5,<6" bitsandbytes==0.51.0 \
 	  torchao==0.18.0 compressed-tensors==0.20.0 gguf==0.19.0 ml-dtypes==0.6.0 expecttest
+	touch $@
+
+.deps-ggml/.ready: tests/ggml/environment.yml | .deps/.ready
+	$(call create_environment,.deps-ggml,$<)
+	rm $@
+	"$(BIN)/python" -m pip install --quiet --no-deps --target "$(GGML)/python" gguf==0.19.0 pyyaml tqdm
 	touch $@
 
 .deps-torch/.ready: .deps/.ready

@@ -57,6 +57,12 @@ endforeach()
 install(DIRECTORY cases baselines DESTINATION ${folder}/guardbit-data
   FILES_MATCHING PATTERN *.json PATTERN faults EXCLUDE)
 
+# With its source, from which users build an adapter for their own ggml.
+install(DIRECTORY ggml DESTINATION ${folder}/guardbit-data)
+if(TARGET guardbit_ggml)
+  install(TARGETS guardbit_ggml DESTINATION ${folder})
+endif()
+
 if(SKBUILD)
   guardbit_install(guardbit_python . "${origin}/${folder}" "${origin}/../torch/lib")
   install(FILES "${PROJECT_BINARY_DIR}/python/site/_guardbit_build.py"

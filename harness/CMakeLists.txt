@@ -18,7 +18,7 @@ target_link_libraries(guardbit_harness
 
 # The bundled cases and baselines, where an installed library finds them too.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/guardbit-data")
-foreach(folder cases baselines)
+foreach(folder cases baselines ggml)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/guardbit-data/${folder}" SYMBOLIC)
 endforeach()
 

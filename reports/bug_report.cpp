@@ -35,8 +35,9 @@ std::string as_markdown(const BugReport& report) {
       fenced(describe(report.result)), fenced(report.inputs));
   if (!report.script.empty()) {
     text += "## To reproduce\n\n" +
-            (report.script.size() > kLongestInlineScript ? "Run the attached `repro.py`.\n"
-                                                         : fenced(report.script, "python")) +
+            (report.script.size() > kLongestInlineScript
+                 ? "Run the attached `" + report.script_file + "`.\n"
+                 : fenced(report.script, report.script_file.ends_with(".c") ? "c" : "python")) +
             "\n";
   }
   return text + "## Environment\n\n" + fenced(harness::join(environment, "\n"));

@@ -16,6 +16,7 @@ struct BugReport {
   harness::Json contract;
   std::string inputs;  ///< A line for each.
   std::string script;  ///< Empty, if there is none.
+  std::string script_file;
   std::string device;
   harness::Json fingerprint;
 };
@@ -24,5 +25,7 @@ std::string as_markdown(const BugReport& report);
 
 /// script_preamble.py, with which every stand-alone script starts.
 extern const std::string_view kScriptPreamble;
+/// ggml_program.c.in, a format string for the stand-alone program of a node.
+extern const std::string_view kGgmlProgram;
 
 }  // namespace guardbit::reports

@@ -1,4 +1,4 @@
-# Embeds the report page's sources and the scripts' preamble in the C++ file that `embedded` then names.
+# Embeds the report page's sources and the stand-alone programs' text in the C++ file that `embedded` then names.
 
 function(guardbit_read_files variable)
   set(text "")
@@ -16,5 +16,6 @@ guardbit_read_files(page_style page/page.css)
 guardbit_read_files(page_script
   page/common.js page/charts.js page/detail.js page/benchmarks.js page/searches.js page/matrix.js)
 guardbit_read_files(script_preamble script_preamble.py)
+guardbit_read_files(ggml_program ggml_program.c.in)
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/embedded.cpp.in" "${embedded}" @ONLY)

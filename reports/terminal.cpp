@@ -88,7 +88,7 @@ void print_looser_contracts(std::ostream& out, const std::vector<Result>& result
 }  // namespace
 
 std::string describe(const Result& result) {
-  const bool failed = result.status < Status::kNew;
+  const bool failed = result.status < Status::kNew || result.bundle;
   std::string text = fmt::format("{}  {}  {}{}\n", words(result.status).headline, name_of(result),
                                  result.device.empty() ? result.kernel : result.device,
                                  failed ? "" : measurements(result));
@@ -133,7 +133,13 @@ void Terminal::starting(const std::string& id, const std::string& device) const 
 void Terminal::finished(const Result& result) {
   ++done_;
   if (interactive_) std::cerr << kClearLine;
-  if (result.status <= Status::kWrong || (verbose_ && result.status >= Status::kNew)) show(result);
+  if (is_shown_at_once(result)) show(result);
+}
+
+// A known failure has a bundle only if it is the device's.
+bool Terminal::is_shown_at_once(const Result& result) const {
+  return result.status <= Status::kWrong ||
+         (result.status >= Status::kNew && (verbose_ || result.bundle));
 }
 
 void Terminal::show(const Result& result) {
@@ -142,15 +148,14 @@ void Terminal::show(const Result& result) {
     ++unshown_;
     return;
   }
-  out_ << describe(result) << (result.status < Status::kNew || !verbose_ ? "\n" : "") << std::flush;
+  out_ << describe(result)
+       << (result.status < Status::kNew || result.bundle || !verbose_ ? "\n" : "") << std::flush;
 }
 
 void Terminal::summarise(const harness::Run& run, const std::filesystem::path& file) {
   std::multimap<Status, const Result*> lesser;
   for (const Result& result : run.results) {
-    const bool was_shown =
-        result.status <= Status::kWrong || (verbose_ && result.status >= Status::kNew);
-    if (!was_shown && fails(result, run)) lesser.emplace(result.status, &result);
+    if (!is_shown_at_once(result) && fails(result, run)) lesser.emplace(result.status, &result);
   }
   for (const auto& [status, result] : lesser) show(*result);
 
@@ -159,11 +164,14 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   std::map<std::string, int> not_compared;
   std::map<std::string, int> sampled;
   std::map<std::string, int> idle;
+  std::map<std::string, int> known;
   std::vector<const Result*> overflowed;
   int64_t undecided = 0;
   int64_t with_undecided = 0;
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
+    // Only a device's own known failures have a cause.
+    if (result.behaviour.fails && result.cause) ++known[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
     if (result.sample && result.status >= Status::kNew) ++sampled[*result.sample];
     for (const std::string& output : result.unjudged_outputs) {
@@ -177,6 +185,7 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   if (unshown_ > 0)
     out_ << fmt::format("{} more like those above{}.\n", unshown_,
                         file.empty() ? "" : "; --verbose shows all");
+  for (const auto& [reason, count] : known) print_totals(out_, "Known to fail", {{reason, count}});
   print_totals(out_, "Skipped", skipped);
   print_totals(out_, "Judged by a sample", sampled);
   print_totals(out_, "Judged on their other outputs", idle);

@@ -29,6 +29,7 @@ class Terminal {
   void summarise(const harness::Run& run, const std::filesystem::path& file);
 
  private:
+  bool is_shown_at_once(const harness::Result& result) const;
   void show(const harness::Result& result);
 
   std::ostream& out_;

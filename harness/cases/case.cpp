@@ -171,7 +171,11 @@ std::vector<Case> expand(const Node& entry) {
   if (const Node* n = find(m, "tier")) base.tier = n->choice("tier", kTiers);
   if (const Node* n = find(m, "specific")) base.specific = n->flag();
   read_settings(m, base);
-  if (const Node* n = find(m, "devices")) {
+  if (op.device_kind) {
+    if (const Node* n = find(m, "devices")) n->fail("only ggml's devices run this op, and all do");
+    base.devices = {*op.device_kind};
+    base.is_user_kernel = true;
+  } else if (const Node* n = find(m, "devices")) {
     for (const Node& item : n->items()) base.devices.push_back(item.choice("device", kDeviceKinds));
   }
 
@@ -216,6 +220,8 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
 }  // namespace
 
 std::string canonical_device(const std::string& name) {
+  if (is_ggml_device(name)) return kGgml + name.substr(kGgml.size());
+  if (lowercase(name) == kGgml) throw UsageError("say which of ggml's devices, as in ggml:CPU");
   const std::string kind = pick("device", name.substr(0, name.find(':')), kDeviceKinds);
   const std::string number = kind.size() < name.size() ? name.substr(kind.size() + 1) : "0";
   int index = -1;
@@ -226,6 +232,12 @@ std::string canonical_device(const std::string& name) {
         fmt::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
   }
   return index == 0 ? kind : fmt::format("{}:{}", kind, index);
+}
+
+bool is_ggml_device(const std::string& name) { return lowercase(name).starts_with(kGgml + ":"); }
+
+bool Case::runs_on(const std::string& device_kind) const {
+  return devices.empty() ? device_kind != kGgml : std::ranges::count(devices, device_kind) > 0;
 }
 
 const Op& op_of(const Case& c) { return c.own_op ? *c.own_op : find_op(c.op); }

@@ -77,11 +77,12 @@ struct Extras {
   std::string outputs_file = {};  ///< Save the outputs there, if the case fails.
   std::optional<double> cause_seconds = std::nullopt;    ///< The most that `explain` may take.
   std::optional<double> verdict_seconds = std::nullopt;  ///< After this it is inconclusive.
-  bool constants = false;      ///< Also give the numbers that the kernel's source holds.
-  bool fresh_process = false;  ///< A worker starts again first.
+  bool constants = false;       ///< Also give the numbers that the kernel's source holds.
+  bool fresh_process = false;   ///< A worker starts again first.
+  bool known_failures = false;  ///< The faults that the device is known to have count as such.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extras, explain, common_rules, outputs_file, cause_seconds,
-                                   verdict_seconds, constants)
+                                   verdict_seconds, constants, known_failures)
 
 /// Where a case stands in its file, and when it runs.
 struct CaseEntry {
@@ -92,7 +93,7 @@ struct CaseEntry {
   std::string op;
   std::shared_ptr<const Op> own_op;  ///< If it is not in the catalogue.
   std::string tier = "quick";
-  Names devices;              ///< The kinds of device that it runs on; all, if empty.
+  Names devices;              ///< The kinds of device that it runs on; all of PyTorch's, if empty.
   bool specific = false;      ///< Whether it tests what only its own kernel promises.
   bool names_kernel = false;  ///< If not, it takes the op's own.
 };
@@ -130,9 +131,7 @@ struct Case : CaseEntry, CaseInputs, CaseSettings {
   bool may_be_new = false;  ///< It was added unasked, for a kernel that has no baselines yet.
   Extras extras;
 
-  bool runs_on(const std::string& device_kind) const {
-    return devices.empty() || std::ranges::count(devices, device_kind) > 0;
-  }
+  bool runs_on(const std::string& device_kind) const;
   bool is_generated() const { return inputs.empty() && given == nullptr; }
   bool has_nan() const { return is_generated() && family.starts_with("nonfinite"); }
 };
@@ -176,5 +175,8 @@ const std::vector<Case>& bundled_cases();
 
 /// A device's name in its usual spelling; an unknown one is a UsageError.
 std::string canonical_device(const std::string& name);
+
+/// Whether it is a name such as "ggml:Vulkan0". Only ggml knows which of those there are.
+bool is_ggml_device(const std::string& name);
 
 }  // namespace guardbit::harness

@@ -63,13 +63,9 @@ void add_catalogued(const std::vector<Case>& cases, bool infers, Domain& domain)
       domain.templates.push_back(as_template(c, cases, infers));
   }
   if (domain.templates.empty()) return;
-  for (const std::string& name : any_generated ? op.dimensions : Names()) domain.steps[name] = 1;
-  for (const Parameter& parameter : op.parameters) {
-    for (const Case& c :
-         any_generated&& parameter.multiples ? domain.templates : std::vector<Case>()) {
-      for (const auto& [name, multiple] : parameter.multiples(parameters_of(c).at(parameter.name)))
-        domain.steps[name] = std::lcm(domain.steps[name], multiple);
-    }
+  for (const Case& c : any_generated ? domain.templates : std::vector<Case>()) {
+    for (const auto& [name, multiple] : size_multiples(c))
+      domain.steps[name] = std::gcd(domain.steps[name], multiple);
   }
   // Someone who wrote cases may have chosen their sizes for a reason.
   domain.sizes_are_declared =
@@ -77,7 +73,9 @@ void add_catalogued(const std::vector<Case>& cases, bool infers, Domain& domain)
   if (any_generated) domain.families = op.families;
   if (domain.supports.takes_only_finite())
     std::erase_if(domain.families, [](const auto& name) { return name.starts_with("nonfinite"); });
-  const auto is_number = [](const Argument& argument) { return argument.kind == Kind::kNumber; };
+  const auto is_number = [](const Argument& argument) {
+    return argument.kind == Kind::kNumber && !argument.is_fixed;
+  };
   const Json scalars = std::ranges::any_of(op.arguments, is_number)
                            ? make_inputs(domain.templates[0], kDefaultSeed).scalars
                            : Json();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <algorithm>
+#include <numeric>
 
 #include "harness/base/hash.h"
 #include "harness/cases/drawn_inputs.h"
@@ -84,8 +85,7 @@ Inputs before_the_draw(const Case& c, uint64_t seed) {
   } catch (const std::invalid_argument& error) {
     throw UsageError(fmt::format("{}: {}", op.name, error.what()));
   }
-  op.validate(inputs);
-  return inputs;
+  return complete(op, std::move(inputs), Json::object());
 }
 
 void read_argument(const Op& op, const std::string& name, const Source& source, Inputs& inputs) {
@@ -158,6 +158,17 @@ Json parameters_of(const Case& c) {
     parameters[parameter.name] = parameter.default_value;
   parameters.update(c.arguments);
   return parameters;
+}
+
+Sizes size_multiples(const Case& c) {
+  Sizes all;
+  for (const auto& [name, size] : c.sizes) all[name] = 1;
+  for (const Parameter& parameter : op_of(c).parameters) {
+    if (!parameter.multiples) continue;
+    for (const auto& [name, multiple] : parameter.multiples(parameters_of(c).at(parameter.name)))
+      all[name] = std::lcm(all.at(name), multiple);
+  }
+  return all;
 }
 
 Inputs complete(const Op& op, Inputs inputs, const Json& scalars) {

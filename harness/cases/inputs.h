@@ -13,6 +13,9 @@ namespace guardbit::harness {
 /// The case's `arguments`, with the defaults of those that it leaves out.
 Json parameters_of(const Case& c);
 
+/// What its block formats make each of a generated case's sizes a multiple of.
+Sizes size_multiples(const Case& c);
+
 /// Generates or reads a case's inputs, and validates them.
 Inputs make_inputs(const Case& c, uint64_t seed);
 

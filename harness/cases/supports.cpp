@@ -205,7 +205,8 @@ std::vector<Case> for_user_kernel(std::vector<Case> cases, const std::string& ke
 }
 
 bool is_bundled(const Case& c) {
-  return std::filesystem::weakly_canonical(c.file).parent_path() == bundled("cases");
+  const std::filesystem::path folder = std::filesystem::weakly_canonical(c.file).parent_path();
+  return folder == bundled("cases") || folder == bundled("ggml/cases");
 }
 
 }  // namespace guardbit::harness

@@ -177,11 +177,4 @@ int64_t count_distinct(std::vector<double> values) {
   return std::unique(values.begin(), values.end()) - values.begin();
 }
 
-void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only) {
-  for (auto& [name, tensor] : inputs.tensors) {
-    if (only.value_or(name) == name)
-      std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + op.decoy_turn(name, tensor));
-  }
-}
-
 }  // namespace guardbit::harness::causes

@@ -106,7 +106,4 @@ void change_values(HostTensor& tensor, const std::function<double(double)>& chan
 /// How many different values there are.
 int64_t count_distinct(std::vector<double> values);
 
-/// The inputs with one tensor, or all of them, as in the call before the judged one.
-void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only = std::nullopt);
-
 }  // namespace guardbit::harness::causes

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/causes/families.h"
+#include "harness/checks/elements.h"
 
 namespace guardbit::harness::causes {
 namespace {
@@ -155,9 +156,8 @@ Explanation test_overflow(Analysis& analysis) {
   for (int tries = 0; const auto& [spared, quantity] : candidates) {
     const Overlap overlap(*quantity, ruin);
     if (tries++ < 4 && is_confirmed(analysis, *quantity, ruin, overlap))
-      return Cause{"overflow", fmt::format("\"{}\" reaches {:.2g} in {} {}, past float16's 65504",
-                                           quantity->name, quantity->largest[overlap.worst],
-                                           analysis.op.row_noun, overlap.worst)};
+      return Cause{"overflow", past_float16(quantity->name, quantity->largest[overlap.worst],
+                                            analysis.op, overlap.worst)};
   }
   const std::optional<std::string> summed = summed_argument(analysis, arguments);
   if (ruin.is_finite || !summed || !recovers(analysis, ruin, *summed, 0x1p-12)) return std::nullopt;

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "harness/checks/row_numbers.h"
+#include "harness/probes/observation.h"
+#include "harness/tensors/tensor_values.h"
 
 namespace guardbit::harness {
 
@@ -19,6 +21,27 @@ Interval::Interval(const reference::Tracked& x, double distance, const reference
   if (!format.may_flush) return;
   if (low > 0 && low < format.min_normal()) low = 0;
   if (high < 0 && high > -format.min_normal()) high = 0;
+}
+
+reference::Indices unwritten_elements(const HostTensor& first, const HostTensor& repeat) {
+  reference::Indices unwritten;
+  if (first.bytes.size() != repeat.bytes.size() || first.dtype != repeat.dtype ||
+      same_bytes(first, repeat))
+    return unwritten;
+  const auto is_filled_with = [](std::span<const std::byte> element, uint8_t byte) {
+    return std::ranges::count(element, std::byte{byte}) == std::ssize(element);
+  };
+  for (int64_t i = 0, count = first.size(); i < count; ++i) {
+    if (is_filled_with(first.element_bytes(i), kPoison[0]) &&
+        is_filled_with(repeat.element_bytes(i), kPoison[1]))
+      unwritten.push_back(i);
+  }
+  return unwritten;
+}
+
+std::string past_float16(const std::string& name, double size, const Op& op, int64_t row) {
+  return fmt::format("\"{}\" reaches {:.2g} in {} {}, past float16's {}", name, size, op.row_noun,
+                     row, reference::kFloat16.max());
 }
 
 int64_t row_of(const reference::Array& array, int64_t index) {

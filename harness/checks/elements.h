@@ -47,8 +47,14 @@ class WrongElements {
   std::set<int64_t> rows_;
 };
 
+/// Those that hold each call's own poison, and so were written by neither.
+reference::Indices unwritten_elements(const HostTensor& first, const HostTensor& repeat);
+
 /// "out[7, 3]"
 std::string element_name(const Oracle& oracle, size_t output, int64_t index);
+
+/// "\"x\" reaches 7e+04 in token 3, past float16's 65504"
+std::string past_float16(const std::string& name, double size, const Op& op, int64_t row);
 
 /// The position of an element along the first axis.
 int64_t row_of(const reference::Array& array, int64_t index);

@@ -10,22 +10,6 @@
 namespace guardbit::harness {
 namespace {
 
-bool is_filled_with(const HostTensor& tensor, int64_t index, uint8_t byte) {
-  return std::ranges::all_of(tensor.element_bytes(index),
-                             [&](std::byte b) { return b == std::byte{byte}; });
-}
-
-// An element that holds each call's own poison was written by neither.
-int64_t count_unwritten(const HostTensor& first, const HostTensor& repeat) {
-  if (first.bytes.size() != repeat.bytes.size() || first.dtype != repeat.dtype) return 0;
-  if (same_bytes(first, repeat)) return 0;
-  int64_t count = 0;
-  for (int64_t i = first.size() - 1; i >= 0; --i) {
-    if (is_filled_with(first, i, kPoison[0]) && is_filled_with(repeat, i, kPoison[1])) ++count;
-  }
-  return count;
-}
-
 // The arguments that the reference was seen to write, that must change here, and that did not.
 Names left_unwritten(const Observation& seen, const Oracle& oracle) {
   Names names;
@@ -75,7 +59,7 @@ void check_memory(const Observation& seen, const Expectation& expectation, Findi
          "the result was still being written when the current stream had finished; the kernel "
          "leaves work on another stream");
   for (size_t i = 0; i < std::min(seen.outputs.size(), seen.repeat_outputs.size()); ++i) {
-    const int64_t count = count_unwritten(seen.outputs[i], seen.repeat_outputs[i]);
+    const int64_t count = std::ssize(unwritten_elements(seen.outputs[i], seen.repeat_outputs[i]));
     report(
         count > 0, Finding::kUnwritten,
         fmt::format("{} of {} output elements were never written", count, seen.outputs[i].size()));

@@ -31,11 +31,9 @@ std::string overflow_cause(const Oracle& oracle, const WrongElements& wrong, int
     if (std::ssize(step.largest) != rows) continue;
     const int64_t row =
         std::ranges::max(wrong.rows(), {}, [&](int64_t i) { return step.largest[i]; });
-    if (step.largest[row] > limit) {
-      return fmt::format("; \"{}\" reaches {:.2g} in {} {}, past float16's {}", step.name,
-                         step.largest[row], oracle.op().row_noun, SampledRows::number_of(row),
-                         limit);
-    }
+    if (step.largest[row] > limit)
+      return "; " +
+             past_float16(step.name, step.largest[row], oracle.op(), SampledRows::number_of(row));
   }
   return "";
 }

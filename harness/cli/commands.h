@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/run/ggml/diagnosis.h"
 #include "harness/run/plan.h"
 #include "harness/run/runner.h"
 
@@ -24,7 +25,7 @@ struct RunOptions : Request {
   bool verbose = false;
   std::optional<std::string> contract;  ///< As JSON.
   std::optional<std::string> supports;  ///< As JSON.
-  double shrink_seconds = kDefaultShrinkSeconds;
+  std::optional<double> shrink_seconds;
   std::optional<double> search_seconds;
   std::optional<int64_t> search_cases;
   std::optional<uint64_t> search_seed;
@@ -36,13 +37,15 @@ struct RunOptions : Request {
   std::optional<int64_t> reduce;     ///< The most elements in one of its tensors.
 };
 
+/// Says whether the devices are ggml's, whose ops may then go by ggml's own names.
+RunOptions fitted_to_devices(RunOptions options);
 /// The options as a request, for workers that have loaded these kernels.
 Request request_of(const RunOptions& options, Names loaded);
 /// Its plan, which must have a case. Says which op each loaded kernel is verified as. `list` is the
 /// command that shows the ids.
 Plan announced_plan(const Request& request, const std::string& list = "guardbit list");
 
-int run_command(const RunOptions& options);
+int run_command(const RunOptions& asked);
 
 struct ReportOptions {
   std::vector<std::filesystem::path> inputs;
@@ -98,7 +101,10 @@ struct CompareOptions {
 /// 0 if the runs agree in all that could be compared, and otherwise 1.
 int compare_command(const CompareOptions& options);
 
-int list_command(const Selection& selection, bool ops);
+/// For `guardbit diagnose`: judges the nodes of a GGUF model, and writes what it found as JSON.
+int judge_nodes_command(const ModelRequest& request);
+
+int list_command(const RunOptions& asked, bool ops);
 int doctor_command();
 
 }  // namespace guardbit::harness

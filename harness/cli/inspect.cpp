@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "harness/cli/commands.h"
+#include "harness/probes/ggml/library.h"
 #include "harness/run/worker.h"
 
 namespace guardbit::harness {
@@ -46,22 +47,40 @@ void show_settings(const Json& settings) {
 
 }  // namespace
 
-int list_command(const Selection& selection, bool ops) {
+int list_command(const RunOptions& asked, bool ops) {
+  const RunOptions options = fitted_to_devices(asked);
+  const Selection& selection = options.selection;
   if (ops) {
-    for (const std::string& name : selection.op ? Names{*selection.op} : op_names())
-      show_op(find_op(name));
+    for (const std::string& name : selection.op ? Names{*selection.op} : op_names()) {
+      const Op& op = find_op(name);
+      if (selection.op || op.device_kind.has_value() == options.is_for_ggml) show_op(op);
+    }
   } else {
     const Shard shard = selection.share();
-    for (const Case& c : announced_plan({selection}).cases) {
+    for (const Case& c : announced_plan(options).cases) {
       if (shard.holds(c.id)) std::cout << printable(c.id) << '\n';
     }
   }
   return 0;
 }
 
+int judge_nodes_command(const ModelRequest& request) {
+  const Json found = judge_nodes(request);
+  std::cout << '\n' << to_text(found) << '\n';
+  return 0;
+}
+
 int doctor_command() {
   std::cout << "guardbit " GUARDBIT_VERSION "\n";
-  for (const std::string& kind : kDeviceKinds) {
+  Names devices = kDeviceKinds;
+  try {
+    std::cout << "ggml " << printable(ggml_adapter().version()) << '\n';
+    for (const ggml::Device& device : ggml_adapter().devices())
+      devices.push_back(kGgml + ":" + device.name);
+  } catch (const UsageError&) {
+    devices.push_back(kGgml + ":CPU");  // Its worker says what is missing.
+  }
+  for (const std::string& kind : devices) {
     try {
       const DeviceInfo info = Worker(program_path(), kind, {}).device();
       std::cout << fmt::format("\n{}: available; baselines in {}/, as machine {}\n", kind,

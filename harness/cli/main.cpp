@@ -35,7 +35,8 @@ std::string decimal(std::string text) {
   return text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
 }
 
-void add_shrink_time(CLI::App& app, double& seconds) {
+template <typename Seconds>
+void add_shrink_time(CLI::App& app, Seconds& seconds) {
   app.add_option("--shrink-seconds", seconds,
                  "Time for failures' causes, shrinking and looser contracts together (default 30)")
       ->check(CLI::NonNegativeNumber);
@@ -57,7 +58,7 @@ void add_selection(CLI::App& app, Selection& selection) {
 // Those that `run` and `task` share.
 void add_run_options(CLI::App& app, RunOptions& options) {
   add_repeatable(app, "--device", options.devices,
-                 "cpu (default), sim, cuda[:N] or mps; repeatable");
+                 "cpu (default), sim, cuda[:N], mps or ggml:NAME; repeatable");
   app.add_option("--seed", options.seed, "Seed of the generated inputs (default 0)")
       ->transform(decimal);
   app.add_option("-j,--jobs", options.jobs, "Workers at once, one a GPU (default 1)")
@@ -185,7 +186,7 @@ void add_repro(CLI::App& parent, ReproOptions& options) {
   add_shrink_time(app, options.shrink_seconds);
   app.add_option("--add-case", options.case_folder, "Make it a permanent case in this folder");
   app.add_option("--report", options.report_folder,
-                 "Write a stand-alone PyTorch script and a Markdown report to this folder");
+                 "Write a Markdown report, and a stand-alone script or C program, to this folder");
   app.add_option("--out", options.out, "Folder for results.json (default: none is written)");
   app.add_flag("--bisect", options.bisect,
                "For `git bisect run`: exit 125 if it cannot be run as it was");
@@ -238,10 +239,11 @@ int dispatch(int argc, char** argv) {
   add_compare(app, compare);
   for (const auto& [name, help] : kPrograms) app.add_subcommand(name, help);
 
-  Selection listed;
+  RunOptions listed;
   bool list_ops = false;
   CLI::App* const listing = app.add_subcommand("list", "Show the ids of the selected cases");
-  add_selection(*listing, listed);
+  add_selection(*listing, listed.selection);
+  add_repeatable(*listing, "--device", listed.devices, "With ggml:NAME, show ggml's cases or ops");
   listing->add_flag("--ops", list_ops, "Show the ops, and what a case may set for each");
   app.add_subcommand("doctor", "Show devices, versions and precision switches");
 
@@ -250,6 +252,14 @@ int dispatch(int argc, char** argv) {
   CLI::App* const worker = app.add_subcommand("worker")->group("");
   worker->add_option("--device", device);
   add_repeatable(*worker, "--load", libraries, "");
+
+  ModelRequest model;
+  CLI::App* const nodes = app.add_subcommand("judge-nodes")->group("");
+  nodes->add_option("--model", model.file);
+  nodes->add_option("--device", model.device);
+  nodes->add_option("--prompt", model.prompt);
+  nodes->add_option("--new-tokens", model.new_tokens);
+  nodes->add_option("--out", model.out);
 
   try {
     app.parse(argc, argv);
@@ -265,6 +275,7 @@ int dispatch(int argc, char** argv) {
   if (app.got_subcommand("compare")) return compare_command(compare);
   if (app.got_subcommand("list")) return list_command(listed, list_ops);
   if (app.got_subcommand("doctor")) return doctor_command();
+  if (app.got_subcommand("judge-nodes")) return judge_nodes_command(model);
   if (app.got_subcommand("worker")) return serve(device, libraries);
   std::cerr << app.help();
   return kUsageStatus;

@@ -23,7 +23,8 @@ void start_worker(std::optional<Worker>& worker, RunSettings& here, const ReproO
   try {
     worker.emplace(program_path(), here.device, options.libraries);
   } catch (const UsageError& error) {
-    if (options.device || options.bisect || here.device == "cpu") throw;
+    if (options.device || options.bisect || here.device == "cpu" || is_ggml_device(here.device))
+      throw;
     std::cout << printable(fmt::format("Running on cpu, since {}.\n", error.what()));
     worker.emplace(program_path(), here.device = "cpu", options.libraries);
   }
@@ -55,7 +56,8 @@ void require_built_in(const Bundle& bundle) {
 
 // Runs the kernel, and leaves in `bundle` the smaller failure if one was asked for.
 Replay run_kernel(Bundle& bundle, const ReproOptions& options) {
-  if (!options.kernel && options.libraries.empty()) require_built_in(bundle);
+  if (!options.kernel && options.libraries.empty() && !op_of(bundle.failure.c).device_kind)
+    require_built_in(bundle);
   std::optional<Worker> worker;
   RunSettings here = bundle.settings;
   here.origin = Origin::kNamed;

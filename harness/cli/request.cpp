@@ -6,6 +6,19 @@
 
 namespace guardbit::harness {
 
+RunOptions fitted_to_devices(RunOptions options) {
+  options.is_for_ggml = std::ranges::any_of(options.devices, is_ggml_device);
+  if (!options.is_for_ggml) return options;
+  if (!std::ranges::all_of(options.devices, is_ggml_device))
+    throw UsageError("ggml's devices have cases of their own; run them apart from the others");
+  if (options.kernel || !options.libraries.empty())
+    throw UsageError("ggml's devices run ggml's own kernels, and none that is loaded or named");
+  if (std::optional<std::string>& op = options.selection.op;
+      op && !lowercase(*op).starts_with(kGgml))
+    op = kGgml + "_" + *op;
+  return options;
+}
+
 Request request_of(const RunOptions& options, Names loaded) {
   Request request = static_cast<const Request&>(options);
   request.loaded = std::move(loaded);

@@ -25,7 +25,7 @@ Names command_for(const RunOptions& options, const Case& c, const std::string& d
   for (const std::string& library : options.task ? Names() : options.libraries)
     add("--load", library);
   if (options.allow_new) words.emplace_back("--allow-new");
-  if (c.is_user_kernel && !is_declared &&
+  if (c.is_user_kernel && !is_declared && !options.is_for_ggml &&
       (options.with_bundled || std::filesystem::is_directory("cases")))
     words.emplace_back("--with-bundled");
   if (options.contract) add("--contract", *options.contract);

@@ -9,6 +9,7 @@
 #include "harness/base/provenance.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/rerun.h"
+#include "harness/probes/ggml/node_mapping.h"
 #include "harness/results/journal.h"
 #include "harness/run/declared.h"
 #include "harness/run/jobs.h"
@@ -102,11 +103,13 @@ void assign(Job& job, const std::vector<Case>& cases, const Part& part, const Ru
                   // Those that came with guardbit are not the user's to add to.
                   .allow_new = options.allow_new || holds_bundled_baselines(run.baselines),
                   .out = options.out,
-                  .time = std::make_shared<FollowUpTime>(options.shrink_seconds),
+                  .time = std::make_shared<FollowUpTime>(options.shrink_seconds.value_or(
+                      info.kind == kGgml ? kGgmlShrinkSeconds : kDefaultShrinkSeconds)),
                   .supports = parse_json(options.supports.value_or("{}"), "--supports"),
                   .origin = options.task ? Origin::kCallable : Origin::kNamed,
                   .libraries = options.libraries,
                   .can_restart = true};
+  if (info.kind == kGgml) job.settings.supports.emplace("layouts", kGgmlLayouts);
   std::set<std::string> kernels;
   for (const Case& c : job.cases) kernels.insert(c.kernel);
   for (const auto& [library, offered] : job.worker->kernels_by_library()) {
@@ -277,7 +280,8 @@ Run collect(std::list<Job>& jobs, Run run) {
 
 }  // namespace
 
-int run_command(const RunOptions& options) {
+int run_command(const RunOptions& asked) {
+  const RunOptions options = fitted_to_devices(asked);
   reports::remove_files(options.out);
   const fs::path journal_file = options.out / kJournalName;
   auto old = options.resume ? read_journal(journal_file) : std::nullopt;

@@ -158,6 +158,7 @@ const std::vector<std::pair<std::string, std::string>>& block_presets() {
       {"q4_0",
        "element=uint4 block=1x32 scale=float16 zero_point=8 packing=halves inline rule=signed "
        "ties=up"},
+      {"q5_0", "q4_0 element=uint5 zero_point=16 rule=none"},
       {"q8_0", "element=int8 block=1x32 scale=float16 inline ties=away"},
       {"q4_k", "element=uint4 block=1x32 scale=float16 packing=q4_k inline rule=none"},
       {"q5_k", "q4_k element=uint5 packing=q5_k"},

@@ -229,6 +229,13 @@ Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_
   return part;
 }
 
+void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only) {
+  for (auto& [name, tensor] : inputs.tensors) {
+    if (only.value_or(name) == name)
+      std::ranges::rotate(tensor.bytes, tensor.bytes.begin() + op.decoy_turn(name, tensor));
+  }
+}
+
 std::map<std::string, CheckpointReader>& checkpoint_readers() {
   static std::map<std::string, CheckpointReader> readers;
   return readers;

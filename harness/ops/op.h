@@ -21,6 +21,9 @@
 
 namespace guardbit::harness {
 
+/// A kind of device, which runs ops of its own.
+inline const std::string kGgml = "ggml";
+
 /// The arguments of one call, by name. An object's tensors are named "object.part".
 struct Inputs {
   std::map<std::string, HostTensor> tensors;
@@ -77,7 +80,7 @@ struct Argument {
   std::optional<std::string> indexes = std::nullopt;
   /// The key in checkpoint_readers() of what reads it, and any arguments that come with it.
   std::optional<std::string> checkpoint = std::nullopt;
-  bool is_fixed = false;    ///< It keeps its values, even in the decoy.
+  bool is_fixed = false;    ///< It keeps its values, in the decoy and in a search.
   bool is_limited = false;  ///< It is fixed, or stays within a range.
   /// It is a module's own tensor, which no caller lays out.
   bool is_weight = false;
@@ -161,7 +164,7 @@ class Definition {
 };
 
 struct Op {
-  std::string name;
+  std::string name = {};
   /// The one that a case runs unless it names another. With none, its cases are only for users'.
   std::string kernel;
   /// The sizes that a case gives. The first counts rows, and is the only one that may be 0.
@@ -190,6 +193,8 @@ struct Op {
   bool takes_empty_axes = false;  ///< Besides the first dimension.
   /// How a Python kernel takes the arguments, unless one by one. See python/guardbit/_structure.py.
   Json structure = {};
+  /// The one kind of device that runs it, if PyTorch's devices do not.
+  std::optional<std::string> device_kind = std::nullopt;
 
   /// How many of the arguments the kernel takes. The outputs' gradients follow those.
   size_t kernel_arguments() const;
@@ -243,6 +248,9 @@ Inputs take_rows(const Op& op, const Inputs& inputs, const reference::Indices& r
 /// are folded into what remains.
 Inputs slice(const Op& op, const Inputs& inputs, const std::string& axis, int64_t start,
              int64_t stop);
+
+/// The inputs with one tensor, or all of them, as in the decoy.
+void roll(const Op& op, Inputs& inputs, const std::optional<std::string>& only = std::nullopt);
 
 /// Nothing, if the tensor is no part of such a checkpoint.
 using CheckpointReader = std::optional<Inputs> (*)(const std::filesystem::path& file,

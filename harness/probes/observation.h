@@ -71,6 +71,7 @@ enum class Probe { kCalls, kOutputDevices, kMemory };
 /// All that was seen besides the outputs. It holds for any sample of their rows.
 struct CallFacts {
   std::optional<std::string> crash;
+  std::optional<std::string> unsupported;  ///< Why the device did not make the call.
   Names output_devices;
   /// The first two calls have different inputs, and the later ones repeat them in turn.
   std::vector<CallRecord> calls;

@@ -34,7 +34,8 @@ void for_each_lane(std::list<Job>& jobs, size_t workers,
   std::atomic<bool> is_stopped = false;
   std::vector<Lane> lanes;
   for (Job& job : jobs) {
-    const bool shares = job.any_gpu || job.device == "cpu" || job.device == "sim";
+    const bool shares =
+        job.any_gpu || job.device == "cpu" || job.device == "sim" || is_ggml_device(job.device);
     for (size_t number = 0; number < std::min(shares ? workers : 1, wanted(job)); ++number)
       lanes.push_back({&job, number, job.worker.get(), &is_stopped});
   }

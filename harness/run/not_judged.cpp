@@ -25,7 +25,9 @@ class Scope {
  public:
   Scope(const StoredBaselines& stored, const std::vector<Case>& cases, const Request& request)
       : request_(request),
-        runs_bundled_(!cases.empty() && !cases[0].is_user_kernel && is_bundled(cases[0])) {
+        runs_bundled_(!cases.empty() &&
+                      (request.is_for_ggml ? is_bundled(cases.back())
+                                           : !cases[0].is_user_kernel && is_bundled(cases[0]))) {
     for (const Case& c : cases) {
       entries_.insert(entry_of(c.id));
       const auto found = stored.find(c.id);

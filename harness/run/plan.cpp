@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <algorithm>
 
+#include "harness/base/paths.h"
 #include "harness/cases/node.h"
 #include "harness/cases/supports.h"
 #include "harness/cases/variations.h"
@@ -13,10 +14,12 @@ namespace {
 
 std::vector<Case> load(const Request& request) {
   const Selection& selection = request.selection;
-  std::vector<Case> cases =
-      request.cases
-          ? *request.cases
-          : load_cases(selection.paths.empty() ? std::vector{default_cases()} : selection.paths);
+  std::vector<std::filesystem::path> paths = selection.paths;
+  if (paths.empty()) paths = {default_cases()};
+  if (request.is_for_ggml && (selection.paths.empty() || request.with_bundled))
+    paths.push_back(bundled("ggml/cases"));
+  std::vector<Case> cases = request.cases ? *request.cases : load_cases(paths);
+  if (request.is_for_ggml) std::erase_if(cases, [](const Case& c) { return !c.runs_on(kGgml); });
   if (selection.op)
     std::erase_if(cases, [op = find_op(*selection.op).name](const Case& c) { return c.op != op; });
   return cases;

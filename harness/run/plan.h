@@ -19,6 +19,7 @@ struct Request {
   Names loaded = {};  ///< The user's kernels, which take the bundled cases as their own.
   std::vector<Case> declared = {};  ///< Those of loaded kernels that have their own references.
   bool with_bundled = false;
+  bool is_for_ggml = false;  ///< The bundled cases are then those of ggml's ops.
   std::optional<std::filesystem::path> baselines = std::nullopt;
 
   Names dtypes = {};

@@ -67,7 +67,7 @@ std::optional<SearchOutcome> Runner::explore(const std::vector<Case>& cases,
 }
 
 Case Runner::with_extras(Case c) const {
-  c.extras.explain = true;
+  c.extras.explain = c.extras.known_failures = true;
   c.extras.cause_seconds = settings_.time->for_causes();
   if (settings_.out) c.extras.outputs_file = scratch_ / "outputs.safetensors";
   return c;
@@ -88,9 +88,31 @@ void Runner::remember(const Case& c, const Result& result) {
 void Runner::conclude_case(const Case& c, Result& result) {
   result.device = settings_.device;
   result.source = source_of(c);
-  if (result.status != Status::kWrong) return;
-  failed_[c.id] = c;
-  if (settings_.out) follow_up(with_extras(c), result);
+  if (result.status == Status::kWrong) {
+    failed_[c.id] = c;
+    const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
+    if (settings_.out) follow_up(with_extras(c), shrunk_kinds_.insert(kind).second, result);
+  } else if (result.status == Status::kKnownFailure && !c.expect.fail && settings_.out) {
+    show_known_failure(c, result);
+  }
+}
+
+// It is the user's device that has the fault, so the first of each kind is followed up as any
+// other.
+void Runner::show_known_failure(const Case& c, Result& result) {
+  if (!shrunk_kinds_.insert(c.op + result.notes.at(0)).second) return;
+  // With time of its own, which leaves the run's to the failures that nobody knows of.
+  Runner apart(invoke_, settings_, {});
+  apart.settings_.time = settings_.time->renewed();
+  Case unexcused = apart.with_extras(c);
+  unexcused.extras.known_failures = false;
+  Result wrong = invoke_(unexcused);
+  if (wrong.status != Status::kWrong) return;
+  wrong.notes = result.notes;
+  apart.remember(c, wrong);
+  apart.follow_up(unexcused, /*is_first_of_its_kind=*/true, wrong);
+  if (wrong.cause.value_or(Cause()).kind == "unknown") wrong.cause = result.cause;
+  static_cast<FollowUp&>(result) = wrong;
 }
 
 void Runner::compare(const Case& c, Result& result) const {
@@ -109,7 +131,11 @@ void Runner::compare(const Case& c, Result& result) const {
     result.findings.push_back(
         {"baseline", fmt::format("kernel: {} → {}", stored->second.kernel, c.kernel)});
   }
-  if (result.status != Status::kNew || !has_baselines_) return;
+  if (result.status != Status::kNew) return;
+  if (!has_baselines_) {
+    if (result.behaviour.fails && !c.expect.fail) result.status = Status::kKnownFailure;
+    return;
+  }
   // Where a NaN lands is for the checks to say, and the other cases already hold the kernel's bits.
   if (c.has_nan() && !result.behaviour.fails) {
     result.status = Status::kPass;
@@ -129,14 +155,13 @@ CaseSource Runner::source_of(const Case& c) const {
 }
 
 // One fault usually fails many cases, so only the first of each kind is shrunk.
-void Runner::follow_up(const Case& c, Result& result) {
+void Runner::follow_up(const Case& c, bool is_first_of_its_kind, Result& result) {
   try {
     RunSettings settings = settings_;
     settings.supports = settings_.limits_of(c.kernel);
     const uint64_t seed = settings_.seed;
     Failure failure = failure_of(c, seed, result);
-    const std::string kind = join({c.op, c.kernel, c.dtype, result.findings[0].check});
-    if (settings_.origin != Origin::kNone && shrunk_kinds_.insert(kind).second &&
+    if (settings_.origin != Origin::kNone && is_first_of_its_kind &&
         settings_.time->for_shrinking() > 0 && can_shrink(result.findings[0], c)) {
       const auto start = std::chrono::steady_clock::now();
       const Case whole = after_usual_call(c, invoke_, settings_.can_restart);

@@ -77,9 +77,10 @@ class Runner {
   Case with_extras(Case c) const;
   Result invoke_and_record(const Case& c);
   void conclude_case(const Case& c, Result& result);
+  void show_known_failure(const Case& c, Result& result);
   void compare(const Case& c, Result& result) const;
   CaseSource source_of(const Case& c) const;
-  void follow_up(const Case& c, Result& result);
+  void follow_up(const Case& c, bool is_first_of_its_kind, Result& result);
 
   Invoker invoke_;
   RunSettings settings_;

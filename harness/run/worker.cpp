@@ -1,5 +1,6 @@
 // The two ends exchange one JSON object a line. The child answers {"ready"} or {"error"} when it
-// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}. It answers a
+// starts, and each {"case", "seed"} with some {"progress"} and then a {"result"}; a
+// {"known_abort"} may come before. It answers a
 // {"question"} with an {"answer"} or an {"error"}. At any time it may name {"code"} that it has
 // loaded.
 #include "harness/run/worker.h"
@@ -25,6 +26,7 @@
 #include "harness/cases/inputs.h"
 #include "harness/run/declared.h"
 #include "harness/verdict/judge.h"
+#include "harness/verdict/known_failures.h"
 
 namespace guardbit::harness {
 namespace {
@@ -35,6 +37,8 @@ using Deadline = std::optional<Clock::time_point>;
 constexpr size_t kKeptOutput = 2000;
 constexpr size_t kKeptMessage = 20'000;
 constexpr std::chrono::minutes kStartTime(5);
+// reproc sees the end of a child only once all that it forked has ended too, which may be never.
+constexpr reproc::milliseconds kAfterKill(10'000);
 constexpr int kPastMaxMemory = 97;  // An exit status.
 
 Deadline in_seconds(double seconds) {
@@ -89,9 +93,8 @@ class Worker::Process {
     reproc::options options;
     options.redirect.err.type = reproc::redirect::pipe;
     // The first step lets a tool that wraps the child, such as a sanitizer, write its report.
-    options.stop = {{reproc::stop::wait, reproc::milliseconds(10'000)},
-                    {reproc::stop::kill, reproc::infinite},
-                    {}};
+    options.stop = {
+        {reproc::stop::wait, reproc::milliseconds(10'000)}, {reproc::stop::kill, kAfterKill}, {}};
     if (const std::error_code error = child_.start(command, options)) {
       throw UsageError(fmt::format("cannot start {}: {}", command[0], error.message()));
     }
@@ -135,8 +138,7 @@ class Worker::Process {
   Finding how_it_ended(double timeout) {
     const reproc::milliseconds grace(timed_out_ ? 0 : 2000);
     const int status =
-        child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, reproc::infinite}, {}})
-            .first;
+        child_.stop({{reproc::stop::wait, grace}, {reproc::stop::kill, kAfterKill}, {}}).first;
     const int signal = status - 128;
     lacked_memory_ = !timed_out_ && (status == kPastMaxMemory || signal == SIGKILL);
     std::string text = timed_out_ ? fmt::format("timed out: no answer within {} s", timeout)
@@ -248,10 +250,15 @@ Result Worker::run(const Case& c, uint64_t seed) {
   Deadline deadline;
   bool called = false;
   bool tainted = false;
+  std::optional<KnownAbort> known_abort;
   while (const std::optional<Json> message = receive(deadline)) {
     if (message->contains("result")) {
       if (tainted) process_.reset();
       return abridged(from_message(message->at("result")));
+    }
+    if (message->contains("known_abort")) {
+      known_abort = message->at("known_abort");
+      continue;
     }
     const Progress progress = message->at("progress");
     deadline = progress == Progress::kCalling ? in_seconds(c.timeout) : std::nullopt;
@@ -264,7 +271,7 @@ Result Worker::run(const Case& c, uint64_t seed) {
   process_.reset();
   if (in_the_harness)
     return inconclusive(c, "while guardbit made the inputs or the reference, " + end.message);
-  if (called) return conclude(c, {end});
+  if (called) return excuse_known_abort(known_abort, conclude(c, {end}));
   Result result = conclude(c, {});
   result.status = Status::kError;
   result.findings = {{"usage", "before the kernel was called, " + end.message}};
@@ -321,11 +328,13 @@ int serve(const std::string& device_name, const Names& libraries,
       }
       continue;
     }
-    const Result result = verify(with_declared_op(request.at("case")), *subject, request.at("seed"),
-                                 [&](Progress progress) {
-                                   end_if_past_max_memory();
-                                   answer("progress", progress);
-                                 });
+    const Result result = verify(
+        with_declared_op(request.at("case")), *subject, request.at("seed"),
+        [&](Progress progress) {
+          end_if_past_max_memory();
+          answer("progress", progress);
+        },
+        [&](const KnownAbort& abort) { answer("known_abort", abort); });
     name_code();
     answer("result", to_message(result));
   }

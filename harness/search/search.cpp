@@ -110,6 +110,7 @@ class Searcher {
       draw.layouts = choices_.seed();
 
     c.mode = choices_.chance(0.1) ? choices_.one_of(kModes) : "";
+    if (op_of(c).device_kind) c.mode.clear();  // The modes are PyTorch's.
     const bool needs_gradients = c.train || !op_of(c).differentiated.empty();
     if (c.mode == "autocast" ? !domain_.ignores_autocast || !domain_.supports.takes_autocast()
                              : needs_gradients)

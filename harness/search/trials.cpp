@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "harness/cases/inputs.h"
+#include "reference/execution/parallel.h"
 
 namespace guardbit::harness {
 namespace {
@@ -44,6 +45,8 @@ Trials::Trials(const Domain& domain, const SearchLimits& limits, const Invoker& 
 std::pair<SearchHints, bool> Trials::run(Case c) {
   if (is_over()) return {};
   SearchRecord& record = outcome_.record;
+  for (const auto& [name, multiple] : size_multiples(c))
+    c.sizes[name] = reference::round_up(c.sizes[name], multiple);
   // The values follow from the id.
   c.name =
       fmt::format("{}-{}-{}", record.is_sweep ? "sweep" : "search", record.seed, ++record.tried);
@@ -66,7 +69,7 @@ std::pair<SearchHints, bool> Trials::run(Case c) {
   } else if (result.status == Status::kPass) {
     count_pass(c, result);
   } else {
-    ++record.left_out;
+    ++(result.status == Status::kKnownFailure ? record.known : record.left_out);
   }
   if (!is_over()) check_limits();
   return learnt;

@@ -10,6 +10,7 @@
 #include "harness/causes/explain.h"
 #include "harness/verdict/common_rules.h"
 #include "harness/verdict/error_profile.h"
+#include "harness/verdict/known_failures.h"
 #include "harness/verdict/measure.h"
 #include "harness/verdict/sample.h"
 #include "reference/execution/stop.h"
@@ -135,12 +136,15 @@ struct ObservedCall {
   std::string output_device = {};
   decltype(Evidence::call_again) call_again = nullptr;
   const Oracle* ready = nullptr;  // For the whole call, if it has been run already.
+  DeviceTerms known = {};
 
   // The verdict on the outputs in `part`, with all that is measured on them.
   Result check_part(const Observation& part, const Oracle& oracle, Findings& findings) const {
     std::vector<ScoresAndLimits> scored;
     findings = run_checks(part, {oracle, c.expect, counted_calls, output_device, &scored});
     Result result = conclude(c, findings);
+    if (result.status == Status::kWrong && !c.expect.fail && known.has_known_faults())
+      excuse_known_faults(known, part, oracle, result);
     result.hints.work = oracle.work();
     if (c.draw) result.hints.work += call.op.definition->work_to_prepare(oracle.inputs());
     if (comparable(part, oracle) && c.expect.only_nan) {
@@ -220,7 +224,8 @@ struct ObservedCall {
   }
 };
 
-Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHook& progress) {
+Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHook& progress,
+                       const AbortHook& may_abort) {
   const Op& op = op_of(c);
   Names notes;
   Json options = subject.select(c);
@@ -230,6 +235,10 @@ Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHo
   adopt_options(c, inputs);
   options.update(c.options);
 
+  DeviceTerms terms = subject.terms(op, inputs);
+  c.contract = terms.added_to(c.contract);
+  if (!c.extras.known_failures) terms = {};
+  if (terms.known_abort) may_abort(*terms.known_abort);
   const DeviceInfo info = subject.device();
   const DType working = op.working_dtype(inputs, options);
   const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
@@ -253,14 +262,16 @@ Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHo
   // must not see drawn sizes that the reference refuses.
   const reference::Contract contract = contract_for(working, c.contract, info.tensor_core);
   std::optional<Oracle> first;
-  if (c.draw && c.is_generated() && !c.own_op) first.emplace(op, inputs, options, contract);
+  if ((c.draw && c.is_generated() && !c.own_op) || !subject.checks_its_inputs())
+    first.emplace(op, inputs, options, contract);
   const Observation seen = call(inputs, c.layout);
+  if (seen.unsupported) return skipped(c, *seen.unsupported);
 
   const Json asked = op.device_option ? options.value(*op.device_option, Json()) : Json();
   const bool on_host = asked.is_string() && lowercase(plain(asked)) == "cpu";
   const std::string output_device = on_host ? "cpu" : subject.device_name();
   Result result = ObservedCall{c,    {op, inputs, options, contract}, seen, c.calls, output_device,
-                               call, first ? &*first : nullptr}
+                               call, first ? &*first : nullptr,       terms}
                       .judge();
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   result.behaviour.options = options;
@@ -329,10 +340,11 @@ Result conclude(const Case& c, Findings findings) {
   return result;
 }
 
-Result verify(const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress) {
+Result verify(const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress,
+              const AbortHook& may_abort) {
   try {
-    return within_limits(c,
-                         [&] { return verify_or_throw(with_its_op(c), subject, seed, progress); });
+    return within_limits(
+        c, [&] { return verify_or_throw(with_its_op(c), subject, seed, progress, may_abort); });
   } catch (const std::exception& error) {
     Result result = conclude(c, {});
     result.status = Status::kError;

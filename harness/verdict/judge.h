@@ -22,10 +22,14 @@ using Invoker = std::function<Result(const Case&)>;
 
 using ProgressHook = std::function<void(Progress)>;
 
+/// It is called before a call that the device is known not to survive.
+using AbortHook = std::function<void(const KnownAbort&)>;
+
 /// Runs a case and judges it.
 /// Baselines play no part. A signal in the kernel ends the process; Worker survives that.
 Result verify(
-    const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress = [](Progress) {});
+    const Case& c, Subject& subject, uint64_t seed, const ProgressHook& progress = [](Progress) {},
+    const AbortHook& may_abort = [](const KnownAbort&) {});
 
 /// As verify, for outputs that were made elsewhere, on a device with that tensor core. An input
 /// that cannot be judged is a UsageError.

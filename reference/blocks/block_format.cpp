@@ -41,12 +41,14 @@ void BlockFormat::validate() const {
   };
   require(element != nullptr, "it needs an element");
   const bool divides_byte = 8 % code_bits() == 0;
-  require(divides_byte || is_k_quant() ||
+  require(divides_byte || is_k_quant() || has_fifth_bits() ||
               (packing == Packing::kLowFirst && !transposed && !packs_rows && !has_zeros),
           "codes that straddle bytes can only be packed low-first along K, with no zero points");
-  require(packing != Packing::kHalves ||
-              (code_bits() == 4 && block_terms > 0 && block_terms % 2 == 0 && !packs_rows),
+  require(packing != Packing::kHalves || ((code_bits() == 4 || has_fifth_bits()) &&
+                                          block_terms > 0 && block_terms % 2 == 0 && !packs_rows),
           "packing=halves needs 4-bit codes, and blocks of an even length along K");
+  require(!has_fifth_bits() || (is_inline && rule == ScaleRule::kNone),
+          "5-bit codes in halves need inline scales and rule=none");
   require(packing != Packing::kAwq || (code_bits() == 4 && word_bytes == 4),
           "packing=awq needs 4-bit codes in int32 words");
   require(element->is_integer() || (zero_point == 0 && !has_zeros),

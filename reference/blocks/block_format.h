@@ -63,6 +63,8 @@ struct BlockFormat {
   double least_scale = 0;
 
   bool is_k_quant() const { return packing >= Packing::kQ4K; }
+  /// As Q5_0: a block's fifth bits come before its nibbles.
+  bool has_fifth_bits() const { return packing == Packing::kHalves && element->bits == 5; }
   bool stores_scales() const { return has_scales && !is_inline; }
   int code_bits() const { return packing == Packing::kNone ? 8 : element->bits; }
   /// The ends of the range of element - zero point.

@@ -73,9 +73,13 @@ void lay_out_inline(BlockLayout& layout) {
                              [&](int64_t k) { return high_bits_place(format.packing, k); });
     return;
   }
-  layout.codes = field(format.code_bits(), [&](int64_t k) {
-    return 8 * inline_scale_bytes(format) + stream_position(format, k) * format.code_bits();
-  });
+  int64_t first = 8 * inline_scale_bytes(format);
+  if (format.has_fifth_bits()) {
+    layout.high_bits = field(1, [&](int64_t k) { return first + k; });
+    first += terms;
+  }
+  const int bits = format.code_bits() - layout.high_bits.bits;
+  layout.codes = field(bits, [&](int64_t k) { return first + stream_position(format, k) * bits; });
 }
 
 void lay_out_scales(BlockLayout& layout) {

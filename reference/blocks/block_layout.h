@@ -30,7 +30,7 @@ struct BlockLayout {
 
   Shape code_shape;  ///< The last axis counts bytes, as that of `zero_shape` does.
   Field codes;
-  Field high_bits;  ///< Those above the low four, where a K-quant keeps them apart.
+  Field high_bits;  ///< Those above the low four, where a format keeps them apart.
 
   Shape scale_shape;  ///< With any padding.
   /// By block: the element of the scales' tensor, or the byte of the codes' for an inline scale.

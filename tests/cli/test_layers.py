@@ -11,6 +11,7 @@ from conftest import ROOT
 LAYERS = [
     "reference/",
     "kernels/",
+    "ggml/",
     "harness/base/",
     "harness/tensors/",
     "harness/results/",
@@ -26,7 +27,11 @@ LAYERS = [
     "harness/",
 ]
 # These may include only some of those before them.
-ONLY = {"kernels/": (), "reports/": ("reference/", "harness/base/", "harness/results/")}
+ONLY = {
+    "kernels/": (),
+    "ggml/": (),
+    "reports/": ("reference/", "harness/base/", "harness/results/"),
+}
 WITH_LIBTORCH = ("kernels/", "harness/probes/torch/", "harness/api.", "harness/catch2.h")
 # They make a traced op. All other code sees only an Op.
 WITH_TRACING = ("harness/ops/traced/", "harness/cases/case.cpp", "harness/cases/variations.cpp")
@@ -35,7 +40,7 @@ WITH_TRACING += ("harness/cases/domain.cpp",)
 
 
 def includes_in_the_tree():
-    folders = ("reference", "kernels", "harness", "reports")
+    folders = ("reference", "kernels", "ggml", "harness", "reports")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*")]
     return {
         file.relative_to(ROOT).as_posix(): re.findall(
@@ -65,6 +70,8 @@ def problems(includes):
                 yield f"{file} includes {name}, of a layer that it may not use"
             if not file.startswith(WITH_LIBTORCH) and reaches_libtorch(name):
                 yield f"{file} includes LibTorch through {name}"
+            if name in includes and layer_of(name) == "ggml/" != own and name != "ggml/adapter.h":
+                yield f"{file} includes ggml's headers"
             if name.startswith("harness/ops/traced/") and not file.startswith(WITH_TRACING):
                 yield f"{file} knows of traced ops"
 
@@ -82,6 +89,7 @@ def test_every_include_keeps_to_the_layers():
         ("harness/checks/bits.cpp", "ATen/core/Tensor.h", "LibTorch"),
         ("harness/run/worker.cpp", "harness/probes/torch/device.h", "LibTorch"),
         ("harness/verdict/judge.cpp", "harness/ops/traced/op.h", "traced ops"),
+        ("harness/run/worker.cpp", "ggml/nodes.h", "ggml's headers"),
         ("harness/misc/new.cpp", "string", "no layer"),
     ],
 )

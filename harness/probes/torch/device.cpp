@@ -93,6 +93,8 @@ std::unique_ptr<Device> open_device(const std::string& name) {
 
 std::unique_ptr<Device> borrow_device(const std::string& name) {
   const std::string device = canonical_device(name);
+  if (is_ggml_device(device))
+    throw UsageError("only `guardbit run`, `repro` and `diagnose` take " + device);
   if (device == "cpu") return std::make_unique<PlainDevice>(device, c10::kCPU);
   if (device == "sim") return std::make_unique<PlainDevice>(device, enable_sim());
   try {

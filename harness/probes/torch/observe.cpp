@@ -321,11 +321,12 @@ c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
   return make_gpt2({value.at("heads"), value.at("layer_norm_eps"), parts});
 }
 
-std::unique_ptr<Subject> open_subject(const std::string& device) {
+std::unique_ptr<Subject> open_torch_subject(const std::string& device) {
   return std::make_unique<TorchSubject>(open_device(device));
 }
 
 Json TorchSubject::select(const Case& c) {
+  if (op_of(c).device_kind) throw UsageError(c.op + " runs only on a device such as ggml:CPU");
   if (is_given_) return kernel_.defaults;
   // A file or a kernel that turns flush-to-zero on does so for the kernels alone.
   if (!floats_) std::fegetenv(&floats_.emplace());

@@ -49,6 +49,7 @@ Bundle unpack(const Dump& dump, const std::string& source) {
   c.kernel = result.kernel;
   c.substituted = true;
   c.is_user_kernel = result.shared_process;
+  if (op.device_kind) c.devices = {*op.device_kind};
   amend(c, Node(document.at("case"), "its case"));
 
   Inputs inputs = inputs_in(op, dump);
@@ -76,7 +77,7 @@ Bundle unpack(const Dump& dump, const std::string& source) {
 
 Inputs inputs_as_laid_out(const Case& c) {
   Inputs inputs = *c.given;
-  if (c.layout == "contiguous") return inputs;
+  if (c.layout == "contiguous" || op_of(c).device_kind) return inputs;
   for (const auto& [name, tensor] : inputs.tensors)
     inputs.strides[name] = strides_for(op_of(c), name, tensor.shape, c.layout);
   return inputs;

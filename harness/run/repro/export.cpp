@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "harness/cases/inputs.h"
+#include "harness/run/ggml/c_program.h"
 #include "reports/bug_report.h"
 
 namespace guardbit::harness {
@@ -59,14 +60,17 @@ Names write_report(const Bundle& bundle, const fs::path& folder) {
   const Case& c = bundle.failure.c;
   const bool scriptable =
       std::ranges::count(op_of(c).arguments, Kind::kObject, &Argument::kind) == 0;
-  const std::string script = scriptable ? script_of(bundle) : "";
+  const bool is_in_c = op_of(c).device_kind == kGgml;
+  const std::string script = is_in_c ? c_program_of(bundle) : scriptable ? script_of(bundle) : "";
+  const std::string script_file = is_in_c ? "repro.c" : "repro.py";
   Names files{folder / "report.md"};
   write_atomically(
       files[0], reports::as_markdown({bundle.failure.result, c.op, c.kernel,
                                       name_of(op_of(c).working_dtype(*c.given, c.options)),
-                                      brief(c.contract), describe_inputs(c), script,
+                                      is_in_c ? bundle.failure.result.contract : brief(c.contract),
+                                      describe_inputs(c), script, script_file,
                                       bundle.settings.device, bundle.settings.info.fingerprint}));
-  if (scriptable) write_atomically(files.emplace_back(folder / "repro.py"), script);
+  if (scriptable) write_atomically(files.emplace_back(folder / script_file), script);
   return files;
 }
 

@@ -13,7 +13,7 @@ namespace guardbit::harness {
 std::filesystem::path write_case(const Bundle& bundle, const Result* ran,
                                  const std::filesystem::path& folder);
 
-/// Writes report.md and, unless the op takes a model, repro.py. Returns the files.
+/// Writes report.md and, unless the op takes a model, repro.py or repro.c. Returns the files.
 Names write_report(const Bundle& bundle, const std::filesystem::path& folder);
 
 /// A script that needs only PyTorch and the kernel, and fails for as long as the fault is there.

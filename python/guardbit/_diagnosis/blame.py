@@ -25,7 +25,7 @@ from guardbit._tracing.steps import dtype_name
 # float32's own roundings, in another order, stay far below this.
 _LEAST_HARM = 1e-3
 # However many roundings there are, an output that is further off than this is no longer the same.
-_MOST_DRIFT = 0.25
+MOST_DRIFT = 0.25
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Blame:
         self._narrow = {record.site: record.range.dtype for record in narrow}
         self._unit = max((torch.finfo(dtype).eps / 2 for dtype in self._narrow.values()), default=0)
         # Unrelated roundings add up as the root of their number.
-        self._limit = min(max(self._unit * (4 + 2 * len(narrow) ** 0.5), _LEAST_HARM), _MOST_DRIFT)
+        self._limit = min(max(self._unit * (4 + 2 * len(narrow) ** 0.5), _LEAST_HARM), MOST_DRIFT)
 
     def conclude(self) -> Conclusion:
         """The first of the verdicts that holds."""
@@ -203,7 +203,7 @@ class Blame:
         if overflows:
             names = ", ".join(dict.fromkeys(record.site.op for record in overflows))
             found.notes.append(f"Results of {names} overflow, and that does no harm.")
-        if (quantised := self._graded(Grade.QUANTISED)) and drift <= _MOST_DRIFT:
+        if (quantised := self._graded(Grade.QUANTISED)) and drift <= MOST_DRIFT:
             found.notes.append(f"With its quantised weights the output is {in_words(drift)}.")
             self._unquantised = _sites(quantised)
             found.distance = drift = self._drift_with_replaced(())

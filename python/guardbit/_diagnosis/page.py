@@ -178,7 +178,7 @@ class _Calls:
             if n >= _MOST_ROWS and not is_culprit:
                 continue
             op = "▶ " * is_culprit + site.op + " (backward)" * site.is_backward
-            place = f"{os.path.basename(site.file)}:{site.line}"
+            place = f"{os.path.basename(site.file)}:{site.line}" if site.file else ""
             rows.append(
                 ('<tr id="culprit">' if is_culprit else "<tr>")
                 + f'<th scope="row">{_text(self.name(site))}</th><td>{_text(op)}</td>'

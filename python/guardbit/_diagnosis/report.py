@@ -128,11 +128,13 @@ class Diagnosis:
             return []
         code = linecache.getline(culprit.file, culprit.line).strip()
         lines = [("source", f"{culprit.file}, line {culprit.line}\n{code:.200}".strip())]
+        lines = lines if culprit.file else []
         if evidence := found.evidence:
             sample = "in a sample of the call, " * evidence.is_of_sample
             held = "held to float32, " * (self.verdict == "precision")
-            for finding in sorted(evidence.report.findings, key=lambda f: f.check != "range")[:1]:
-                lines.append((finding.check, f"{held}{sample}{finding.message}"))
+            findings = [each for result in evidence.report.results for each in result["findings"]]
+            for finding in sorted(findings, key=lambda f: f["check"] != "range")[:1]:
+                lines.append((finding["check"], f"{held}{sample}{finding['message']}"))
         lines += [("cause", culprit.cause)] if culprit.cause else []
         if len(wrong := self._graded(Grade.WRONG)) > 1:
             lines.append(("others", f"{counted(len(wrong), 'call')} are wrong: {_tally(wrong)}"))

@@ -1,6 +1,6 @@
 """One diagnosis, from its arguments to its report."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -63,12 +63,11 @@ def examine(
 def report_on(
     records: Sequence[Record],
     found: Conclusion,
-    roots: Iterable[nn.Module],
+    names: Mapping[nn.Module, str],
     folder: Path,
     wants_page: bool,
 ) -> Diagnosis:
     """A diagnosis that does not pass always gets a page."""
-    names = names_within(roots)
     diagnosis = Diagnosis(records, found, names)
     if wants_page or not diagnosis.passed:
         folder.mkdir(parents=True, exist_ok=True)
@@ -106,4 +105,4 @@ def diagnose(
     if counterpart is theirs and counterpart is not None and model is not ours:
         counterpart = getattr(theirs, model.__name__)
     first, found = examine(subject, setup, counterpart)
-    return report_on(first.records, found, first.roots, folder, wants_page)
+    return report_on(first.records, found, names_within(first.roots), folder, wants_page)

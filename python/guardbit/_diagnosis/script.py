@@ -18,6 +18,7 @@ from guardbit._diagnosis.blame import Conclusion
 from guardbit._diagnosis.interception import Args, Kwargs, Run, Site, showing_calls_to
 from guardbit._diagnosis.ops import Invocation
 from guardbit._diagnosis.report import Diagnosis
+from guardbit._diagnosis.pairing import names_within
 from guardbit._diagnosis.running import examine, report_on
 from guardbit._diagnosis.state import is_lazy
 from guardbit._diagnosis.subject import Subject
@@ -100,4 +101,4 @@ def diagnose_script(file: Path, arguments: Sequence[str], setup: Setup) -> Diagn
         found.notes.append("What the script ran after the culprit was not judged.")
     if not is_complete:
         found.doubt = "the script did not come to its end"
-    return report_on(script.records, found, script.roots, setup.out, True)
+    return report_on(script.records, found, names_within(script.roots), setup.out, True)

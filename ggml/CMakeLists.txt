@@ -1,0 +1,48 @@
+# The adapter needs nothing else of guardbit's, so this folder is also a project of its own:
+#   cmake -S THIS_FOLDER -B adapter -DGUARDBIT_LLAMA=llama.cpp/build && cmake --build adapter
+cmake_minimum_required(VERSION 3.25)
+project(guardbit_ggml LANGUAGES CXX)
+
+set(GUARDBIT_LLAMA "" CACHE PATH "A build folder of llama.cpp or ggml, or the prefix of an install")
+
+if(GUARDBIT_LLAMA)
+  set(places "${GUARDBIT_LLAMA}")
+  if(EXISTS "${GUARDBIT_LLAMA}/CMakeCache.txt")
+    load_cache("${GUARDBIT_LLAMA}" READ_WITH_PREFIX their_ CMAKE_HOME_DIRECTORY)
+    list(APPEND places "${their_CMAKE_HOME_DIRECTORY}")
+  endif()
+  set(where PATHS ${places} NO_DEFAULT_PATH)
+endif()
+# ggml's own package file asks for the SDK of every backend, and a build folder's does not work.
+set(libraries ${where} PATH_SUFFIXES bin lib lib64 src NO_CACHE)
+set(headers ${where} PATH_SUFFIXES include ggml/include NO_CACHE)
+set(CMAKE_FIND_LIBRARY_SUFFIXES .so .dylib)
+find_library(ggml_library ggml ${libraries})
+find_library(ggml_base_library ggml-base ${libraries})
+find_library(llama_library llama ${libraries})
+find_path(ggml_headers ggml-backend.h ${headers})
+find_path(llama_headers llama.h ${headers})
+
+if(NOT ggml_library OR NOT ggml_base_library OR NOT ggml_headers)
+  if(GUARDBIT_LLAMA OR PROJECT_IS_TOP_LEVEL)
+    message(FATAL_ERROR "Found no shared ggml library with its headers in '${GUARDBIT_LLAMA}'. "
+      "Set GUARDBIT_LLAMA to a folder in which llama.cpp was built with BUILD_SHARED_LIBS on.")
+  endif()
+  return()
+endif()
+message(STATUS "The ggml adapter is for ${ggml_library}")
+
+add_library(guardbit_ggml MODULE adapter.cpp backend.cpp nodes.cpp)
+set_target_properties(guardbit_ggml PROPERTIES UNITY_BUILD ON INSTALL_RPATH_USE_LINK_PATH ON)
+target_compile_features(guardbit_ggml PRIVATE cxx_std_20)
+target_include_directories(guardbit_ggml PRIVATE ..)
+target_include_directories(guardbit_ggml SYSTEM PRIVATE "${ggml_headers}")
+target_link_libraries(guardbit_ggml PRIVATE "${ggml_library}" "${ggml_base_library}")
+cmake_path(GET ggml_library PARENT_PATH folder)
+target_compile_definitions(guardbit_ggml PRIVATE GUARDBIT_GGML_PROGRAMS="${folder}/../bin")
+if(llama_library AND llama_headers)
+  target_sources(guardbit_ggml PRIVATE model.cpp watching.cpp)
+  target_include_directories(guardbit_ggml SYSTEM PRIVATE "${llama_headers}")
+  target_link_libraries(guardbit_ggml PRIVATE "${llama_library}")
+  target_compile_definitions(guardbit_ggml PRIVATE GUARDBIT_HAS_LLAMA)
+endif()

@@ -1,0 +1,43 @@
+// ggml computes in float32, and each backend narrows some operands and sums to formats of its
+// choice. So these rounding points name their format, as in "x to float16".
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "reference/blocks/decode.h"
+
+namespace guardbit::reference::ggml {
+
+/// The running sums of a product, after each term.
+inline constexpr const char* kNarrowSums = "sums in float16";
+/// An intermediate that no partial sum passes.
+inline constexpr const char* kLargestSum = "sum of the terms of one sign";
+
+/// The rounding points of may_narrow, loosest first.
+std::vector<std::string> narrowing_points(const std::string& name);
+
+/// x, which a backend may round to 16 bits, or quantise to int8 in blocks along its last axis.
+Array may_narrow(const std::string& name, Array x);
+
+/// x, which a backend may round if the contract has the point "NAME to float16".
+Array could_round_to_float16(const std::string& name, Array x);
+
+/// A stack of matrices [count, N, K], as numbers or as blocks.
+struct Matrices {
+  std::variant<Array, BlockTensors> stored;
+
+  Shape shape() const;
+  /// Those with these numbers. With the point "NAME to float16", they may be decoded in that.
+  Array decode(Evaluator& evaluator, const std::string& name, const Indices& numbers) const;
+  Array decode_all(Evaluator& evaluator, const std::string& name) const;
+};
+
+/// As linear. With the rounding point `narrow_sums`, the sums may be kept in float16.
+Array product(const Array& x, const Array& w, const std::string& narrow_sums);
+
+/// The most that any partial sum of that product can be.
+Array largest_sums(const Array& x, const Array& w);
+
+}  // namespace guardbit::reference::ggml

@@ -1,0 +1,4 @@
+channels: [conda-forge, nodefaults]
+dependencies:
+  - llama.cpp=9222=cpu*
+  - mesa-lavapipe
