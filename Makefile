@@ -28,7 +28,8 @@ link_package = echo "$(CURDIR)/build/python/site" > \
 .PHONY: verify build test lint format real-model gpu-bundle test-full test-seeds test-nightly \
         test-asan test-no-cuda test-cuda-targets test-bundle test-audit test-fuzz test-package \
         test-third-party test-second-torch test-traced test-search test-diagnose test-formats \
-        test-gate test-page test-slurm test-ggml test-ggml-cpu clean
+        test-gate test-page test-slurm test-ggml test-ggml-cpu test-gpu test-from-source \
+        test-libcxx test-arm clean
 .NOTPARALLEL:
 
 verify: .deps/.ready
@@ -49,8 +50,9 @@ lint: build .deps-lint/.ready
 	"$(LINT)/ruff" format --check
 	"$(LINT)/ruff" check
 	"$(LINT)/mypy"
-	"$(LINT)/actionlint" -shellcheck "$(LINT)/shellcheck" examples/ci/github/workflows/*.yml
-	"$(LINT)/shellcheck" examples/ci/slurm/*.sh tests/examples/with_slurm.sh tools/sanitized.sh
+	"$(LINT)/actionlint" -shellcheck "$(LINT)/shellcheck" examples/ci/github/workflows/*.yml .github/workflows/*.yml
+	"$(LINT)/shellcheck" examples/ci/slurm/*.sh tests/examples/with_slurm.sh tools/sanitized.sh \
+	  tests/package/*.sh tools/gpu_run.sh
 	"$(LINT)/python" tools/tidy.py build --jobs $(JOBS)
 
 format: .deps-lint/.ready
@@ -65,7 +67,8 @@ gpu-bundle: build
 
 test-full: test test-seeds test-audit test-nightly real-model test-third-party test-package test-fuzz \
            test-traced test-search test-diagnose test-formats test-gate test-page test-slurm test-bundle \
-           test-no-cuda test-cuda-targets test-asan test-second-torch test-ggml
+           test-no-cuda test-cuda-targets test-asan test-second-torch test-ggml \
+           test-from-source test-libcxx test-arm
 
 test-audit: build
 	build/guardbit audit --seeds 20 --jobs $(JOBS) --markdown
@@ -114,7 +117,18 @@ test-second-torch: build .deps-torch/.ready
 	"$(BIN)/python" -m pytest -s tests/third_party/test_second_torch.py
 
 test-package: build
-	tests/package/with_pip.sh
+	tests/package/one_wheel.sh
+
+test-from-source:
+	tests/package/from_source.sh
+
+test-libcxx: .deps/.ready .deps-lint/.ready
+	$(call build_preset,default,build,all)
+	"$(LINT)/python" tools/with_libcxx.py build --jobs $(JOBS)
+
+test-arm: .deps-arm/.ready
+	$(call build_preset,arm,build-arm,reference_tests kernel_tests)
+	"$(BIN)/ctest" --test-dir build-arm --parallel $(JOBS) --output-on-failure
 
 test-gate: .deps/.ready
 	$(call build_preset,default,build,product planted_speed)
@@ -144,6 +158,11 @@ test-bundle: gpu-bundle
 	folder=$$(mktemp -d) && tar -xzf build/guardbit-gpu.tar.gz -C "$$folder" && \
 	  (cd "$$folder" && PATH="$(BIN):$$PATH" guardbit-gpu/run.sh cpu) && \
 	  build/guardbit accept --dry-run "$$folder/guardbit-results.tar.gz" && rm -r "$$folder"
+
+test-gpu: gpu-bundle
+	rm -rf build/gpu && mkdir build/gpu && tar -xzf build/guardbit-gpu.tar.gz -C build/gpu
+	cd build/gpu && PATH="$(BIN):$$PATH" guardbit-gpu/run.sh; status=$$?; \
+	  cd ../.. && build/guardbit accept build/gpu/guardbit-results.tar.gz && exit $$status
 
 test-no-cuda: .deps/.ready
 	$(call build_preset,no-cuda,build-no-cuda,all)
@@ -181,6 +200,15 @@ clean:
 .deps-torch/.ready: .deps/.ready
 	"$(BIN)/python" -m venv --clear .deps-torch
 	.deps-torch/bin/python -m pip install --quiet torch==2.16.0 numpy pytest safetensors
+	touch $@
+
+# LibTorch for Arm, with the two libraries of CUDA's that even its CPU part links.
+.deps-arm/.ready: .deps/.ready
+	command -v aarch64-linux-gnu-g++ && command -v qemu-aarch64 || \
+	  $$([ "$$(id -u)" = 0 ] || echo sudo) sh -c 'apt-get update && apt-get install -y g++-aarch64-linux-gnu qemu-user'
+	"$(BIN)/python" -m pip install --quiet --no-deps --no-compile --only-binary :all: --target .deps-arm \
+	  $(foreach tag,2_28 2_25 2_17,--platform manylinux_$(tag)_aarch64) --platform manylinux2014_aarch64 \
+	  torch==2.11.0 "nvidia-cuda-cupti==13.0.*" "nvidia-cuda-runtime==13.0.*"
 	touch $@
 
 # Chromium and its driver are Debian's, unless both are on the path already.

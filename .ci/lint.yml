@@ -6,6 +6,7 @@ channels:
 dependencies:
   - clang-tools=22
   - clang=22
+  - libcxx-devel=22
   - actionlint
   - shellcheck
   - python=3.12

@@ -88,7 +88,9 @@ std::vector<Case> Auditor::cases_for(const AuditedKernel& tested) const {
 
 Result Auditor::run(const Case& c, const std::string& device, uint64_t seed) {
   std::unique_ptr<Worker>& worker = workers_[device];
-  if (!worker) worker = std::make_unique<Worker>(program_path(), device, settings_.libraries);
+  if (!worker)
+    worker = std::make_unique<Worker>(program_path(), settings_.python_subject ? "cpu" : device,
+                                      settings_.libraries);
   Result result = worker->run(c, seed);
   if (result.status == Status::kError)
     throw UsageError(fmt::format("{} on {}: {}", c.kernel, c.id, result.findings[0].message));

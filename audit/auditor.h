@@ -18,7 +18,8 @@ namespace guardbit::audit {
 struct Settings {
   uint64_t first_seed = harness::kDefaultSeed;
   uint64_t seeds = 1;
-  bool rules = true;   ///< Whether to try the common rules, on the first seed.
+  bool rules = true;  ///< Whether to try the common rules, on the first seed.
+  bool python_subject = false;
   bool causes = true;  ///< Whether to score the causes, on the first seed.
   harness::Names libraries;
 };

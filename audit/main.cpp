@@ -11,6 +11,7 @@
 #include "harness/base/names.h"
 #include "harness/base/paths.h"
 #include "harness/ops/op.h"
+#include "harness/probes/libtorch.h"
 #include "harness/probes/torch/kernel.h"
 
 namespace guardbit::audit {
@@ -64,10 +65,11 @@ std::vector<Outcome> audit_all(const std::vector<AuditedKernel>& audited, const 
   std::map<std::string, std::atomic_flag> taken;
   for (const AuditedKernel& tested : audited) taken[tested.op].clear();
 
-  const auto work = [&](const std::stop_token& stop) {
+  std::atomic<bool> is_stopped = false;
+  const auto work = [&] {
     std::optional<Auditor> auditor;
     bool mine = false;
-    for (size_t i = 0; i < audited.size() && !stop.stop_requested(); ++i) {
+    for (size_t i = 0; i < audited.size() && !is_stopped; ++i) {
       if (i == 0 || audited[i].op != audited[i - 1].op)
         mine = !taken.at(audited[i].op).test_and_set();
       if (!mine) continue;
@@ -79,8 +81,9 @@ std::vector<Outcome> audit_all(const std::vector<AuditedKernel>& audited, const 
       }
     }
   };
-  std::vector<std::jthread> threads(jobs);
-  for (std::jthread& thread : threads) thread = std::jthread(work);
+  std::vector<std::future<void>> threads(jobs);
+  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
+  const std::shared_ptr<void> stop_first(nullptr, [&](void*) { is_stopped = true; });
   std::vector<Outcome> outcomes;
   for (std::future<Outcome>& future : futures)
     std::cout << table.line(outcomes.emplace_back(future.get())) << std::flush;
@@ -92,6 +95,10 @@ int run_audit(const Choice& choice, Settings settings, int jobs, bool markdown) 
   settings.libraries.push_back(library_folder() / GUARDBIT_AUDIT_KERNELS);
   // The cases are too small for a worker to gain from threads.
   setenv("OMP_NUM_THREADS", "1", /*overwrite=*/0);
+  if (settings.python_subject) {
+    harness::libtorch_fit().problem = "the audit asked for the Python subject";
+    setenv("GUARDBIT_WITHOUT_LIBTORCH", harness::libtorch_fit().problem->c_str(), /*overwrite=*/1);
+  }
   const Table table(settings, markdown);
   std::cout << table.heading();
   const std::vector<Outcome> outcomes = audit_all(audited, settings, jobs, table);
@@ -122,6 +129,8 @@ int parse_and_run(int argc, char** argv) {
   app.add_option("--jobs", jobs, "How many ops to audit at once")->check(CLI::Range(1, 64));
   app.add_flag("!--no-rules", settings.rules, "Leave out the common rules");
   app.add_flag("!--no-causes", settings.causes, "Leave out the causes");
+  app.add_flag("--python-subject", settings.python_subject,
+               "Call the kernels as beside another torch, and those for sim on cpu");
   app.add_flag("--markdown", markdown, "Print Markdown");
   app.add_option("--load", settings.libraries, "A shared library of kernels");
   app.add_option("--sound", choice.sound, "In place of the audit's own, a kernel that must pass");

@@ -1,10 +1,33 @@
 # Sets GUARDBIT_HAS_CUDA, and enables the CUDA language when it is true.
 
+# Kernels that link another major version of CUDA than torch's cannot be loaded beside it.
+function(guardbit_nvcc_fits variable)
+  guardbit_torch_says(theirs cuda)
+  string(REGEX MATCH "^[0-9]+" theirs "${theirs}")
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE text)
+  string(REGEX MATCH "release ([0-9]+)" ignored "${text}")
+  set(${variable} ON PARENT_SCOPE)
+  if(theirs AND NOT theirs STREQUAL CMAKE_MATCH_1)
+    message(WARNING "The CUDA kernels are left out, since torch was built with CUDA ${theirs} and "
+      "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_MATCH_1}. Name another nvcc in CUDACXX.")
+    set(${variable} OFF PARENT_SCOPE)
+  endif()
+endfunction()
+
 set(GUARDBIT_HAS_CUDA OFF)
-if(GUARDBIT_CUDA AND TARGET LibTorch::cuda)
+if(LibTorch_FOUND)
+  guardbit_torch_says(hip hip)
+endif()
+if(hip)
+  message(STATUS "This torch is for ROCm: the five kernels take their portable paths on its GPUs")
+endif()
+if(GUARDBIT_CUDA AND TARGET LibTorch::cuda AND NOT hip)
   find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc
     HINTS "${CUDAToolkit_ROOT}" ENV CUDA_PATH PATH_SUFFIXES bin)
   if(CMAKE_CUDA_COMPILER)
+    guardbit_nvcc_fits(fits)
+  endif()
+  if(CMAKE_CUDA_COMPILER AND fits)
     if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
       set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
     endif()

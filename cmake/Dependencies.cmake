@@ -2,16 +2,33 @@
 
 include(FetchContent)
 
+set(GUARDBIT_ARCHIVES "$ENV{GUARDBIT_ARCHIVES}" CACHE PATH
+  "A folder whose archives, such as fmt.tar.gz, are used in place of downloads")
+
+# Sets `source` to what FetchContent is to take.
+function(guardbit_source name url sha256)
+  file(GLOB own "${GUARDBIT_ARCHIVES}/${name}.tar.*")
+  if(GUARDBIT_ARCHIVES AND own)
+    set(source URL "${own}" PARENT_SCOPE)
+  else()
+    set(source URL "${url}" URL_HASH SHA256=${sha256} PARENT_SCOPE)
+  endif()
+endfunction()
+
 # The rest of the arguments are find_package's.
 function(guardbit_library name url sha256)
-  FetchContent_Declare(${name} URL "${url}" URL_HASH SHA256=${sha256} SYSTEM
+  guardbit_source(${name} "${url}" ${sha256})
+  FetchContent_Declare(${name} ${source} SYSTEM
     FIND_PACKAGE_ARGS ${ARGN})
   FetchContent_MakeAvailable(${name})
+  string(TOLOWER ${name} lower)
+  set(${name}_SOURCE_DIR "${${lower}_SOURCE_DIR}" PARENT_SCOPE)
 endfunction()
 
 # For a library of headers, which lie in `folder` of its archive. Its own build is never run.
 function(guardbit_headers name target folder url sha256)
-  FetchContent_Declare(${name} URL "${url}" URL_HASH SHA256=${sha256} SOURCE_SUBDIR no-build
+  guardbit_source(${name} "${url}" ${sha256})
+  FetchContent_Declare(${name} ${source} SOURCE_SUBDIR no-build
     FIND_PACKAGE_ARGS ${ARGN})
   FetchContent_MakeAvailable(${name})
   if(NOT TARGET ${target})
@@ -21,7 +38,6 @@ function(guardbit_headers name target folder url sha256)
   endif()
 endfunction()
 
-find_package(LibTorch REQUIRED)
 find_package(Threads REQUIRED)
 
 guardbit_headers(Boost Boost::headers .
@@ -52,9 +68,11 @@ foreach(option
   set(${option} OFF CACHE BOOL "")
 endforeach()
 
-guardbit_library(benchmark
-  https://github.com/google/benchmark/archive/v1.9.5.tar.gz
-  9631341c82bac4a288bef951f8b26b41f69021794184ece969f8473977eaa340 1.9 CONFIG)
+if(LibTorch_FOUND)
+  guardbit_library(benchmark
+    https://github.com/google/benchmark/archive/v1.9.5.tar.gz
+    9631341c82bac4a288bef951f8b26b41f69021794184ece969f8473977eaa340 1.9 CONFIG)
+endif()
 guardbit_library(fmt
   https://github.com/fmtlib/fmt/archive/12.2.0.tar.gz
   8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0 11 CONFIG)

@@ -26,7 +26,7 @@ include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
   REQUIRED_VARS LibTorch_torch_cpu LibTorch_c10 LibTorch_INCLUDE_DIR
   VERSION_VAR LibTorch_VERSION
-  REASON_FAILURE_MESSAGE "Install torch 2.11 with pip, or pass -DLibTorch_ROOT=<folder with lib/>.")
+  REASON_FAILURE_MESSAGE "Install torch 2.11 or newer with pip, or pass -DLibTorch_ROOT=<folder with lib/>.")
 
 if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)
   # at::parallel_for is inlined from a header, and runs on one thread unless OpenMP is on.

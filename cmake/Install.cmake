@@ -8,6 +8,8 @@ if(APPLE)
   set(origin @loader_path)
 endif()
 
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
 # A wheel lies beside its torch; any other install goes on using the one that it was built with.
 cmake_path(GET LibTorch_c10 PARENT_PATH torch_lib)
 if(SKBUILD)
@@ -17,6 +19,12 @@ else()
   cmake_path(GET torch_lib PARENT_PATH torch_root)
 endif()
 set(run_path "${origin}" "${torch_lib}")
+if(SKBUILD AND OpenMP_gomp_LIBRARY)
+  # For a torch that has its own under another name, on a system that has none.
+  file(REAL_PATH "${OpenMP_gomp_LIBRARY}" gomp)
+  install(FILES "${gomp}" DESTINATION ${folder}/openmp RENAME libgomp.so.1)
+  list(APPEND run_path "${origin}/openmp")
+endif()
 if(GUARDBIT_HAS_CUDA)
   list(APPEND run_path "${torch_lib}/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib")
 endif()
@@ -35,8 +43,8 @@ function(guardbit_install target destination)
   endif()
 endfunction()
 
-foreach(target guardbit guardbit-audit guardbit-bench guardbit_faults guardbit_harness
-    guardbit_harness_cuda guardbit_kernels guardbit_kernels_cuda guardbit_zoo)
+foreach(target guardbit guardbit-audit guardbit-bench guardbit_core guardbit_faults
+    guardbit_harness guardbit_python guardbit_harness_cuda guardbit_kernels guardbit_kernels_cuda guardbit_zoo)
   if(TARGET ${target})
     guardbit_install(${target} ${folder} ${run_path})
   endif()
@@ -47,6 +55,9 @@ if(TARGET pugixml::shared)  # pugixml::pugixml only stands for this or for the s
   list(APPEND libraries pugixml::shared)
 endif()
 foreach(library IN LISTS libraries)
+  if(NOT TARGET ${library})
+    continue()
+  endif()
   get_target_property(type ${library} TYPE)
   if(type STREQUAL SHARED_LIBRARY)
     install(FILES $<TARGET_FILE:${library}> DESTINATION ${folder}
@@ -64,7 +75,7 @@ if(TARGET guardbit_ggml)
 endif()
 
 if(SKBUILD)
-  guardbit_install(guardbit_python . "${origin}/${folder}" "${origin}/../torch/lib")
+  guardbit_install(guardbit_native . "${origin}/${folder}" "${origin}/../torch/lib")
   install(FILES "${PROJECT_BINARY_DIR}/python/site/_guardbit_build.py"
     DESTINATION "${SKBUILD_PLATLIB_DIR}")
 else()
@@ -74,11 +85,15 @@ else()
     file(CREATE_LINK ../${folder}/guardbit \"\${bin}/guardbit\" SYMBOLIC)")
 endif()
 
+if(NOT LibTorch_FOUND)
+  return()
+endif()
+
 # The harness's functions take nlohmann's types, whose names hold its version.
 get_target_property(json_folders nlohmann_json::nlohmann_json INTERFACE_INCLUDE_DIRECTORIES)
 list(GET json_folders 0 json_folder)
 install(DIRECTORY "${json_folder}/nlohmann" DESTINATION include/guardbit)
-install(DIRECTORY harness kernels reference reports DESTINATION include/guardbit
+install(DIRECTORY ggml harness kernels reference reports DESTINATION include/guardbit
   FILES_MATCHING PATTERN *.h PATTERN latest EXCLUDE)
 
 set(config "${PROJECT_BINARY_DIR}/package/guardbit-config")

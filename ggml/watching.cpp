@@ -129,7 +129,7 @@ void WeightFile::read(const ggml_tensor* tensor, size_t offset, std::byte* into,
 bool Watching::on_node(ggml_tensor* node, bool is_before, void* self) {
   Watching& watching = *static_cast<Watching*>(self);
   if (watching.thrown_) return false;
-  if (computes_nothing(node) || is_integer(node->type)) return true;
+  if (computes_nothing(node)) return true;
   try {
     is_before ? watching.before(node) : watching.after(node);
   } catch (...) {
@@ -167,7 +167,13 @@ void Watching::after(ggml_tensor* node) {
   seen.name = node->name;
   seen.device = ggml_backend_dev_name(device_of(node));
   std::map<int, View> views{{SeenNode::kResult, {node}}};
-  if (auto of_copy = views_of_copy(node, copies_)) {
+  if (node->op == GGML_OP_ARGSORT || node->op == GGML_OP_TOP_K) {
+    views.emplace(0, View{node->src[0]});
+    if (node->op == GGML_OP_ARGSORT)
+      seen.settings = {{"descending", node->op_params[0] == GGML_SORT_ORDER_DESC}};
+  } else if (is_integer(node->type)) {
+    seen.unreadable = "its result is integers";
+  } else if (auto of_copy = views_of_copy(node, copies_)) {
     views = std::move(*of_copy);
     seen.settings = {{"to_float16", node->type == GGML_TYPE_F16}};
   } else if (const auto settings = node->op == GGML_OP_CPY ? std::nullopt : settings_of(node)) {

@@ -1,7 +1,15 @@
+# The harness reads safetensors too, with no LibTorch at hand.
+add_library(guardbit_io STATIC io/json.cpp io/other_formats.cpp io/safetensors_format.cpp)
+target_link_libraries(guardbit_io PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(guardbit_io PROPERTIES UNITY_BUILD ON)
+if(NOT LibTorch_FOUND)
+  return()
+endif()
+
 add_library(guardbit_kernels SHARED)
 target_link_libraries(guardbit_kernels
   PUBLIC LibTorch::cpu
-  PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+  PRIVATE guardbit_io hwy::hwy nlohmann_json::nlohmann_json)
 
 # Parsing LibTorch's headers costs more than compiling our code, so a group is one compilation.
 set_target_properties(guardbit_kernels PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -11,8 +19,7 @@ function(guardbit_kernel_sources group)
 endfunction()
 
 guardbit_kernel_sources(files
-  observer.cpp support.cpp io/json.cpp io/other_formats.cpp io/safetensors.cpp
-  io/safetensors_format.cpp
+  observer.cpp support.cpp io/safetensors.cpp
   activations/gpt2_checkpoint.cpp gemm_4bit/checkpoint.cpp)
 guardbit_kernel_sources(framework
   activations/front.cpp activations/autocast_scope.cpp activations/gpt2.cpp autograd.cpp)

@@ -1,14 +1,36 @@
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-cmake_path(GET LibTorch_c10 PARENT_PATH torch_lib)
-find_library(LibTorch_torch_python torch_python HINTS "${torch_lib}" REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# It uses the limited API of Python 3.10, and only converts arguments.
+function(guardbit_python_module target)
+  Python_add_library(${target} MODULE ${ARGN})
+  target_compile_definitions(${target} PRIVATE Py_LIMITED_API=0x030A0000)
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+endfunction()
 
 set(site "${PROJECT_BINARY_DIR}/python/site")
-Python_add_library(guardbit_python MODULE WITH_SOABI native.cpp)
-target_link_libraries(guardbit_python PRIVATE guardbit_harness "${LibTorch_torch_python}")
-set_target_properties(guardbit_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${site}/guardbit" CXX_VISIBILITY_PRESET hidden)
-# It only converts arguments, which is not worth optimising.
-target_compile_options(guardbit_python PRIVATE -O0)
+guardbit_python_module(guardbit_native
+  binding/native.cpp binding/python_subject.cpp binding/request.cpp binding/values.cpp)
+target_link_libraries(guardbit_native PRIVATE guardbit_core ${CMAKE_DL_LIBS})
+set_target_properties(guardbit_native PROPERTIES
+  OUTPUT_NAME _native.abi3 LIBRARY_OUTPUT_DIRECTORY "${site}/guardbit")
+# An earlier build's would be imported first.
+file(GLOB outdated "${site}/guardbit/_native.cpython-*")
+if(outdated)
+  file(REMOVE ${outdated})
+endif()
+
+if(LibTorch_FOUND)
+  cmake_path(GET LibTorch_c10 PARENT_PATH torch_lib)
+  find_library(LibTorch_torch_python torch_python HINTS "${torch_lib}" REQUIRED)
+  guardbit_python_module(guardbit_python binding/libtorch_part.cpp)
+  target_link_libraries(guardbit_python PRIVATE guardbit_harness "${LibTorch_torch_python}")
+  set_target_properties(guardbit_python PROPERTIES PREFIX lib SUFFIX "${CMAKE_SHARED_LIBRARY_SUFFIX}")
+  add_dependencies(guardbit_native guardbit_python)
+  guardbit_torch_says(torch_version __version__)
+  string(REGEX REPLACE "\\+.*" "" torch_version "${torch_version}")
+  guardbit_torch_says(torch_commit git_version)
+endif()
 
 # In the build folder the package is links to its source, with what pip would add to make pytest
 # find the plugin.

@@ -17,6 +17,13 @@ inline constexpr const char* kPartialSums = "partial sums";
 /// Each product of a matrix product may be rounded before it is added.
 inline constexpr const char* kProducts = "products";
 
+/// On a tensor core, a float32 product may be three of its factors' high and low tf32 parts.
+inline constexpr const char* kSplitTf32 = "three tf32 products";
+/// tanh, and the gates that are built from it, may be good to only 11 bits, as `tanh.approx` is.
+inline constexpr const char* kApproximateTanh = "approximate tanh";
+/// These are for any op.
+inline const std::vector<std::string> kGpuPoints{kApproximateTanh, kSplitTf32};
+
 /// Arithmetic is in float32, sums are in any order, and outputs are rounded once to nearest even.
 /// Each op's reference marks the further places where a kernel may round to the working format.
 struct Contract {
@@ -36,6 +43,9 @@ struct Contract {
   bool integer_sums = false;
   /// Where `tensor_core` takes only fp8: the one for a formula's other products.
   std::optional<TensorCore> wide_core = std::nullopt;
+  /// In place of `tensor_core`, for products whose factors are both fp8.
+  std::optional<TensorCore> fp8_core = std::nullopt;
+  int64_t fp8_promote_every = 0;
 
   bool allows(std::string_view point) const {
     return std::ranges::find(rounding_points, point) != rounding_points.end();

@@ -90,6 +90,16 @@ double few_ulps(double /*x*/, double y) { return 4 * kUlp * std::abs(y); }
 // A tanh built from exp, or an erf from a polynomial, is good to a few ulp of 1, not of itself.
 double ulps_of_one(double x, double y) { return few_ulps(x, y) + 4 * kUlp; }
 
+// `cost`, and where the contract allows `tanh.approx`, its 2^-11 of reach(x, y).
+template <typename Cost, typename Reach>
+auto with_approximate_tanh(const Array& argument, Cost cost, Reach reach) {
+  const double share = argument.evaluator->contract().allows(kApproximateTanh) ? 0x1p-11 : 0;
+  return [=](double x, double y) { return cost(x, y) + (share > 0 ? share * reach(x, y) : 0); };
+}
+
+// A gate is (1 + tanh) / 2.
+double half_of_argument(double x, double /*y*/) { return std::abs(x) / 2; }
+
 // A fast sine has an absolute error, and rounds its argument as it divides it by 2π.
 double sine_cost(double x, double /*y*/) { return (4 + std::abs(x)) * kUlp; }
 
@@ -189,7 +199,9 @@ Array cos(Array x) {
 }
 
 Array tanh(Array x) {
-  return apply(std::move(x), [](double v) { return std::tanh(v); }, ulps_of_one);
+  const auto cost =
+      with_approximate_tanh(x, ulps_of_one, [](double, double y) { return std::abs(y); });
+  return apply(std::move(x), [](double v) { return std::tanh(v); }, cost);
 }
 
 Array erf(Array x) {
@@ -248,12 +260,14 @@ Array i1e(Array x) {
 }
 
 Array sigmoid(Array x) {
-  return apply(std::move(x), [](double v) { return 1 / (1 + std::exp(-v)); }, exp_cost);
+  const auto cost = with_approximate_tanh(x, exp_cost, [](double, double) { return 0.5; });
+  return apply(std::move(x), [](double v) { return 1 / (1 + std::exp(-v)); }, cost);
 }
 
 Array silu(Array x) {
+  const auto cost = with_approximate_tanh(x, gated_cost, half_of_argument);
   return apply(
-      std::move(x), [](double v) { return v / (1 + std::exp(-v)); }, gated_cost,
+      std::move(x), [](double v) { return v / (1 + std::exp(-v)); }, cost,
       turning_at(-1.278464542761074));
 }
 
@@ -268,7 +282,8 @@ Array gelu_tanh(Array x) {
     constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return v / (1 + std::exp(-2 * kScale * (v + 0.044715 * v * v * v)));
   };
-  return apply(std::move(x), gelu, gated_cost, turning_at(-0.752461422071016));
+  const auto cost = with_approximate_tanh(x, gated_cost, half_of_argument);
+  return apply(std::move(x), gelu, cost, turning_at(-0.752461422071016));
 }
 
 }  // namespace guardbit::reference

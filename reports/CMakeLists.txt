@@ -5,4 +5,4 @@ add_library(guardbit_reports OBJECT ${sources} "${embedded}")
 guardbit_unity_by_folder(guardbit_reports "${embedded}")
 target_compile_definitions(guardbit_reports PRIVATE GUARDBIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(guardbit_reports PRIVATE
-  guardbit_reference fmt::fmt nlohmann_json::nlohmann_json pantor::inja pugixml::pugixml)
+  fmt::fmt nlohmann_json::nlohmann_json pantor::inja pugixml::pugixml)

@@ -99,6 +99,7 @@ std::string describe(const Result& result) {
   if (!result.fits.is_null())
     text += paragraph("fits", "the looser contract " + harness::to_text(result.fits));
   if (!result.shrunk.empty()) text += paragraph("shrunk", harness::join(result.shrunk, "\n"));
+  if (result.changed_in_torch) text += paragraph("torch", *result.changed_in_torch);
   for (const std::string& note : result.notes) text += paragraph("note", note);
   const auto command = [&](std::string_view label, const std::string& line) {
     text += fmt::format("  {:{}}{}\n", label, kIndent - 2, line);
@@ -165,11 +166,16 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
   std::map<std::string, int> sampled;
   std::map<std::string, int> idle;
   std::map<std::string, int> known;
+  std::map<std::string, int> unprobed;
+  std::map<std::string, int> of_torch;
   std::vector<const Result*> overflowed;
   int64_t undecided = 0;
   int64_t with_undecided = 0;
   for (const Result& result : run.results) {
     if (result.status == Status::kSkipped) ++skipped[result.notes.at(0)];
+    if (!result.behaviour.outputs.empty() && !result.probes_not_run.empty())
+      ++unprobed[harness::join(result.probes_not_run) + " on " + result.device];
+    if (result.changed_in_torch) ++of_torch[result.op];
     // Only a device's own known failures have a cause.
     if (result.behaviour.fails && result.cause) ++known[result.notes.at(0)];
     for (const std::string& what : result.not_compared) ++not_compared[what];
@@ -186,6 +192,8 @@ void Terminal::summarise(const harness::Run& run, const std::filesystem::path& f
     out_ << fmt::format("{} more like those above{}.\n", unshown_,
                         file.empty() ? "" : "; --verbose shows all");
   for (const auto& [reason, count] : known) print_totals(out_, "Known to fail", {{reason, count}});
+  print_totals(out_, "PyTorch's own op has changed since the baselines' version", of_torch);
+  print_totals(out_, "Probes that did not run", unprobed);
   print_totals(out_, "Skipped", skipped);
   print_totals(out_, "Judged by a sample", sampled);
   print_totals(out_, "Judged on their other outputs", idle);

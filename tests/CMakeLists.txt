@@ -1,4 +1,7 @@
-find_package(Catch2 3 REQUIRED)
+guardbit_library(Catch2
+  https://github.com/catchorg/Catch2/archive/v3.16.0.tar.gz
+  0957cae5821b17ce07f0833aaa52b5137643a8382203221f363a8303c109af34 3 CONFIG)
+list(APPEND CMAKE_MODULE_PATH "${Catch2_DIR}" "${Catch2_SOURCE_DIR}/extras")
 include(Catch)
 
 # One test for each test_*.py in a folder whose tests import the package.
@@ -15,6 +18,9 @@ endfunction()
 
 add_subdirectory(reference)
 add_subdirectory(kernels)
+if(CMAKE_CROSSCOMPILING)  # An emulator runs those two. The rest start other programs.
+  return()
+endif()
 add_subdirectory(harness)
 add_subdirectory(benchmarks)
 add_subdirectory(cli)
@@ -24,6 +30,7 @@ if(GUARDBIT_PYTHON)
   add_subdirectory(search)
   add_python_suites(diagnosis)
   add_python_suites(blocks)
+  add_python_suites(portability)
   add_subdirectory(third_party)
 endif()
 add_subdirectory(examples)

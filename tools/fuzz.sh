@@ -25,7 +25,7 @@ for source in "${sources[@]}"; do
     -DGUARDBIT_VERSION='""' -DGUARDBIT_SOURCE_DIR="\"$PWD\"" -c "$source" -o "${objects[-1]}"
 done
 "${compiler[@]}" "${objects[@]}" -o build/fuzz/readers -rdynamic -Wl,--allow-shlib-undefined \
-  -Lbuild -lguardbit_harness -lguardbit_kernels -L"$torch/lib" -ltorch_cpu -lc10 -L.deps/lib -lfmt \
+  -Lbuild -lguardbit_core -lguardbit_harness -lguardbit_kernels -L"$torch/lib" -ltorch_cpu -lc10 -L.deps/lib -lfmt \
   -Wl,-rpath,"$PWD/build:$torch/lib:$PWD/.deps/lib"
 
 .deps/bin/python tests/fuzz/seeds.py build/fuzz/corpus

@@ -16,13 +16,18 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 bundle=$stage/guardbit-gpu
 mkdir -p "$bundle/bin"
-cp "$build"/guardbit{,-bench} "$build"/libguardbit_{kernels,harness}{,_cuda}.so "$build"/libguardbit_faults.so "$bundle/bin"
-ldd "$build/guardbit-bench" | awk '$1 ~ /^lib(benchmark|fmt|hwy|pugixml|reproc|stdc\+\+|gcc_s)/ { print $3 }' |
+cp "$build"/guardbit{,-bench} "$build"/libguardbit_{kernels,harness}{,_cuda}.so "$build"/libguardbit_{core,faults,python}.so "$bundle/bin"
+ldd "$build"/guardbit{,-bench} | awk '$1 ~ /^lib(benchmark|fmt|hwy|pugixml|reproc|stdc\+\+|gcc_s)/ { print $3 }' |
   while read -r library; do cp -L "$library" "$bundle/bin"; done
 for file in "$bundle"/bin/*; do
   strip --strip-unneeded "$file"
   patchelf --set-rpath '$ORIGIN' "$file"
 done
+mkdir "$bundle"/{bin/python,tests}
+cp -rL "$build/python/site" "$bundle/bin/python"
+patchelf --set-rpath '$ORIGIN/../../..' "$bundle/bin/python/site/guardbit/_native.abi3.so"
+cp "$root"/tests/{python/test_on_cuda,portability/test_each_feature}.py "$bundle/tests"
+python -m pip install --quiet --no-compile --target "$bundle/pytest" pytest exceptiongroup tomli
 cp -r "$root"/{baselines,benchmarks,LICENSE} "$bundle"
 mkdir "$bundle/cases"
 cp "$root"/cases/*.json "$bundle/cases"

@@ -1,29 +1,32 @@
 #!/usr/bin/env bash
-# Verifies the kernels, runs compute-sanitizer and the benchmarks, and writes
-# guardbit-results.tar.gz in the current folder, which `guardbit accept` reads.
-# Needs no network: LibTorch and CUDA come from the torch 2.11.0+cu130 of `python3`.
-# Usage: run.sh [DEVICE [TIER]], by default cuda and quick.
+# Runs all that needs a GPU, and writes guardbit-results.tar.gz in the current folder, which
+# `guardbit accept` reads. Needs no network: LibTorch and CUDA come from the torch of `python3`.
+# Usage: run.sh [DEVICE [TIER [PART...]]], by default cuda, quick and all parts.
+# On the quick tier, the time limits of a part add up to less than ten minutes.
 set -uo pipefail
 device=${1:-cuda}
 tier=${2:-quick}
+parts=("${@:3}")
+[ ${#parts[@]} -gt 0 ] || parts=(kernels jobs python features bench sanitizer)
 archive=$PWD/guardbit-results.tar.gz
 cd "$(dirname "$0")" || exit 2
 
+export PYTHONPATH=$PWD/bin/python/site:$PWD/pytest GUARDBIT_DEVICE=$device
 torch=$(python3 -c '
-import os, sys, torch
-if not torch.__version__.startswith("2.11."):
-    sys.exit(f"This bundle needs torch 2.11, but python3 has {torch.__version__}.")
-print(os.path.dirname(torch.__file__))') || exit 2
+import guardbit, os, sys, torch
+sys.exit(guardbit._libraries.PROBLEM or print(os.path.dirname(torch.__file__)))') || exit 2
 export LD_LIBRARY_PATH=$torch/lib:$torch/../nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export GUARDBIT_PYTHON=python3
 
 # Idle OpenMP threads spin, and several runs share the cores below.
 [[ $device == cuda* ]] && export OMP_NUM_THREADS=2
+limit=$([ "$tier" = quick ] && echo 500 || echo 3600)
 
 out=$(mktemp -d)
 scratch=$(mktemp -d)
 trap 'rm -rf "$out" "$scratch"' EXIT
 
-# step NAME SECONDS COMMAND...: the limits add up to less than 9 minutes for the quick tier.
+# step NAME SECONDS COMMAND...
 step() {
   timeout "$2" "${@:3}" >"$out/$1.log" 2>&1
   local status=$?
@@ -31,28 +34,61 @@ step() {
   [ "$status" = 0 ] || touch "$scratch/failed"
 }
 
+# tests NAME SECONDS PYTEST_ARGUMENT...
+tests() { step "$1" "$2" python3 -m pytest -q -p no:cacheprovider "${@:3}"; }
+
+# verify NAME SECONDS ARGUMENT...: a run whose results are not kept as baselines.
+verify() {
+  step "$1" "$2" "${wrapper[@]}" bin/guardbit run --device "$device" "${@:3}" \
+    --baselines "$scratch/none" --out "$scratch/$1"
+}
+wrapper=(env)
+
 # No kernel is filtered out: racecheck then fails inside cuBLAS's, with an internal error.
 # Without PyTorch's cache every tensor is an allocation of its own, whose bounds the tool knows.
 sanitize() {
-  step "$1-$2" 200 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-    compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 \
-    bin/guardbit run --device "$device" --filter "*/$2/*" --baselines "$scratch/none" --out "$scratch/$1-$2"
+  local wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1
+    compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1)
+  verify "$1-$2" 500 --filter "*/$2/*"
 }
 
-step doctor 20 bin/guardbit doctor
-step verify "$([ "$tier" = quick ] && echo 150 || echo 3600)" \
-  bin/guardbit run --device "$device" --tier "$tier" --out "$out"
-if [[ $device == cuda* ]]; then
-  step bench "$([ "$tier" = quick ] && echo 120 || echo 3600)" \
-    bin/guardbit bench --device "$device" --tier "$tier" --out "$out"
-  step grouped-mm 30 python3 benchmarks/vs_grouped_mm.py bin
-  for cases in edges layouts ragged formats; do
-    sanitize memcheck "$cases" &
-    sanitize racecheck "$cases" &
-  done
-  sanitize synccheck edges &
-  wait
-fi
+for part in "${parts[@]}"; do
+  case $part in
+    kernels)
+      step doctor 20 bin/guardbit doctor
+      step verify "$limit" bin/guardbit run --device "$device" --tier "$tier" --allow-new --out "$out"
+      ;;
+    jobs)
+      verify jobs 300 --jobs 4 --op gemm_4bit --search 20
+      PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync verify async-allocator 120 --op capture_copy
+      GUARDBIT_WITHOUT_LIBTORCH="the Python subject is on trial" verify python-subject 150 --op attention
+      ;;
+    python) tests python 550 tests/test_on_cuda.py ;;
+    features)
+      tests features 280 tests/test_each_feature.py
+      GUARDBIT_WITHOUT_LIBTORCH="the Python subject is on trial" \
+        tests features-python-subject 280 tests/test_each_feature.py
+      ;;
+    bench)
+      if [[ $device != cuda* ]]; then continue; fi
+      step bench "$limit" bin/guardbit bench --device "$device" --tier "$tier" --out "$out"
+      step grouped-mm 60 python3 benchmarks/vs_grouped_mm.py bin
+      ;;
+    sanitizer)
+      if [[ $device != cuda* ]]; then continue; fi
+      for cases in edges layouts ragged formats; do
+        sanitize memcheck "$cases" &
+        sanitize racecheck "$cases" &
+      done
+      sanitize synccheck edges &
+      wait
+      ;;
+    *)
+      echo "There is no part $part." >&2
+      exit 2
+      ;;
+  esac
+done
 
 tar -czf "$archive" -C "$out" .
 echo "Wrote $archive"

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
+#include <regex>
 #include <utility>
 
 namespace guardbit::harness {
@@ -39,6 +40,10 @@ std::string lowercase(std::string_view text) {
   std::string lower(text);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
   return lower;
+}
+
+std::string as_folder_name(std::string_view text) {
+  return std::regex_replace(lowercase(text), std::regex("[^a-z0-9]+"), "-");
 }
 
 std::string join(const Names& names, std::string_view separator) {

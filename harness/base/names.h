@@ -17,6 +17,9 @@ using Names = std::vector<std::string>;
 
 std::string lowercase(std::string_view text);
 
+/// In lower case, with a hyphen for each run of other characters than letters and digits.
+std::string as_folder_name(std::string_view text);
+
 std::string join(const Names& names, std::string_view separator = ", ");
 
 /// The one of `valid` that `name` spells, in any letter case. Otherwise a UsageError that calls it

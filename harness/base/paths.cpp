@@ -1,5 +1,6 @@
 #include "harness/base/paths.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <boost/dll/runtime_symbol_info.hpp>
@@ -16,6 +17,16 @@ namespace fs = std::filesystem;
 fs::path library_folder() {
   static const fs::path folder = canonical(boost::dll::this_line_location()).parent_path();
   return folder;
+}
+
+fs::path own_library(const std::string& name) {
+  return library_folder() / ("libguardbit_" + name + GUARDBIT_LIBRARY_SUFFIX);
+}
+
+void* load_library(const fs::path& file) {
+  void* handle = dlopen(absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) throw UsageError("cannot load " + file.string() + ": " + dlerror());
+  return handle;
 }
 
 fs::path program_path() { return library_folder() / "guardbit"; }

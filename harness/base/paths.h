@@ -9,6 +9,12 @@ namespace guardbit::harness {
 /// The folder of the harness's library. The programs and the optional libraries lie there too.
 std::filesystem::path library_folder();
 
+/// One of guardbit's libraries, such as "harness" for libguardbit_harness.so.
+std::filesystem::path own_library(const std::string& name);
+
+/// Loads a shared library, so that the kernels it registers can be run.
+void* load_library(const std::filesystem::path& file);
+
 /// The guardbit command.
 std::filesystem::path program_path();
 

@@ -222,12 +222,14 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths) {
 std::string canonical_device(const std::string& name) {
   if (is_ggml_device(name)) return kGgml + name.substr(kGgml.size());
   if (lowercase(name) == kGgml) throw UsageError("say which of ggml's devices, as in ggml:CPU");
-  const std::string kind = pick("device", name.substr(0, name.find(':')), kDeviceKinds);
+  const std::string start = name.substr(0, name.find(':'));
+  const bool is_other = std::ranges::count(kOtherDeviceKinds, lowercase(start)) > 0;
+  const std::string kind = is_other ? lowercase(start) : pick("device", start, kDeviceKinds);
   const std::string number = kind.size() < name.size() ? name.substr(kind.size() + 1) : "0";
   int index = -1;
   const char* const end = number.data() + number.size();
   if (std::from_chars(number.data(), end, index).ptr != end || index < 0 ||
-      (index > 0 && kind != "cuda")) {
+      (index > 0 && kind != "cuda" && !is_other)) {
     throw UsageError(
         fmt::format("unknown device \"{}\"; only cuda takes a number, as in cuda:1", name));
   }

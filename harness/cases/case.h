@@ -143,6 +143,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, id, file, place, name, op, kernel, subs
 inline const Names kTiers{"quick", "nightly"};
 inline const Names kModes{"no_grad", "inference_mode", "autocast"};
 inline const Names kDeviceKinds{"cpu", "sim", "cuda", "mps"};
+/// Further accelerators of PyTorch's, which only the Python subject calls.
+inline const Names kOtherDeviceKinds{"xpu", "hpu", "npu", "mtia"};
 
 /// The values of ContractChanges::accumulator.
 Names accumulator_names();

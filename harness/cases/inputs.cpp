@@ -164,8 +164,11 @@ Sizes size_multiples(const Case& c) {
   Sizes all;
   for (const auto& [name, size] : c.sizes) all[name] = 1;
   for (const Parameter& parameter : op_of(c).parameters) {
-    if (!parameter.multiples) continue;
-    for (const auto& [name, multiple] : parameter.multiples(parameters_of(c).at(parameter.name)))
+    // Given inputs bring their own format.
+    const std::string format =
+        parameter.multiples ? plain(parameters_of(c).at(parameter.name)) : "";
+    if (format.empty()) continue;
+    for (const auto& [name, multiple] : parameter.multiples(format))
       all[name] = std::lcm(all.at(name), multiple);
   }
   return all;

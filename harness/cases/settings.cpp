@@ -21,8 +21,10 @@ void read_contract(const Node& node, const Op& op, ContractChanges& contract) {
   if (const Node* n = find(m, "tf32")) contract.tf32 = n->flag();
   if (const Node* n = find(m, "deterministic")) contract.deterministic = n->flag();
   if (const Node* n = find(m, "may_round"); n != nullptr && n->json() != Json::array()) {
+    Names points = op.rounding_points;
+    std::ranges::copy(reference::kGpuPoints, std::back_inserter(points));
     for (const Node& item : n->items()) {
-      const std::string point = item.choice("rounding point of " + op.name, op.rounding_points);
+      const std::string point = item.choice("rounding point of " + op.name, points);
       if (std::ranges::count(contract.may_round, point) == 0) contract.may_round.push_back(point);
     }
   }

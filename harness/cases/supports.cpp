@@ -204,6 +204,11 @@ std::vector<Case> for_user_kernel(std::vector<Case> cases, const std::string& ke
   return renamed(std::move(cases));
 }
 
+bool runs_pytorchs_kernel(const Case& c) {
+  return !c.is_user_kernel && !c.own_op && op_of(c).kernel_is_pytorchs &&
+         c.kernel == op_of(c).kernel && is_bundled(c);
+}
+
 bool is_bundled(const Case& c) {
   const std::filesystem::path folder = std::filesystem::weakly_canonical(c.file).parent_path();
   return folder == bundled("cases") || folder == bundled("ggml/cases");

@@ -72,6 +72,9 @@ std::vector<Case> keep_dtypes(std::vector<Case> cases, const Names& dtypes);
 /// kernel promises, or is known to get wrong.
 std::vector<Case> for_user_kernel(std::vector<Case> cases, const std::string& kernel);
 
+/// Whether it is a bundled case of one of PyTorch's own ops.
+bool runs_pytorchs_kernel(const Case& c);
+
 /// Whether the case is among those that came with guardbit.
 bool is_bundled(const Case& c);
 

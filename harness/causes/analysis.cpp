@@ -73,8 +73,8 @@ Analysis::Analysis(const Evidence& facts)
   }
   const Indices rows = suspicious_rows(outputs, is_diffuse());
   const int64_t width = outputs[0].size() / op.row_count(inputs);
-  const int64_t count =
-      std::min(std::clamp(kSampleElements / width, kFewestRows, kMostRows), std::ssize(rows));
+  const int64_t count = std::min<int64_t>(
+      std::clamp(kSampleElements / width, kFewestRows, kMostRows), std::ssize(rows));
   Indices spread;
   for (int64_t i = 0; i < count; ++i) spread.push_back(rows[i * std::ssize(rows) / count]);
   sample = sample_of(spread);

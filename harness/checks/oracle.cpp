@@ -32,6 +32,11 @@ int64_t tile_rows(const Op& op, const Inputs& inputs) {
   return shared <= 4 * step * (own / rows) ? step : rows;
 }
 
+reference::Contract with_usual_points(const Op& op, reference::Contract contract) {
+  std::ranges::copy(op.usual_points, std::back_inserter(contract.rounding_points));
+  return contract;
+}
+
 }  // namespace
 
 Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
@@ -39,7 +44,7 @@ Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
     : op_(op),
       inputs_(inputs),
       options_(std::move(options)),
-      evaluator_(contract),
+      evaluator_(with_usual_points(op, contract)),
       outputs_(run(evaluator_)) {}
 
 std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const {

@@ -17,7 +17,8 @@ void check_warnings(const Observation& seen, const Expectation& expectation, Fin
                                  all.empty() ? "" : fmt::format(": \"{:.300}\"", all[0]))});
   };
   check_count(&CallRecord::warnings, "warning", expectation.expected.warnings);
-  check_count(&CallRecord::notices, "notice", expectation.expected.notices);
+  if (seen.probes.contains(Probe::kCalls))
+    check_count(&CallRecord::notices, "notice", expectation.expected.notices);
   if (expectation.expected.warnings) return;
 
   for (size_t call = 2; call < seen.calls.size(); ++call) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "harness/cli/commands.h"
+#include "harness/probes/libtorch.h"
 #include "harness/run/worker.h"
 
 namespace guardbit::harness {
@@ -206,6 +207,9 @@ void add_compare(CLI::App& parent, CompareOptions& options) {
 [[noreturn]] void become_program(const std::string& name, std::span<char*> arguments) {
   Names start{library_folder() / ("guardbit-" + name)};
   if (name == "diagnose") start = {python_program(), "-m", "guardbit._diagnosis.command"};
+  // The others link LibTorch.
+  const std::optional<std::string>& problem = libtorch_fit().problem;
+  if (name != "diagnose" && problem) throw UsageError(*problem);
   std::vector<char*> words;
   for (std::string& word : start) words.push_back(word.data());
   words.insert(words.end(), arguments.begin(), arguments.end());

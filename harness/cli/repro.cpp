@@ -4,6 +4,7 @@
 
 #include "harness/cases/node.h"
 #include "harness/cli/commands.h"
+#include "harness/probes/libtorch.h"
 #include "harness/run/repro/export.h"
 #include "harness/run/repro/replay.h"
 #include "harness/run/repro/shrink.h"
@@ -44,6 +45,7 @@ std::string kernel_to_run(const Bundle& bundle, const ReproOptions& options, con
 // A bundle only names the libraries that were loaded: opening it must not run code.
 void require_built_in(const Bundle& bundle) {
   const Case& c = bundle.failure.c;
+  if (libtorch_fit().problem) return;  // The worker says what it lacks.
   try {
     open_subject("cpu")->select(c);
   } catch (const UsageError&) {

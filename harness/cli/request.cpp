@@ -3,6 +3,7 @@
 
 #include "harness/cases/node.h"
 #include "harness/cli/commands.h"
+#include "harness/probes/ggml/node_mapping.h"
 
 namespace guardbit::harness {
 
@@ -14,8 +15,10 @@ RunOptions fitted_to_devices(RunOptions options) {
   if (options.kernel || !options.libraries.empty())
     throw UsageError("ggml's devices run ggml's own kernels, and none that is loaded or named");
   if (std::optional<std::string>& op = options.selection.op;
-      op && !lowercase(*op).starts_with(kGgml))
-    op = kGgml + "_" + *op;
+      op && !lowercase(*op).starts_with(kGgml)) {
+    const NodeMapping* const mapping = mapping_of_node(*op);
+    op = mapping != nullptr ? mapping->op : kGgml + "_" + *op;
+  }
   return options;
 }
 

@@ -10,6 +10,7 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/rerun.h"
 #include "harness/probes/ggml/node_mapping.h"
+#include "harness/probes/libtorch.h"
 #include "harness/results/journal.h"
 #include "harness/run/declared.h"
 #include "harness/run/jobs.h"
@@ -232,6 +233,19 @@ JournalContents share_out(std::list<Job>& jobs, const Plan& planned, const Decla
   return start;
 }
 
+// Beside another torch, only the bundled cases of PyTorch's ops can run.
+void leave_out_own_kernels(Plan& planned, DeclaredCases& declared) {
+  const std::optional<std::string>& problem = libtorch_fit().problem;
+  if (!problem) return;
+  const size_t count = std::erase_if(planned.cases, [](const Case& c) {
+    return !c.is_user_kernel && !c.substituted && is_bundled(c) && !runs_pytorchs_kernel(c);
+  });
+  if (planned.cases.empty()) throw UsageError(*problem);
+  if (count > 0)
+    declared.not_judged.push_back(
+        fmt::format("{} of guardbit's own kernels, since {}", counted(count, "case"), *problem));
+}
+
 // Whatever stopped the run may have reached its worker first. Other failures stand: trying again
 // until a race is won would hide it.
 bool is_worth_retrying(const Result& result) {
@@ -291,12 +305,13 @@ int run_command(const RunOptions& asked) {
   std::optional<uint64_t> fresh_seed = choose_fresh_seed(options, old);
   std::list<Job> jobs = start_workers(options);
   const Worker& first = *jobs.front().worker;
-  const DeclaredCases declared = declared_cases(jobs.front(), options);
+  DeclaredCases declared = declared_cases(jobs.front(), options);
   Request request = request_of(options, first.loaded_kernels());
   std::erase_if(request.loaded,
                 [&](const auto& k) { return std::ranges::count(first.declared(), k); });
   request.declared = declared.cases;
-  const Plan planned = announced_plan(request);
+  Plan planned = announced_plan(request);
+  leave_out_own_kernels(planned, declared);
   JournalContents start = share_out(jobs, planned, declared, options, fresh_seed);
   if (const std::optional<std::string> reason = old ? why_stale(*old, start) : std::nullopt) {
     std::cout << printable(fmt::format("Starting again, since {}\n", *reason));

@@ -193,6 +193,9 @@ struct Op {
   bool takes_empty_axes = false;  ///< Besides the first dimension.
   /// How a Python kernel takes the arguments, unless one by one. See python/guardbit/_structure.py.
   Json structure = {};
+  bool kernel_is_pytorchs = false;
+  /// Rounding points that every contract has.
+  Names usual_points = {};
   /// The one kind of device that runs it, if PyTorch's devices do not.
   std::optional<std::string> device_kind = std::nullopt;
 

@@ -66,7 +66,8 @@ struct MemoryFaults {
   bool result_was_late = false;  ///< It was still changing after the current stream had finished.
 };
 
-enum class Probe { kCalls, kOutputDevices, kMemory };
+/// kProbeNames has their names, and docs/devices.md says what each sees.
+enum class Probe { kAllocations, kCalls, kOutputDevices, kMemory, kProcess, kStreams, kWarnings };
 
 /// All that was seen besides the outputs. It holds for any sample of their rows.
 struct CallFacts {

@@ -1,6 +1,10 @@
 #include "harness/probes/subject.h"
 
+#include <fmt/format.h>
 #include <algorithm>
+
+#include "harness/probes/libtorch.h"
+#include "kernels/io/errors.h"
 
 namespace guardbit::harness {
 
@@ -12,7 +16,17 @@ ContractChanges DeviceTerms::added_to(ContractChanges contract) const {
 }
 
 std::unique_ptr<Subject> open_subject(const std::string& device) {
-  return is_ggml_device(device) ? open_ggml_subject(device) : open_torch_subject(device);
+  if (is_ggml_device(device)) return open_ggml_subject(device);
+  if (!torch_kernels().open) load_libtorch();
+  return torch_kernels().open(device);
 }
+
+DeviceInfo cuda_device_info(const std::string& gpu, int major, int minor, Json fingerprint) {
+  fingerprint.update({{"gpu", gpu}, {"instruction_set", fmt::format("sm_{}{}", major, minor)}});
+  return {"cuda", "cuda-" + as_folder_name(gpu), fingerprint, major >= 8,
+          std::string(reference::tensor_core_of(major, minor).name)};
+}
+
+std::string message_of(const std::exception& error) { return without_stack_trace(error); }
 
 }  // namespace guardbit::harness

@@ -55,17 +55,13 @@ class Subject {
   virtual Observation observe(const Case& c, const Inputs& inputs) = 0;
 };
 
-/// A backend of ggml's, or LibTorch on a device with its precision switches off. An absent device
+/// A backend of ggml's, or PyTorch on a device with its precision switches off. An absent device
 /// is a UsageError.
 std::unique_ptr<Subject> open_subject(const std::string& device);
-std::unique_ptr<Subject> open_torch_subject(const std::string& device);
 std::unique_ptr<Subject> open_ggml_subject(const std::string& device);
 
-/// The names of all the kernels that it can select, in order.
-Names kernel_names();
-
-/// Loads a shared library, so that the kernels it registers can be run.
-void* load_library(const std::filesystem::path& file);
+/// For an NVIDIA GPU, with the tensor core that its compute capability has.
+DeviceInfo cuda_device_info(const std::string& gpu, int major, int minor, Json fingerprint);
 
 /// What an exception says, without PyTorch's stack trace.
 std::string message_of(const std::exception& error);

@@ -18,11 +18,12 @@ struct Baseline {
   std::map<std::string, Measurement> machines;  ///< By DeviceInfo::machine.
   Json contract = {};                           ///< Null, if it is not recorded.
   std::optional<CaseSource> source = std::nullopt;
+  Names not_observed = {};  ///< The members of `behaviour` that no probe saw.
 
   bool operator==(const Baseline&) const = default;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Baseline, kernel, input_hash, exact_hash, behaviour,
-                                                machines, contract, source)
+                                                machines, contract, source, not_observed)
 
 struct BaselineFile {
   std::map<std::string, Json> fingerprints;  ///< By DeviceInfo::machine.
@@ -43,6 +44,9 @@ BaselineFile read_baselines(const std::filesystem::path& file);
 
 /// Writes atomically, one case a line and sorted. A file with no cases is removed.
 void write_baselines(const BaselineFile& baselines, const std::filesystem::path& file);
+
+/// The members of a result's behaviour that are empty only for want of a probe.
+Names not_observed_in(const Result& result);
 
 /// Holds a result that passed its checks against its baseline, and updates its status.
 void compare_with_baseline(Result& result, const BaselineFile& baselines, const DeviceInfo& device,

@@ -84,7 +84,12 @@ class Comparison {
   void compare_behaviour() {
     const Json before = baseline_.behaviour;
     const Json after = result_.behaviour;
+    const Names unseen = not_observed_in(result_);
     for (const auto& [name, value] : after.items()) {
+      if (std::ranges::count(unseen, name) + std::ranges::count(baseline_.not_observed, name) > 0) {
+        skip(name);
+        continue;
+      }
       if (name == "options" || value == before[name]) continue;
       if (result_.shared_process && (name == "warnings" || name == "notices")) {
         skip(name);
@@ -178,6 +183,12 @@ class Comparison {
 };
 
 }  // namespace
+
+Names not_observed_in(const Result& result) {
+  const bool was_called = !result.behaviour.outputs.empty();
+  if (!was_called || std::ranges::count(result.probes_not_run, "calls") == 0) return {};
+  return {"notices", "paths", "syncs", "transfers"};
+}
 
 void compare_with_baseline(Result& result, const BaselineFile& baselines, const DeviceInfo& device,
                            uint64_t seed) {

@@ -22,6 +22,16 @@ void remove_leftovers(const fs::path& file) {
   }
 }
 
+void take_what_was_not_observed(const Baseline& from, Baseline& into) {
+  Json behaviour = into.behaviour;
+  std::erase_if(into.not_observed, [&](const std::string& name) {
+    if (!behaviour.contains(name) || std::ranges::count(from.not_observed, name) > 0) return false;
+    behaviour[name] = Json(from.behaviour).at(name);
+    return true;
+  });
+  into.behaviour = behaviour;
+}
+
 }  // namespace
 
 BaselineEdit::~BaselineEdit() {
@@ -37,7 +47,8 @@ void BaselineEdit::accept(Result result, const DeviceInfo& device) {
                  result.behaviour,
                  {{machine, result.measured}},
                  result.contract,
-                 result.source};
+                 result.source,
+                 not_observed_in(result)};
   file.fingerprints[machine] = device.fingerprint;
   std::set<std::string>& accepted = accepted_[{device.type, result.id}];
   accepted.insert(machine);
@@ -58,7 +69,9 @@ void BaselineEdit::accept(Result result, const DeviceInfo& device) {
   if (old->second.kernel != fresh.kernel)
     changes.push_back(fmt::format("kernel: {} → {}", old->second.kernel, fresh.kernel));
 
+  if (old->second.kernel == fresh.kernel) take_what_was_not_observed(old->second, fresh);
   if (changes.empty()) {
+    take_what_was_not_observed(fresh, old->second);
     // What held within its margin stays as reviewed, so that small drifts cannot add up.
     const auto [record, is_new] = old->second.machines.emplace(machine, result.measured);
     if (is_new) ++new_machines_;

@@ -57,18 +57,19 @@ std::optional<std::string> never_judged(const std::vector<Result*>& results) {
   id, op, kernel, device, status, findings, notes, input_hash, exact_hash, behaviour, measured, \
       bound_is_vacuous, score_is_portable, not_compared, rerun, shared_process, where, cause,   \
       fits, shrunk, bundle, common_rules, seed, undecided, errors, baseline, said, judged,      \
-      unjudged_outputs, overflowed, contract, source
+      unjudged_outputs, overflowed, contract, source, probes_not_run
 
 // nlohmann's macros fix the names of these variables.
 void to_json(Json& nlohmann_json_j, const Result& nlohmann_json_t) {
   NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, GUARDBIT_RESULT_FIELDS))
   if (nlohmann_json_t.sample) NLOHMANN_JSON_TO(sample)
+  if (nlohmann_json_t.changed_in_torch) NLOHMANN_JSON_TO(changed_in_torch)
 }
 
 void from_json(const Json& nlohmann_json_j, Result& nlohmann_json_t) {
   static const Result nlohmann_json_default_obj{};
-  NLOHMANN_JSON_EXPAND(
-      NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM_WITH_DEFAULT, sample, GUARDBIT_RESULT_FIELDS))
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM_WITH_DEFAULT, sample,
+                                           changed_in_torch, GUARDBIT_RESULT_FIELDS))
 }
 
 Json to_message(const Result& result) {
@@ -92,8 +93,15 @@ Result from_message(const Json& message) {
   return result;
 }
 
+Names DeviceInfo::lacked_dtypes() const {
+  if (kind == "mps") return {"float64", "float8_e4m3fn", "float8_e5m2"};
+  return has_bfloat16 ? Names() : Names{"bfloat16"};
+}
+
 std::string DeviceInfo::machine() const {
-  return Hash().add(to_text(fingerprint)).hex().substr(0, 8);
+  Json lasting = fingerprint;
+  if (lasting.is_object()) lasting.erase(kTestedLibrary);
+  return Hash().add(to_text(lasting)).hex().substr(0, 8);
 }
 
 Json heading_of(const Run& run) {

@@ -17,6 +17,10 @@ namespace guardbit::harness {
 inline const Names kChecks{"bias",  "bits",      "bound",   "crash", "engaged", "exact",   "memory",
                            "noise", "placement", "process", "range", "vacuous", "warnings"};
 
+/// In the order of Probe.
+inline const Names kProbeNames{"allocations", "calls",   "devices", "memory",
+                               "process",     "streams", "warnings"};
+
 struct Finding {
   /// What code may tell apart within one check. Nothing branches on the message.
   enum Kind {
@@ -155,7 +159,10 @@ struct Judgement {
   std::string input_hash;
   std::optional<std::string> exact_hash;  ///< Of outputs that the contract fixes on every machine.
   Behaviour behaviour;
-  Names said;                         ///< The first few different warnings and notices.
+  Names said;            ///< The first few different warnings and notices.
+  Names probes_not_run;  ///< Their silence says nothing.
+  /// How one of PyTorch's own ops differs from a baseline that another version made.
+  std::optional<std::string> changed_in_torch;
   std::optional<std::string> sample;  ///< The note on which rows were judged, if not all were.
 };
 
@@ -210,13 +217,18 @@ void from_json(const Json& in, Result& result);
 Json to_message(const Result& result);
 Result from_message(const Json& message);
 
+/// The key in a fingerprint for the library under test. It is no part of the machine, since
+/// baselines are there to compare its builds.
+inline constexpr const char* kTestedLibrary = "library";
+
 struct DeviceInfo {
-  std::string kind;  ///< "cpu", "sim", "cuda" or "mps".
+  std::string kind;  ///< "cpu", "sim", "ggml", or PyTorch's name for an accelerator.
   std::string type;  ///< Names the baselines' folder: the kind, and for CUDA the GPU's model.
   Json fingerprint;  ///< All that is known to move the bits.
   bool has_bfloat16 = true;
   std::optional<std::string> tensor_core;
 
+  Names lacked_dtypes() const;
   /// A short name for the fingerprint.
   std::string machine() const;
 };

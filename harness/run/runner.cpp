@@ -29,6 +29,33 @@ std::string bundle_name(const Case& c, const RunSettings& settings) {
   return fmt::format("{}-{:.8}.safetensors", name, hash.hex());
 }
 
+// PyTorch's op may rightly differ from what another version did. If it is wrong, it stays wrong.
+void attribute_to_torch(const BaselineFile& file, const Baseline& baseline,
+                        const DeviceInfo& device, Result& result) {
+  const auto version_in = [](const Json& fingerprint) {
+    return plain(fingerprint.value("libtorch", Json()));
+  };
+  const std::string now = version_in(device.fingerprint);
+  std::set<std::string> versions;
+  for (const auto& [machine, measured] : baseline.machines) {
+    if (file.fingerprints.contains(machine))
+      versions.insert(version_in(file.fingerprints.at(machine)));
+  }
+  // Those are the case's own.
+  const bool is_restated = baseline.behaviour.options != result.behaviour.options ||
+                           (baseline.contract.is_null() ? !result.contract.empty()
+                                                        : baseline.contract != result.contract);
+  if (versions.empty() || versions.contains(now) || is_restated ||
+      result.status == Status::kError || result.status == Status::kInconclusive)
+    return;
+  result.changed_in_torch = fmt::format("this is PyTorch's own op, in {}; the baseline is of {}",
+                                        now, *versions.rbegin());
+  if (result.status == Status::kWrong) return;
+  for (const Finding& finding : result.findings) *result.changed_in_torch += "; " + finding.message;
+  result.findings.clear();
+  result.status = result.behaviour.fails ? Status::kKnownFailure : Status::kPass;
+}
+
 }  // namespace
 
 Runner::Runner(Invoker invoke, RunSettings settings, const std::vector<Case>& cases)
@@ -123,6 +150,8 @@ void Runner::compare(const Case& c, Result& result) const {
   static const BaselineFile none;
   compare_with_baseline(result, anothers && !settings_.compares_across_kernels ? none : file,
                         settings_.info, settings_.seed);
+  if (result.status < Status::kNew && stored != file.cases.end() && runs_pytorchs_kernel(c))
+    attribute_to_torch(file, stored->second, settings_.info, result);
   // As when a loaded kernel has gone, and the case falls back on the op's own.
   if (!c.is_user_kernel && !c.substituted && stored != file.cases.end() &&
       stored->second.kernel != c.kernel && !is_unacceptable(result.status) &&

@@ -22,8 +22,10 @@
 #include <thread>
 #include <tuple>
 
+#include "harness/base/paths.h"
 #include "harness/base/provenance.h"
 #include "harness/cases/inputs.h"
+#include "harness/probes/libtorch.h"
 #include "harness/run/declared.h"
 #include "harness/verdict/judge.h"
 #include "harness/verdict/known_failures.h"
@@ -182,7 +184,8 @@ std::string python_program() {
 Worker::Worker(const std::filesystem::path& program, const std::string& device,
                const Names& libraries)
     : command_{program, "worker", "--device", device} {
-  if (std::ranges::any_of(libraries, is_python_file)) {
+  if (std::ranges::any_of(libraries, is_python_file) ||
+      !(is_ggml_device(device) || libtorch_serves(device))) {
     command_ = {python_program(), "-m", "guardbit._worker", "--device", device};
   }
   for (const std::string& library : libraries) command_.push_back("--load=" + library);
@@ -303,13 +306,14 @@ int serve(const std::string& device_name, const Names& libraries,
     subject = open_subject(device_name);
     std::map<std::string, Names> added;
     for (const std::string& library : libraries) {
-      const Names before = kernel_names();
+      const Names before = torch_kernels().names();
       if (load_python && is_python_file(library)) {
         load_python(library);
       } else {
         load_library(library);
       }
-      std::ranges::set_difference(kernel_names(), before, std::back_inserter(added[library]));
+      std::ranges::set_difference(torch_kernels().names(), before,
+                                  std::back_inserter(added[library]));
     }
     name_code();
     answer("ready",

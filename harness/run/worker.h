@@ -27,8 +27,8 @@ std::string python_program();
 /// every case starts in a process in which nothing has yet been said "once".
 class Worker {
  public:
-  /// Starts the process, which is Python if a library is a .py file. An absent device or an
-  /// unloadable library is a UsageError.
+  /// Starts the process, which is Python if a library is a .py file or LibTorch cannot serve. An
+  /// absent device or an unloadable library is a UsageError.
   Worker(const std::filesystem::path& program, const std::string& device, const Names& libraries);
   ~Worker();
 

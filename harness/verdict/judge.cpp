@@ -166,6 +166,9 @@ struct ObservedCall {
   }
 
   void finish(Result& result) const {
+    for (size_t n = 0; n < kProbeNames.size(); ++n) {
+      if (!seen.probes.contains(Probe(n))) result.probes_not_run.push_back(kProbeNames[n]);
+    }
     result.input_hash = call.op.definition->hash(call.inputs, hash_of(call.inputs));
     const bool has_steady_bits = c.contract.deterministic && result.behaviour.fails != "bits" &&
                                  result.behaviour.fails != "memory";
@@ -241,10 +244,11 @@ Result verify_or_throw(Case c, Subject& subject, uint64_t seed, const ProgressHo
   if (terms.known_abort) may_abort(*terms.known_abort);
   const DeviceInfo info = subject.device();
   const DType working = op.working_dtype(inputs, options);
-  const auto is_bfloat16 = [](const auto& entry) { return entry.second.dtype == DType::kBFloat16; };
-  if (!info.has_bfloat16 &&
-      (working == DType::kBFloat16 || std::ranges::any_of(inputs.tensors, is_bfloat16))) {
-    return skipped(c, "this device has no bfloat16");
+  for (const std::string& name : info.lacked_dtypes()) {
+    const DType lacked = parse_dtype(name);
+    const auto is_of_it = [&](const auto& entry) { return entry.second.dtype == lacked; };
+    if (working == lacked || std::ranges::any_of(inputs.tensors, is_of_it))
+      return skipped(c, "this device has no " + name);
   }
 
   const auto call = [&](const Inputs& these, const std::string& layout) {
@@ -385,6 +389,13 @@ reference::Contract contract_for(DType working, const ContractChanges& changes,
                                .promote_every = changes.promote_every,
                                .wide_core = core_named(device_core.value_or("hopper"))};
   const std::string name = changes.accumulator.value_or("");
+  contract.fp8_promote_every = changes.promote_every;
+  if (name.ends_with("fp8")) contract.fp8_core = core_named(name);
+  if (name.empty() && device_core) {
+    contract.fp8_core = core_named(*device_core + "-fp8");
+    // As CUTLASS and DeepGEMM do. Without that, a long sum could lose whole tiles and pass.
+    if (changes.promote_every == 0) contract.fp8_promote_every = 128;
+  }
   if (name == "bfloat16" || name == "float16") {
     contract.narrow_accumulator = format_of(parse_dtype(name));
   } else if (name == "int32") {

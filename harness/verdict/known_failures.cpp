@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "harness/checks/elements.h"
 #include "harness/tensors/tensor_values.h"
 
@@ -11,51 +12,56 @@ namespace {
 // A device's own roundings may take a number over the edge.
 constexpr double kNearlyPastFloat16 = 0.99 * reference::kFloat16.max();
 
-bool are_right(const reference::Indices& rows, const Tensors& outputs, const Oracle& whole) {
-  if (rows.empty()) return true;
-  const Inputs inputs = take_rows(whole.op(), whole.inputs(), rows);
-  const Oracle oracle(whole.op(), inputs, Json::object(), whole.contract());
-  Observation seen;
-  for (const HostTensor& output : outputs) seen.outputs.push_back(take_rows(output, rows));
-  return std::ranges::all_of(run_checks(seen, {oracle}),
-                             [](const Finding& finding) { return finding.check == "vacuous"; });
-}
-
 struct Excuse {
   Cause cause;
   std::string reason;
 };
 
-std::optional<Excuse> find_overflow(const std::vector<KnownOverflow>& known, const Tensors& outputs,
+void put_reference_values(const reference::Indices& elements, const Oracle& oracle,
+                          HostTensor& output) {
+  const HostTensor right =
+      HostTensor::generate(output.dtype, {output.size()},
+                           [&](int64_t, int64_t i) { return oracle.outputs()[0].data[i].value; });
+  for (const int64_t i : elements)
+    std::ranges::copy(right.element_bytes(i), &output.bytes[i * size_of(output.dtype)]);
+}
+
+// An overflow shows as a NaN, an infinity or a value that was clamped. All others must be right.
+std::optional<Excuse> find_overflow(const std::vector<KnownOverflow>& known, HostTensor output,
                                     const Oracle& oracle) {
   const int64_t count = oracle.op().row_count(oracle.inputs());
-  reference::Indices others = rows_between(0, count);
   std::optional<Excuse> first;
+  reference::Indices lost;
   for (const auto& [name, reason] : known) {
     for (const reference::Intermediate& step : oracle.intermediates()) {
       if (step.name != name || std::ssize(step.largest) != count) continue;
-      const auto is_past = [&](int64_t row) { return step.largest[row] > kNearlyPastFloat16; };
-      if (std::erase_if(others, is_past) == 0 || first) continue;
+      for (int64_t i = 0; i < output.size(); ++i) {
+        if (step.largest[i / (output.size() / count)] > kNearlyPastFloat16 &&
+            !(std::abs(output.at(i)) < kNearlyPastFloat16))
+          lost.push_back(i);
+      }
+      if (lost.empty() || first) continue;
       const auto top = std::ranges::max_element(step.largest);
       first = {{"overflow", past_float16(name, *top, oracle.op(), top - step.largest.begin())},
                reason};
     }
   }
-  return first && are_right(others, outputs, oracle) ? first : std::nullopt;
+  if (!first) return std::nullopt;
+  put_reference_values(lost, oracle, output);
+  Observation mended;
+  mended.outputs = {std::move(output)};
+  const auto is_vacuous = [](const Finding& finding) { return finding.check == "vacuous"; };
+  return std::ranges::all_of(run_checks(mended, {oracle}), is_vacuous) ? first : std::nullopt;
 }
 
-// Puts the reference's values where nothing was written, and returns how many those are.
+// Puts the reference's values where nothing was written, and returns how many those are. A kernel
+// that wrote nothing at all has no excuse.
 int64_t fill_in_unwritten(Observation& seen, const Oracle& oracle) {
   HostTensor& first = seen.outputs.at(0);
   HostTensor& repeat = seen.repeat_outputs.at(0);
   const reference::Indices unwritten = unwritten_elements(first, repeat);
-  const HostTensor right =
-      HostTensor::generate(first.dtype, {first.size()},
-                           [&](int64_t, int64_t i) { return oracle.outputs()[0].data[i].value; });
-  for (const int64_t i : unwritten) {
-    for (HostTensor* output : {&first, &repeat})
-      std::ranges::copy(right.element_bytes(i), &output->bytes[i * size_of(first.dtype)]);
-  }
+  if (std::ssize(unwritten) == first.size()) return 0;
+  for (HostTensor* output : {&first, &repeat}) put_reference_values(unwritten, oracle, *output);
   for (Rerun& rerun : seen.reruns) {
     if (rerun.kind == Rerun::kRepeat) rerun = {rerun.change, {first}, {repeat}, rerun.kind};
   }
@@ -77,7 +83,7 @@ void excuse_known_faults(const DeviceTerms& known, Observation seen, const Oracl
   }
   const auto is_of_values = [](const Finding& f) { return related_checks(f.check, "bound"); };
   if (!std::ranges::all_of(left, is_of_values)) return;
-  if (!left.empty()) excuse = find_overflow(known.known_overflows, seen.outputs, oracle);
+  if (!left.empty()) excuse = find_overflow(known.known_overflows, seen.outputs.at(0), oracle);
   if (!excuse) return;
   result.status = Status::kKnownFailure;
   result.behaviour.fails = result.findings[0].check;

@@ -121,7 +121,12 @@ class Search {
         trials_(trials),
         stated_(group[0].c->contract),
         accumulators_(accumulators(*group[0].c, device, blame.accumulator)),
-        may_use_tf32_(blame.tf32 || device.kind == "cuda" || device.kind.empty()) {}
+        may_use_tf32_(blame.tf32 || device.kind == "cuda" || device.kind.empty()) {
+    for (const std::string& point : reference::kGpuPoints) {
+      if (device.kind == "cuda" || has(stated_.may_round, point)) points_.push_back(point);
+    }
+    std::ranges::copy(op_of(*group[0].c).rounding_points, std::back_inserter(points_));
+  }
 
   // Tightens against a few hard cases, and adds to them any other that the outcome fails.
   std::optional<ContractChanges> run() {
@@ -140,23 +145,21 @@ class Search {
   }
 
  private:
-  const Names& all_points() const { return op_of(*group_[0].c).rounding_points; }
-
   ContractChanges blamed() const {
     ContractChanges contract{stated_.accumulator,
                              stated_.tf32 || blame_.tf32,
                              stated_.deterministic,
                              {},
                              stated_.promote_every};
-    std::ranges::copy_if(all_points(), std::back_inserter(contract.may_round), [&](const auto& p) {
+    std::ranges::copy_if(points_, std::back_inserter(contract.may_round), [&](const auto& p) {
       return has(stated_.may_round, p) || blame_.mentions(p) > 0;
     });
     return contract;
   }
 
   ContractChanges loosest() const {
-    const bool tf32 = may_use_tf32_ && has(all_points(), reference::kProducts);
-    return {accumulators_[0], stated_.tf32 || tf32, false, all_points(), stated_.promote_every};
+    const bool tf32 = may_use_tf32_ && has(points_, reference::kProducts);
+    return {accumulators_[0], stated_.tf32 || tf32, false, points_, stated_.promote_every};
   }
 
   // A case that the contract makes vacuous speaks neither for it nor against it.
@@ -204,6 +207,7 @@ class Search {
   ContractChanges stated_;
   std::vector<std::optional<std::string>> accumulators_;
   bool may_use_tf32_;
+  Names points_;
   std::vector<const Case*> hard_;
   ContractChanges found_;
 };

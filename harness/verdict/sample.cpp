@@ -56,7 +56,7 @@ std::vector<RowSummary> summarise_rows(const HostTensor& tensor) {
   reference::parallel_for(
       reference::divide_up(std::ssize(rows), step), tensor.size(), [&](int64_t n) {
         std::vector<double> values(width);
-        for (int64_t i = n * step; i < std::min(std::ssize(rows), (n + 1) * step); ++i) {
+        for (int64_t i = n * step; i < std::min<int64_t>(std::ssize(rows), (n + 1) * step); ++i) {
           read_values(tensor, i * width, 1, values);
           RowSummary row;
           for (const double x : values) {

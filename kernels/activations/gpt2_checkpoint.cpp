@@ -102,11 +102,13 @@ Gpt2Checkpoint to_device(Gpt2Checkpoint checkpoint, at::Device device) {
 Gpt2Checkpoint read_gpt2(const std::filesystem::path& folder) {
   Gpt2Checkpoint checkpoint;
   int64_t layers = 0;
-  with_context("cannot read " + (folder / "config.json").string(), [&] {
-    const nlohmann::json config = read_gpt2_config(folder / "config.json");
-    checkpoint.heads = read_size(config, "n_head");
-    checkpoint.layer_norm_eps = config.value("layer_norm_epsilon", checkpoint.layer_norm_eps);
-    layers = read_size(config, "n_layer");
+  with_value_errors([&] {
+    with_context("cannot read " + (folder / "config.json").string(), [&] {
+      const nlohmann::json config = read_gpt2_config(folder / "config.json");
+      checkpoint.heads = read_size(config, "n_head");
+      checkpoint.layer_norm_eps = config.value("layer_norm_epsilon", checkpoint.layer_norm_eps);
+      layers = read_size(config, "n_layer");
+    });
   });
 
   constexpr std::string_view kPrefix = "transformer.";

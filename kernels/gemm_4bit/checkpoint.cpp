@@ -73,8 +73,10 @@ Weight4bit collect_weight(const TensorFile& file, const std::string& key) {
 }  // namespace
 
 Weight4bit read_weight_4bit(const TensorFile& file, const std::string& layer) {
-  return with_context("cannot read the 4-bit layer \"" + layer + "\"",
-                      [&] { return collect_weight(file, layer + ".weight"); });
+  return with_value_errors([&] {
+    return with_context("cannot read the 4-bit layer \"" + layer + "\"",
+                        [&] { return collect_weight(file, layer + ".weight"); });
+  });
 }
 
 }  // namespace guardbit

@@ -19,7 +19,7 @@ void check_depth(std::string_view text) {
     } else if (in_string) {
       if (c == '\\') ++i;
     } else if (c == '{' || c == '[') {
-      TORCH_CHECK_VALUE(++depth <= kDeepest, "its JSON is nested more than ", kDeepest, " deep");
+      GUARDBIT_REQUIRE(++depth <= kDeepest, "its JSON is nested more than ", kDeepest, " deep");
     } else if (c == '}' || c == ']') {
       --depth;
     }
@@ -32,7 +32,7 @@ bool is_size(const nlohmann::json& value) {
 }
 
 const nlohmann::json& field(const nlohmann::json& object, const std::string& key) {
-  TORCH_CHECK_VALUE(object.contains(key), "\"", key, "\" is missing");
+  GUARDBIT_REQUIRE(object.contains(key), "\"", key, "\" is missing");
   return object.at(key);
 }
 
@@ -46,21 +46,21 @@ std::string excerpt(const nlohmann::json& value) {
 nlohmann::json parse_json_object(std::string_view text) {
   check_depth(text);
   nlohmann::json object = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  TORCH_CHECK_VALUE(!object.is_discarded(), "its JSON is not valid");
-  TORCH_CHECK_VALUE(object.is_object(), "its JSON must be an object, got ", excerpt(object));
+  GUARDBIT_REQUIRE(!object.is_discarded(), "its JSON is not valid");
+  GUARDBIT_REQUIRE(object.is_object(), "its JSON must be an object, got ", excerpt(object));
   return object;
 }
 
 int64_t read_size(const nlohmann::json& object, const std::string& key) {
   const nlohmann::json& value = field(object, key);
-  TORCH_CHECK_VALUE(is_size(value), "\"", key, "\" must be a whole number, got ", excerpt(value));
+  GUARDBIT_REQUIRE(is_size(value), "\"", key, "\" must be a whole number, got ", excerpt(value));
   return value.get<int64_t>();
 }
 
 std::vector<int64_t> read_sizes(const nlohmann::json& object, const std::string& key) {
   const nlohmann::json& value = field(object, key);
-  TORCH_CHECK_VALUE(value.is_array() && std::all_of(value.begin(), value.end(), is_size), "\"", key,
-                    "\" must be a list of whole numbers, got ", excerpt(value));
+  GUARDBIT_REQUIRE(value.is_array() && std::all_of(value.begin(), value.end(), is_size), "\"", key,
+                   "\" must be a list of whole numbers, got ", excerpt(value));
   return value.get<std::vector<int64_t>>();
 }
 

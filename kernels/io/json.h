@@ -1,13 +1,13 @@
 // Reads JSON from files that may be damaged.
 #pragma once
 
-#include <c10/util/Exception.h>
-
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "kernels/io/errors.h"
 
 namespace guardbit {
 
@@ -19,17 +19,5 @@ int64_t read_size(const nlohmann::json& object, const std::string& key);
 
 /// A field that is a list of such numbers.
 std::vector<int64_t> read_sizes(const nlohmann::json& object, const std::string& key);
-
-/// Returns `work()`. Any error from it becomes a c10::ValueError that starts with `context`.
-template <class Work>
-auto with_context(const std::string& context, Work work) {
-  try {
-    return work();
-  } catch (const c10::Error& error) {
-    TORCH_CHECK_VALUE(false, context, ": ", error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    TORCH_CHECK_VALUE(false, context, ": ", error.what());
-  }
-}
 
 }  // namespace guardbit

@@ -46,25 +46,28 @@ StoredTensor as_stored(const std::string& name, const at::Tensor& tensor, at::Te
 
 TensorFile read_safetensors(const std::filesystem::path& path, const TensorFilter& wanted) {
   TensorFile file;
-  auto [metadata, skipped] = read_stored_tensors(path, wanted, [&](const StoredTensor& stored) {
+  const auto allocate = [&](const StoredTensor& stored) {
     TORCH_CHECK_VALUE(std::ranges::count(kDtypeTags, stored.dtype, &DtypeTag::first) > 0,
                       "its dtype \"", stored.dtype, "\" is not supported");
     const at::ScalarType dtype =
         std::ranges::find(kDtypeTags, stored.dtype, &DtypeTag::first)->second;
     return (file.tensors[stored.name] = at::empty(stored.shape, dtype)).data_ptr();
-  });
-  file.metadata = std::move(metadata);
+  };
+  file.metadata =
+      with_value_errors([&] { return read_stored_tensors(path, wanted, allocate); }).metadata;
   return file;
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   std::vector<at::Tensor> dense;
   std::vector<StoredTensor> stored;
-  with_context("cannot write " + path.string(), [&] {
-    for (const auto& [name, tensor] : file.tensors)
-      stored.push_back(as_stored(name, tensor, dense.emplace_back()));
+  with_value_errors([&] {
+    with_context("cannot write " + path.string(), [&] {
+      for (const auto& [name, tensor] : file.tensors)
+        stored.push_back(as_stored(name, tensor, dense.emplace_back()));
+    });
+    write_stored_tensors(path, std::move(stored), file.metadata);
   });
-  write_stored_tensors(path, std::move(stored), file.metadata);
 }
 
 }  // namespace guardbit

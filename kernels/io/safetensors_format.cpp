@@ -1,8 +1,6 @@
 // The format: an 8-byte length, a JSON header of that length, then the tensors end to end.
 #include "kernels/io/safetensors_format.h"
 
-#include <c10/util/safe_numerics.h>
-
 #include <algorithm>
 #include <bit>
 #include <fstream>
@@ -12,7 +10,6 @@
 
 #include "kernels/io/json.h"
 #include "kernels/io/other_formats.h"
-#include "kernels/support.h"
 
 namespace guardbit {
 namespace {
@@ -30,7 +27,7 @@ int64_t element_bytes(const std::string& dtype) {
       {"U16", 2},     {"I16", 2},         {"F16", 2},         {"BF16", 2},    {"U32", 4},
       {"I32", 4},     {"F32", 4},         {"U64", 8},         {"I64", 8},     {"F64", 8},
       {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"F4", 1}};
-  TORCH_CHECK_VALUE(sizes.contains(dtype), "its dtype \"", dtype, "\" is not supported");
+  GUARDBIT_REQUIRE(sizes.contains(dtype), "its dtype \"", dtype, "\" is not supported");
   return sizes.at(dtype);
 }
 
@@ -47,21 +44,21 @@ using Allocate = std::function<void*(const StoredTensor&)>;
 Entry parse_entry(const std::string& name, const nlohmann::json& json, bool is_wanted) {
   const std::vector<int64_t> shape = read_sizes(json, "shape");
   const std::vector<int64_t> offsets = read_sizes(json, "data_offsets");
-  TORCH_CHECK_VALUE(offsets.size() == 2, "data_offsets must be [begin, end], got ", offsets.size(),
-                    " numbers");
-  TORCH_CHECK_VALUE(offsets[0] <= offsets[1], "its data_offsets end before they begin");
+  GUARDBIT_REQUIRE(offsets.size() == 2, "data_offsets must be [begin, end], got ", offsets.size(),
+                   " numbers");
+  GUARDBIT_REQUIRE(offsets[0] <= offsets[1], "its data_offsets end before they begin");
   if (!is_wanted) return {name, "", shape, offsets[0], offsets[1]};
   const std::string tag = json.value("dtype", "");
   int64_t bytes = element_bytes(tag);
   for (const int64_t size : shape) {
-    TORCH_CHECK_VALUE(!c10::mul_overflows(bytes, size, &bytes), "its shape is too large");
+    GUARDBIT_REQUIRE(!__builtin_mul_overflow(bytes, size, &bytes), "its shape is too large");
   }
   if (tag == "F4") {
-    TORCH_CHECK_VALUE(!shape.empty() && shape.back() % 2 == 0, "its rows do not fill whole bytes");
+    GUARDBIT_REQUIRE(!shape.empty() && shape.back() % 2 == 0, "its rows do not fill whole bytes");
     bytes /= 2;
   }
-  TORCH_CHECK_VALUE(offsets[1] - offsets[0] == bytes, "its shape and dtype need ", bytes,
-                    " bytes, but its data_offsets span ", offsets[1] - offsets[0]);
+  GUARDBIT_REQUIRE(offsets[1] - offsets[0] == bytes, "its shape and dtype need ", bytes,
+                   " bytes, but its data_offsets span ", offsets[1] - offsets[0]);
   return {name, tag, shape, offsets[0], offsets[1]};
 }
 
@@ -78,36 +75,36 @@ std::vector<Entry> parse_entries(const nlohmann::json& header, int64_t data_byte
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
   int64_t position = 0;
   for (const Entry& entry : entries) {
-    TORCH_CHECK_VALUE(entry.begin == position, "tensor \"", entry.name, "\" must start at byte ",
-                      position, " of the data, with no gap or overlap, got ", entry.begin);
+    GUARDBIT_REQUIRE(entry.begin == position, "tensor \"", entry.name, "\" must start at byte ",
+                     position, " of the data, with no gap or overlap, got ", entry.begin);
     position = entry.end;
   }
-  TORCH_CHECK_VALUE(position == data_bytes, position > data_bytes ? "it is truncated: " : "",
-                    "the header describes ", position, " bytes of data, and the file holds ",
-                    data_bytes);
+  GUARDBIT_REQUIRE(position == data_bytes, position > data_bytes ? "it is truncated: " : "",
+                   "the header describes ", position, " bytes of data, and the file holds ",
+                   data_bytes);
   return entries;
 }
 
 void read_bytes(std::istream& in, void* to, uint64_t count) {
   in.read(static_cast<char*>(to), static_cast<std::streamsize>(count));
-  TORCH_CHECK_VALUE(in, "reading failed");
+  GUARDBIT_REQUIRE(in, "reading failed");
 }
 
 void read_file(const std::filesystem::path& path, const TensorFilter& wanted,
                const Allocate& allocate, SafetensorsRest& file) {
-  TORCH_CHECK_VALUE(std::filesystem::is_regular_file(path),
-                    std::filesystem::exists(path) ? "it is not a file" : "there is no such file");
-  if (const auto advice = other_format_of(path)) TORCH_CHECK_VALUE(false, *advice);
+  GUARDBIT_REQUIRE(std::filesystem::is_regular_file(path),
+                   std::filesystem::exists(path) ? "it is not a file" : "there is no such file");
+  if (const auto advice = other_format_of(path)) GUARDBIT_REQUIRE(false, *advice);
   const uint64_t size = std::filesystem::file_size(path);
-  TORCH_CHECK_VALUE(size >= kLengthBytes, "it is truncated: it has only ", size, " bytes");
+  GUARDBIT_REQUIRE(size >= kLengthBytes, "it is truncated: it has only ", size, " bytes");
   std::ifstream in(path, std::ios::binary);
-  TORCH_CHECK_VALUE(in, "it cannot be opened");
+  GUARDBIT_REQUIRE(in, "it cannot be opened");
   uint64_t length = 0;
   read_bytes(in, &length, kLengthBytes);
-  TORCH_CHECK_VALUE(length <= kLongestHeader, "it is not safetensors: its header would be ", length,
-                    " bytes long");
-  TORCH_CHECK_VALUE(length <= size - kLengthBytes, "it is truncated: its header needs ", length,
-                    " bytes, and ", size - kLengthBytes, " follow");
+  GUARDBIT_REQUIRE(length <= kLongestHeader, "it is not safetensors: its header would be ", length,
+                   " bytes long");
+  GUARDBIT_REQUIRE(length <= size - kLengthBytes, "it is truncated: its header needs ", length,
+                   " bytes, and ", size - kLengthBytes, " follow");
   std::string text(length, '\0');
   read_bytes(in, text.data(), length);
   const nlohmann::json header = parse_json_object(text);
@@ -135,8 +132,8 @@ std::set<std::filesystem::path> files_of(const std::filesystem::path& folder) {
     const std::string text(std::istreambuf_iterator<char>(in), {});
     const nlohmann::json document = parse_json_object(text);
     for (const std::string name : document.at("weight_map")) {
-      TORCH_CHECK_VALUE(name.find('/') == std::string::npos, "its index names ", name,
-                        ", which is not in this folder");
+      GUARDBIT_REQUIRE(name.find('/') == std::string::npos, "its index names ", name,
+                       ", which is not in this folder");
       files.insert(folder / name);
     }
     return files;
@@ -144,7 +141,7 @@ std::set<std::filesystem::path> files_of(const std::filesystem::path& folder) {
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
     if (is_safetensors(file)) files.insert(file);
   }
-  TORCH_CHECK_VALUE(!files.empty(), "it is not a file, nor a folder with .safetensors files");
+  GUARDBIT_REQUIRE(!files.empty(), "it is not a file, nor a folder with .safetensors files");
   return files;
 }
 
@@ -157,23 +154,23 @@ void write_file(const std::filesystem::path& path, std::vector<StoredTensor> ten
   if (!metadata.empty()) header[kMetadataKey] = metadata;
   int64_t position = 0;
   for (const StoredTensor& tensor : tensors) {
-    TORCH_CHECK_VALUE(tensor.name != kMetadataKey, "a tensor cannot be named ", kMetadataKey);
+    GUARDBIT_REQUIRE(tensor.name != kMetadataKey, "a tensor cannot be named ", kMetadataKey);
     header[tensor.name] = {{"dtype", tensor.dtype},
                            {"shape", tensor.shape},
                            {"data_offsets", {position, position + tensor.bytes}}};
     position += tensor.bytes;
   }
   std::string text = header.dump();
-  text.resize(ceil_div(std::ssize(text), kLengthBytes) * kLengthBytes, ' ');
+  text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
 
   std::ofstream out(path, std::ios::binary);
-  TORCH_CHECK_VALUE(out, "it cannot be created");
+  GUARDBIT_REQUIRE(out, "it cannot be created");
   const uint64_t length = text.size();
   out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
   for (const StoredTensor& tensor : tensors)
     out.write(static_cast<const char*>(tensor.data), tensor.bytes);
   out.close();
-  TORCH_CHECK_VALUE(out, "writing failed");
+  GUARDBIT_REQUIRE(out, "writing failed");
 }
 
 }  // namespace
@@ -191,8 +188,8 @@ SafetensorsRest read_stored_tensors(const std::filesystem::path& path, const Ten
   });
   std::set<std::string> seen;
   const auto allocate_once = [&](const StoredTensor& tensor) {
-    TORCH_CHECK_VALUE(seen.insert(tensor.name).second, "tensor \"", tensor.name,
-                      "\" is in another file of this folder too");
+    GUARDBIT_REQUIRE(seen.insert(tensor.name).second, "tensor \"", tensor.name,
+                     "\" is in another file of this folder too");
     return allocate(tensor);
   };
   SafetensorsRest contents;

@@ -1,10 +1,9 @@
 """Verifies ML kernels against float64, with error bounds derived from their stated precisions.
 
-Importing this package also registers its kernels as `torch.ops.guardbit.*`.
+Beside the torch that it was built for, importing it also registers its kernels as `torch.ops.guardbit.*`.
 """
 
 from guardbit import _libraries  # isort: skip
-from guardbit import _fakes  # noqa: F401  # isort: skip
 
 from guardbit._api import judge, repro, verify
 from guardbit._blocks import dequantize, quantize

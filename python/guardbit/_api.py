@@ -16,6 +16,7 @@ from guardbit import _callables, _listening, _native, _sim
 from guardbit._report import Report
 from guardbit._request import Inputs, prepare
 from guardbit._structure import Structure, as_tensors
+from guardbit._tensors import from_any_library
 
 Kernel = Callable[..., Any] | str
 DType: TypeAlias = torch.dtype | str
@@ -154,8 +155,11 @@ def judge(
 
     The other arguments are those of `verify`. The device of `inputs` says which tensor cores may
     have been used. If the kernel writes arguments, `inputs` holds copies from before the call, and
-    `output` ends with those arguments as the kernel left them.
+    `output` ends with those arguments as the kernel left them. With `op`, they may also be NumPy
+    arrays, or anything else that has DLPack.
     """
+    if op is not None:
+        output, inputs = from_any_library(output), from_any_library(inputs)
     settings: Settings = {"contract": contract, "options": options, "writes": writes}
     prepared = prepare(None, op=op, reference=reference, inputs=inputs, **settings)
     if prepared.structure:

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from guardbit import _native
+from guardbit._formula import Formula
+from guardbit._tensors import dtype_named
 
 # Only a format gives the bytes of these their meaning, so they are held and judged as bytes.
-OPAQUE_DTYPES = (
-    torch.float8_e4m3fnuz,
-    torch.float8_e5m2fnuz,
-    torch.float8_e8m0fnu,
-    torch.float4_e2m1fn_x2,
+OPAQUE_DTYPES = tuple(
+    getattr(torch, name)
+    for name in ("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2")
+    if hasattr(torch, name)
 )
 
 
@@ -23,8 +24,8 @@ def holds_numbers(dtype: torch.dtype) -> bool:
 
 
 @functools.cache
-def _formula(op: str) -> _native.Formula:
-    return _native.Formula(json.dumps({"op": op, "settings": {}}), [])
+def _formula(op: str) -> Formula:
+    return Formula(json.dumps({"op": op, "settings": {}}), [])
 
 
 def _dequantize(
@@ -43,11 +44,16 @@ def _quantize(x: Tensor, format: str, tensor_scale: Tensor | None) -> list[Tenso
     parts = _formula("quantize").exact([x, format, tensor_scale], "{}")
     dtypes = _native.block_dtypes(format, str(x.dtype))
     pairs = zip(parts, dtypes, strict=False)
-    return [part.view(getattr(torch, dtype)).to(x.device) for part, dtype in pairs]
+    return [part.view(dtype_named(dtype)).to(x.device) for part, dtype in pairs]
 
 
 torch.library.custom_op("guardbit_blocks::dequantize", _dequantize, mutates_args=())
-torch.library.custom_op("guardbit_blocks::quantize", _quantize, mutates_args=())
+torch.library.custom_op(
+    "guardbit_blocks::quantize",
+    _quantize,
+    mutates_args=(),
+    schema="(Tensor x, str format, Tensor? tensor_scale) -> Tensor[]",
+)
 DEQUANTIZE = torch.ops.guardbit_blocks.dequantize
 QUANTIZE = torch.ops.guardbit_blocks.quantize
 

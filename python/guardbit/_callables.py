@@ -121,22 +121,49 @@ def adapt(
         named = json.loads(options)
         named |= {name: asked[name] for name in asked if named.get(name) == as_json[name]}
         try:
+            if _has_cuda_graphs():
+                torch.compiler.cudagraph_mark_step_begin()
             with _always_compiling():
                 if structure is None:
-                    return as_tensors(function(*values, **named))
+                    return _kept(as_tensors(function(*values, **named)))
                 result = structure.call(function, values, **named)
             structure.require_places(result)
-            return as_tensors(result)
+            return _kept(as_tensors(result))
         except (Exception, SystemExit) as error:
             raise RuntimeError(describe(error)) from None
 
     return json.dumps(defaults), call, functools.partial(constants_of, function)
 
 
+def _has_cuda_graphs() -> bool:
+    """Whether torch.compile has begun to record any."""
+    return "torch._inductor.cudagraph_trees" in sys.modules and torch.cuda.is_initialized()
+
+
+def _kept(results: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The outputs of torch.compile's CUDA graphs rightly last only until the next call."""
+    if not _has_cuda_graphs():
+        return results
+    trees = sys.modules["torch._inductor.cudagraph_trees"]
+    if not torch._C._is_key_in_tls("tree_manager_containers"):  # This thread has none.
+        return results
+    owned = set()
+    for index in {x.device.index for x in results}:
+        manager = None if index is None else trees.get_manager(index, create_if_none_exists=False)
+        if manager is not None and manager.current_node is not None:
+            owned |= {each.data_ptr() for each in manager.current_node.path_live_weakrefs()}
+    return [x.clone() if x.untyped_storage().data_ptr() in owned else x for x in results]
+
+
 def _always_compiling() -> contextlib.AbstractContextManager[object]:
     """After eight shapes torch.compile would run the eager function, and that would be verified."""
     if "torch._dynamo" not in sys.modules:
         return contextlib.nullcontext()
-    limits = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
+    name = (
+        "recompile_limit"
+        if hasattr(torch._dynamo.config, "recompile_limit")
+        else "cache_size_limit"
+    )
+    limits = {name: 1 << 20, f"accumulated_{name}": 1 << 20}
     patch: contextlib.AbstractContextManager[object] = torch._dynamo.config.patch(limits)
     return patch

@@ -7,7 +7,6 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -99,7 +98,7 @@ class _FakeModel:
     _width: int
 
     @classmethod
-    def __obj_unflatten__(cls, fields: Sequence[tuple[str, str]]) -> Self:
+    def __obj_unflatten__(cls, fields: Sequence[tuple[str, str]]) -> "_FakeModel":
         return cls(int(dict(fields)["width"]))
 
     def width(self) -> int:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, TextIO
 from unittest import mock
 
+import torch
+
 from guardbit import _native
 
 
@@ -87,6 +89,19 @@ def _guarding_exit() -> contextlib.AbstractContextManager[object]:
     return mock.patch.object(os, "_exit", guarded)
 
 
+def _counting_syncs() -> contextlib.AbstractContextManager[object]:
+    """PyTorch's sync debug mode does not see `torch.cuda.synchronize`."""
+    usual = torch._C.__dict__.get("_cuda_synchronize")
+    if usual is None:
+        return contextlib.nullcontext()
+
+    def counted() -> None:
+        _native.record_sync()
+        usual()
+
+    return mock.patch.object(torch._C, "_cuda_synchronize", counted)
+
+
 @contextlib.contextmanager
 def listening() -> Iterator[None]:
     """For as long as the engine may call a kernel."""
@@ -95,5 +110,6 @@ def listening() -> Iterator[None]:
         _counting_log_records(set(threading.enumerate()) - {threading.current_thread()}),
         mock.patch.object(sys, "stderr", _StandardError(sys.stderr)),
         _guarding_exit(),
+        _counting_syncs(),
     ):
         yield

@@ -36,6 +36,7 @@ struct Element {
   double highest = 0;
 
   bool is_integer() const { return kind == Kind::kSigned || kind == Kind::kUnsigned; }
+  bool is_fp8() const { return bits == 8 && !is_integer(); }
   int code_count() const { return 1 << bits; }
 
   /// The spacing of the values at x.

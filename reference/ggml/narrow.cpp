@@ -125,10 +125,39 @@ Array Matrices::decode(Evaluator& evaluator, const std::string& name,
   return out;
 }
 
-Array Matrices::decode_all(Evaluator& evaluator, const std::string& name) const {
+Indices Matrices::all() const {
   Indices numbers(shape()[0]);
   std::iota(numbers.begin(), numbers.end(), 0);
-  return decode(evaluator, name, numbers);
+  return numbers;
+}
+
+Array Matrices::subtracted(Evaluator& evaluator, const Indices& numbers) const {
+  const Shape all = shape();
+  Array out(&evaluator, {std::ssize(numbers), all[1], all[2]});
+  const auto* blocks = std::get_if<BlockTensors>(&stored);
+  const int64_t size = all[1] * all[2];
+  for (int64_t n = 0; blocks != nullptr && n < std::ssize(numbers); ++n) {
+    const BlockMatrix matrix(*blocks, numbers[n]);
+    for (int64_t i = 0; i < size; ++i)
+      out.data[n * size + i] = {matrix.subtracted(matrix.block_of(i / all[2], i % all[2]))};
+  }
+  return out;
+}
+
+Array error_of_block_sums(const Array& x, const Array& quantised, const Array& subtracted) {
+  constexpr int64_t kBlock = 32;
+  const auto block_sums = [](const Array& of) {
+    Shape shape = of.shape;
+    shape.back() /= kBlock;
+    return reshape(sum(reshape(of, {of.size() / kBlock, kBlock})), shape);
+  };
+  return unrecorded(*x.evaluator, x.evaluator->contract(), [&](Evaluator& own) {
+    Array sums = block_sums(x);
+    sums.evaluator = &own;
+    const Array of_block = exact(block_sums(subtracted) * constant(x, 1.0 / kBlock));
+    return linear(own, quantised, subtracted) -
+           linear(own, may_round_to(kFloat16, kBlockSums, std::move(sums)), of_block);
+  });
 }
 
 Array product(const Array& x, const Array& w, const std::string& narrow_sums) {

@@ -29,13 +29,25 @@ struct Matrices {
   std::variant<Array, BlockTensors> stored;
 
   Shape shape() const;
+  Indices all() const;
   /// Those with these numbers. With the point "NAME to float16", they may be decoded in that.
   Array decode(Evaluator& evaluator, const std::string& name, const Indices& numbers) const;
-  Array decode_all(Evaluator& evaluator, const std::string& name) const;
+  Array decode_all(Evaluator& evaluator, const std::string& name) const {
+    return decode(evaluator, name, all());
+  }
+  /// For each element of those, what is taken off its code times its scale.
+  Array subtracted(Evaluator& evaluator, const Indices& numbers) const;
 };
 
 /// As linear. With the rounding point `narrow_sums`, the sums may be kept in float16.
 Array product(const Array& x, const Array& w, const std::string& narrow_sums);
+
+/// A rounding point: what is taken off the weights' codes may be multiplied by the float16 sums of
+/// the blocks of x as it was before it was quantised.
+inline constexpr const char* kBlockSums = "block sums of x";
+
+/// What that adds to the product of `quantised` with weights from which this was `subtracted`.
+Array error_of_block_sums(const Array& x, const Array& quantised, const Array& subtracted);
 
 /// The most that any partial sum of that product can be.
 Array largest_sums(const Array& x, const Array& w);

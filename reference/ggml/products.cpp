@@ -21,13 +21,19 @@ void require_terms(const Array& x, const Matrices& w) {
   }
 }
 
-// multiply(rows[B × G, M × R, K]) for x[M, B, G, R, K], with its tokens first again.
+// x[M, B, G, R, K] as [B × G, M × R, K].
+Array grouped_rows(const Array& x) {
+  const int64_t groups = x.dim(1) * x.dim(2);
+  const Array rows = transpose(reshape(x, {x.dim(0), groups, x.dim(3), x.dim(4)}), 0, 1);
+  return reshape(rows, {groups, x.dim(0) * x.dim(3), x.dim(4)});
+}
+
+// multiply(grouped_rows(x)), with its tokens first again.
 template <typename Multiply>
 Array by_group(const Array& x, Multiply multiply) {
   const int64_t tokens = x.dim(0);
   const int64_t groups = x.dim(1) * x.dim(2);
-  const Array rows = transpose(reshape(x, {tokens, groups, x.dim(3), x.dim(4)}), 0, 1);
-  const Array out = multiply(reshape(rows, {groups, tokens * x.dim(3), x.dim(4)}));
+  const Array out = multiply(grouped_rows(x));
   return reshape(transpose(reshape(out, {groups, tokens, x.dim(3), out.dim(-1)}), 0, 1),
                  {tokens, x.dim(1), x.dim(2), x.dim(3), out.dim(-1)});
 }
@@ -35,6 +41,12 @@ Array by_group(const Array& x, Multiply multiply) {
 Array as_stored(Array result) {
   if (!result.evaluator->contract().allows(kNarrowResult)) return result;
   return may_round_to(kBFloat16, "result", std::move(result));
+}
+
+bool takes_block_sums(const Array& x) {
+  const std::optional<Witness>& witness = x.evaluator->witness();
+  return x.evaluator->contract().allows(kBlockSums) && x.dim(-1) % 32 == 0 &&
+         (!witness || witness->takes(kBlockSums));
 }
 
 bool records_sums(const Evaluator& evaluator) {
@@ -99,8 +111,12 @@ Array mul_mat(const Array& x, const Matrices& w) {
   require_terms(x, w);
   Evaluator& evaluator = *x.evaluator;
   const Array weights = w.decode_all(evaluator, "w");
-  Array out = by_group(may_narrow("x", x),
-                       [&](const Array& rows) { return product(rows, weights, kNarrowSums); });
+  const Array narrowed = may_narrow("x", x);
+  Array out = by_group(narrowed, [&](const Array& rows) {
+    const Array sums = product(rows, weights, kNarrowSums);
+    if (!takes_block_sums(x)) return sums;
+    return sums + error_of_block_sums(grouped_rows(x), rows, w.subtracted(evaluator, w.all()));
+  });
   if (records_sums(evaluator)) {
     evaluator.record(kLargestSum,
                      by_group(x, [&](const Array& rows) { return largest_sums(rows, weights); }));
@@ -125,13 +141,21 @@ Array mul_mat_id(const Array& x, const Matrices& w, const Array& ids) {
     slots.push_back(slot++);
   }
 
-  const Array rows =
-      reshape(expand(may_narrow("x", x), {tokens, used, x.dim(2)}), {tokens * used, x.dim(2)});
+  const auto by_slot = [&](const Array& of) {
+    return reshape(expand(of, {tokens, used, x.dim(2)}), {tokens * used, x.dim(2)});
+  };
+  const Array given = by_slot(x);
+  const Array rows = by_slot(may_narrow("x", x));
   Array out(&evaluator, {tokens * used, w.shape()[1]});
   Array sums = out;
   for (const auto& [expert, slots] : slots_of) {
     const Array weights = select(w.decode(evaluator, "w", {expert}), 0);
-    put(out, slots, product(take(rows, slots), weights, kNarrowSums));
+    Array part = product(take(rows, slots), weights, kNarrowSums);
+    if (takes_block_sums(x)) {
+      part = part + error_of_block_sums(take(given, slots), take(rows, slots),
+                                        select(w.subtracted(evaluator, {expert}), 0));
+    }
+    put(out, slots, part);
     if (records_sums(evaluator)) put(sums, slots, largest_sums(take(rows, slots), weights));
   }
   const Shape shape{tokens, used, w.shape()[1]};

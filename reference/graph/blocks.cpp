@@ -4,6 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include <set>
 #include "reference/blocks/decode.h"
 
 namespace guardbit::reference {
@@ -91,6 +92,26 @@ Graph with_wide_products(Graph graph, const std::function<bool(const Step&)>& is
     narrow.push_back(is_leaf(step) ? is_narrow(step) : step.op != "linear" && (reads || rounds));
   }
   for (size_t n = 0; has_narrow_product && n < wide.size(); ++n) wide[n]->name = kWideProduct;
+  return graph;
+}
+
+Graph with_fp8_products(Graph graph, const std::function<bool(const Step&)>& is_fp8) {
+  // What only moves or scales numbers, which a kernel can leave until after the product.
+  static const std::set<std::string> kept{
+      "to_float32", "could_round",  "may_round",    "must_round", "reshape",
+      "as_strided", "cat",          "gather",       "mul",        "div",
+      "neg",        "in_any_order", "at_any_scale", "dequantize"};
+  std::vector<bool> from_fp8;
+  const auto comes_from_fp8 = [&](int64_t arg) { return from_fp8[arg]; };
+  for (Step& step : graph.steps) {
+    if (step.op == "linear" && std::ranges::all_of(step.args, comes_from_fp8))
+      step.name = kFp8Product;
+    const bool rounds = step.format && step.format->precision < kBFloat16.precision;
+    const bool passes_on = kept.contains(step.op) && std::ranges::any_of(step.args, comes_from_fp8);
+    from_fp8.push_back(is_leaf(step) ? is_fp8(step)
+                       : step.blocks ? block_format_of(step).element->is_fp8()
+                                     : step.op != "linear" && (rounds || passes_on));
+  }
   return graph;
 }
 

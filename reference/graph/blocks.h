@@ -26,4 +26,8 @@ Quantizer quantizer_of(const Step& step, const Array& tensor_scales);
 Graph with_wide_products(Graph graph, const std::function<bool(const Step& leaf)>& is_narrow);
 inline constexpr const char* kWideProduct = "wide";
 
+/// A valid graph whose products are named kFp8Product if both factors come from fp8 numbers.
+Graph with_fp8_products(Graph graph, const std::function<bool(const Step& leaf)>& is_fp8);
+inline constexpr const char* kFp8Product = "fp8";
+
 }  // namespace guardbit::reference

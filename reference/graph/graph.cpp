@@ -122,6 +122,8 @@ Array optional_rounding(Evaluation& in, Array (*round)(const Format&, std::strin
 
 Accumulator accumulator_of(const Step& product, Contract contract) {
   if (contract.integer_sums && !product.format) return {.is_integer = true};
+  if (product.name == kFp8Product)
+    return {.core = contract.fp8_core, .run = contract.fp8_promote_every};
   if (product.name == kWideProduct) {
     contract.tensor_core = contract.wide_core;
     contract.promote_every = 0;

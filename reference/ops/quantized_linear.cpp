@@ -109,6 +109,10 @@ Accumulator accumulator_for(const Contract& contract, const BlockFormat* x, cons
   if (x == nullptr) return accumulator;
   // Codes are narrow whatever the working format is, and their scales are applied apart.
   accumulator.core = contract.tensor_core;
+  if (contract.fp8_core && x->element->is_fp8() && w.element->is_fp8()) {
+    accumulator.core = contract.fp8_core;
+    accumulator.run = contract.fp8_promote_every;
+  }
   accumulator.operands = kFloat32;
   if (!contract.integer_sums || !x->element->is_integer() || !w.element->is_integer())
     return accumulator;

@@ -28,7 +28,8 @@ double scalar_variance_factor(int64_t terms) {
 
 double TensorCore::growth(int64_t terms) const {
   const double epsilon = (1 + (block + 1) * pow2(-aligned_bits)) * (1 + pow2(-sum_bits)) - 1;
-  return compound(epsilon, blocks_in(terms, block));
+  // The worst loss is four times the usual, and a partial sum may be only half of the terms' sizes.
+  return compound(epsilon, blocks_in(terms, block)) + 8 * product_loss;
 }
 
 double TensorCore::variance_factor(int64_t terms) const {
@@ -36,7 +37,7 @@ double TensorCore::variance_factor(int64_t terms) const {
   const double noise = steps * ((block + 1) * pow2(-2 * aligned_bits) + pow2(-2 * sum_bits)) / 3;
   // Truncation loses half a step on average, always toward zero, so on same-sign data the losses
   // add up. The running sum is on average half of the final one.
-  const double drift = steps * (block * pow2(-aligned_bits) + pow2(-sum_bits)) / 4;
+  const double drift = steps * (block * pow2(-aligned_bits) + pow2(-sum_bits)) / 4 + product_loss;
   return noise + drift * drift;
 }
 
@@ -53,7 +54,8 @@ double TensorCore::dot(std::span<const double> a, std::span<const double> b, con
     }
     top = std::min(top, 1023);
     sum = truncate(sum, top - aligned_bits);
-    for (size_t k = first; k < last; ++k) sum += truncate(a[k] * b[k], top - aligned_bits);
+    for (size_t k = first; k < last; ++k)
+      sum += truncate(a[k] * b[k] * (1 - product_loss), top - aligned_bits);
     sum = truncate(sum, exponent_of(sum) - sum_bits);
   }
   return sum;

@@ -1,6 +1,7 @@
 // How hardware adds up products, and how much that can cost.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -18,9 +19,17 @@ struct TensorCore {
   int block;  ///< For 16-bit operands.
   int aligned_bits;
   int sum_bits;
+  double product_loss = 0;  ///< The share that a product may usually lose, toward zero.
 
   /// The same unit on tf32 operands, of which it takes half as many.
   constexpr TensorCore with_tf32() const { return {name, block / 2, aligned_bits, sum_bits}; }
+
+  /// The same where each product is three of tf32, and so takes three places in a block. If the
+  /// parts are truncated, the low ones lose up to 2^-21 each, and their own product of up to 2^-20
+  /// is left out. The usual loss is a quarter of that.
+  constexpr TensorCore with_split_tf32() const {
+    return {name, std::max(block / 6, 1), aligned_bits, sum_bits, 0x1p-21};
+  }
 
   /// The worst error of a sum of `terms` products, as a share of its largest partial sum.
   double growth(int64_t terms) const;
@@ -34,10 +43,23 @@ struct TensorCore {
 };
 
 inline constexpr TensorCore kVolta{"volta", 4, 23, 23};
-inline constexpr TensorCore kAmpere{"ampere", 8, 24, 23};   // Also Ada.
-inline constexpr TensorCore kHopper{"hopper", 16, 25, 23};  // Also Blackwell.
+inline constexpr TensorCore kTuring{"turing", 4, 24, 23};
+inline constexpr TensorCore kAmpere{"ampere", 8, 24, 23};
+inline constexpr TensorCore kAda{"ada", 8, 24, 23};
+inline constexpr TensorCore kHopper{"hopper", 16, 25, 23};
+inline constexpr TensorCore kBlackwell{"blackwell", 16, 25, 23};
+// A unit that keeps fewer bits of fp8 products has a second model, named so.
+inline constexpr TensorCore kAdaFp8{"ada-fp8", 16, 13, 13};
 inline constexpr TensorCore kHopperFp8{"hopper-fp8", 32, 13, 13};
-inline constexpr std::array kTensorCores{kVolta, kAmpere, kHopper, kHopperFp8};
+inline constexpr std::array kTensorCores{kVolta,  kTuring,    kAmpere, kAda,
+                                         kHopper, kBlackwell, kAdaFp8, kHopperFp8};
+
+/// That of an NVIDIA GPU with this compute capability.
+constexpr const TensorCore& tensor_core_of(int major, int minor) {
+  if (major >= 9) return major == 9 ? kHopper : kBlackwell;
+  if (major == 8) return minor == 9 ? kAda : kAmpere;
+  return major == 7 && minor >= 5 ? kTuring : kVolta;
+}
 
 /// How one product adds up its terms.
 struct Accumulator {

@@ -31,9 +31,11 @@ constexpr int64_t kUnpacked = 1 << 21;
 constexpr double kShortfall = 1 + (kStripTerms + 4) * kUnitRoundoff;
 
 // The unit that this contract's products may run on. Tensor cores take no full float32 operands.
-std::optional<TensorCore> tensor_core_of(const Contract& contract) {
+std::optional<TensorCore> core_for(const Contract& contract) {
   if (!contract.tensor_core || contract.working != kFloat32) return contract.tensor_core;
-  return contract.tf32 ? std::optional(contract.tensor_core->with_tf32()) : std::nullopt;
+  if (contract.tf32) return contract.tensor_core->with_tf32();
+  if (contract.allows(kSplitTf32)) return contract.tensor_core->with_split_tf32();
+  return std::nullopt;
 }
 
 // Whether the squares of the elements, and a strip's sums of their products, are normal in float32.
@@ -228,9 +230,7 @@ class Pass {
 }  // namespace
 
 Accumulator default_accumulator(const Contract& contract) {
-  return {.core = tensor_core_of(contract),
-          .operands = contract.working,
-          .run = contract.promote_every};
+  return {.core = core_for(contract), .operands = contract.working, .run = contract.promote_every};
 }
 
 Array linear(Evaluator& evaluator, const Operand& x, const Operand& w) {

@@ -28,6 +28,8 @@ class Attention(nn.Module):
             )
         if cache is not None:
             cache.held[self] = key, value
+        if torch.__version__ < "2.9":  # Its fused attention for the CPU takes no groups.
+            key, value = (x.repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
         mixed = F.scaled_dot_product_attention(
             query, key, value, is_causal=is_first, enable_gqa=True
         )

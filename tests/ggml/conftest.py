@@ -37,6 +37,15 @@ def guardbit(tmp_path):
     return command_in(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    library = tmp_path_factory.mktemp("planted") / "planted.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", f'-DGGML_BASE="{GGML}/lib/libggml-base.so"']
+    source = [ROOT / "tests/ggml/planted.cpp", f"-I{GGML}/include", "-ldl"]
+    subprocess.run([ROOT / ".deps/bin/c++", *flags, *source, "-o", library], check=True)
+    return lambda fault: {"LD_PRELOAD": library, "PLANTED": fault}
+
+
 def run_exported(folder, bundle):
     """Exports a bundle, and compiles and runs its program."""
     command_in(folder)("repro", bundle, "--report", "report")

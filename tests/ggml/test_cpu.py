@@ -17,15 +17,6 @@ def default_run(tmp_path_factory):
     return command_in(tmp_path_factory.mktemp("run"))(*RUN)
 
 
-@pytest.fixture(scope="module")
-def planted(tmp_path_factory):
-    library = tmp_path_factory.mktemp("planted") / "planted.so"
-    flags = ["-std=c++20", "-shared", "-fPIC", f'-DGGML_BASE="{GGML}/lib/libggml-base.so"']
-    source = [ROOT / "tests/ggml/planted.cpp", f"-I{GGML}/include", "-ldl"]
-    subprocess.run([ROOT / ".deps/bin/c++", *flags, *source, "-o", library], check=True)
-    return lambda fault: {"LD_PRELOAD": library, "PLANTED": fault}
-
-
 def checks(run):
     return {finding["check"] for result in run.results for finding in result["findings"]}
 
@@ -44,9 +35,6 @@ def test_the_default_cases_find_the_overflow_and_count_what_is_unsupported(defau
     assert "does not support this MUL_MAT on repacked weights (24 cases)" in default_run.text
     known = {r["op"] for r in default_run.results if r["status"] == "known_failure"}
     assert known == {"ggml_mul_mat", "ggml_mul_mat_id", "ggml_flash_attn_ext", "ggml_glu"}
-    schema = json.loads((ROOT / "schemas/results.schema.json").read_text())
-    kinds = schema["$defs"]["device"]["properties"]["kind"]["enum"]
-    assert default_run.devices["ggml:CPU"]["kind"] in kinds
 
 
 def test_each_known_failure_fails_in_its_exported_program(default_run, tmp_path):
@@ -103,7 +91,7 @@ def test_the_probes_see_planted_faults(guardbit, planted, fault, words):
 
 def test_a_known_failure_hides_no_other_fault_of_its_case(guardbit, planted):
     assert guardbit(*RUN, "--filter", LARGE).code == 0
-    for fault in ("factor", "overrun"):
+    for fault in ("factor", "overrun", "hidden overflow"):
         assert guardbit(*RUN, "--filter", LARGE, *QUICK, **planted(fault)).code == 1
 
 
@@ -112,7 +100,25 @@ def test_known_unwritten_elements_hide_no_wrong_ones(guardbit, planted, tmp_path
     run = (*RUN, "--filter", ORDINARY + "f32", *QUICK)
     known = guardbit(*run, **contract(tmp_path, rule), **planted("unwritten"))
     assert (known.code, known.results[0]["status"]) == (0, "known_failure")
-    assert guardbit(*run, **contract(tmp_path, rule), **planted("unwritten factor")).code == 1
+    for fault in ("unwritten factor", "idle"):
+        assert guardbit(*run, **contract(tmp_path, rule), **planted(fault)).code == 1
+
+
+def test_cudas_block_sums_pass_only_with_their_rounding_point(guardbit, planted):
+    run = (*RUN, "--filter", "ggml_mul_mat/values/*type=q4_0", "--shrink-seconds", 0)
+    assert guardbit(*run, **planted("block sums")).code == 1
+    cuda = {"GUARDBIT_GGML_CONTRACT": ROOT / "ggml/contracts/cuda.json"}
+    assert guardbit(*run, **cuda, **planted("block sums")).code == 0
+
+
+def test_a_report_names_the_build_of_ggml(guardbit, tmp_path):
+    bundle = guardbit(*RUN, "--filter", LARGE, *QUICK).results[0]["bundle"]
+    guardbit("repro", bundle, "--report", "report")
+    assert "library: ggml 0.12.0" in (tmp_path / "report/report.md").read_text()
+
+
+def test_an_op_may_have_ggmls_name(guardbit):
+    assert {result["op"] for result in guardbit(*RUN, "--op", "Add").results} == {"ggml_binary"}
 
 
 def test_a_known_abort_must_say_what_is_known(guardbit, tmp_path):

@@ -1,7 +1,9 @@
 """`guardbit diagnose` on a small mixture of experts."""
 
+import subprocess
+
 import pytest
-from conftest import run_exported
+from conftest import GGML, run_exported
 from models import LARGE_LAYER, write_moe
 
 PROMPT = ("--prompt", "Hello there, world", "--new-tokens", 2)
@@ -24,6 +26,29 @@ def test_without_it_the_model_is_clean(guardbit, tmp_path):
     assert (run.code, run.text[:5]) == (0, "CLEAN")
     assert "Watching keeps the backend from fusing nodes" in run.text
     assert "SUM_ROWS (4)" in run.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("routing", "KERNEL ARGSORT in ffn_moe_argsort-0 cause in row 0, it chose"),
+        ("fusion", "CLEAN but a run with fused nodes gives another output"),
+    ],
+)
+def test_planted_faults_keep_a_model_from_passing(guardbit, planted, tmp_path, fault, words):
+    model = write_moe(tmp_path / "moe.gguf", large=False)
+    run = guardbit("diagnose", model, *PROMPT, **planted(fault))
+    assert run.code != 0
+    assert run.text.startswith(words)
+
+
+def test_a_model_whose_weights_cannot_be_decoded_does_not_pass(guardbit, tmp_path):
+    model = write_moe(tmp_path / "moe.gguf", large=False)
+    quantize = [GGML / "bin/llama-quantize", "--pure", model, tmp_path / "q3.gguf", "Q3_K_S"]
+    subprocess.run(quantize, check=True, capture_output=True)
+    run = guardbit("diagnose", "q3.gguf", *PROMPT)
+    assert run.code != 0
+    assert "products could not be judged, so it has not passed" in run.text
 
 
 def test_the_nodes_are_held_to_the_contract(guardbit, tmp_path):

@@ -22,6 +22,13 @@ class OldDevice : public Device {
   }
 };
 
+// sim, posing as a Mac's GPU.
+class PosingAsMps : public Device {
+ public:
+  c10::Device torch_device() const override { return enable_sim(); }
+  DeviceInfo info() const override { return {"mps", "mps", {}, true, std::nullopt}; }
+};
+
 std::vector<Case> small_cases() {
   return load_cases({GUARDBIT_SOURCE_DIR "/tests/cases/small.json"});
 }
@@ -54,6 +61,19 @@ TEST_CASE("no portable path puts float64 on the device") {
   }
   const at::Tensor planted = at::ones({1}, enable_sim()).to(at::kDouble);
   CHECK(sim_float64_tensors() > before);
+}
+
+TEST_CASE("no bundled cast brings float64 to MPS") {
+  TorchSubject device(std::make_unique<PosingAsMps>());
+  const int64_t before = sim_float64_tensors();
+  int skipped = 0;
+  for (const Case& c : load_cases({GUARDBIT_SOURCE_DIR "/cases/cast.json"})) {
+    if (c.id.find("float64") == std::string::npos) continue;
+    CHECK(verify(c, device, 0).status == Status::kSkipped);
+    ++skipped;
+  }
+  CHECK(skipped > 0);
+  CHECK(sim_float64_tensors() == before);
 }
 
 TEST_CASE("bfloat16 cases are skipped, with the reason, on a device without it") {

@@ -14,6 +14,9 @@ target_compile_options(kernel_tests PRIVATE -O0)
 
 catch_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS kernels)
 
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME test_cpu_targets
   COMMAND Python::Interpreter -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}/test_cpu_targets.py")

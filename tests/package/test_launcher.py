@@ -1,12 +1,12 @@
-"""The command and the import, beside a torch that guardbit was not built for."""
+"""The command, beside a torch that guardbit was not built for."""
 
 import os
 import subprocess
 import sys
 
 import pytest
-from _guardbit_build import TORCH_VERSION, VERSION
-from _guardbit_launcher import mismatch
+from _guardbit_build import TORCH_COMMIT, TORCH_VERSION, VERSION
+from _guardbit_launcher import fit_of
 
 COMMAND = "from _guardbit_launcher import main; main()"
 
@@ -26,10 +26,9 @@ def python(code, *arguments, first=None):
 def other_torch(tmp_path):
     """A folder with a torch 2.9.1 whose libraries no loader could use."""
     (tmp_path / "torch/lib").mkdir(parents=True)
-    (tmp_path / "torch/__init__.py").write_text('__version__ = "2.9.1+cpu"')
+    (tmp_path / "torch/__init__.py").touch()
+    (tmp_path / "torch/version.py").write_text('__version__ = "2.9.1+cpu"; git_version = "0"')
     (tmp_path / "torch/lib/libc10.so").write_text("not a library")
-    (tmp_path / "torch-2.9.1.dist-info").mkdir()
-    (tmp_path / "torch-2.9.1.dist-info/METADATA").write_text("Name: torch\nVersion: 2.9.1+cpu\n")
     return tmp_path
 
 
@@ -37,22 +36,23 @@ def test_the_command_starts():
     assert python(COMMAND, "--version").stdout == f"guardbit {VERSION}\n"
 
 
-def test_the_command_refuses_another_torch(other_torch):
-    run = python(COMMAND, "run", first=other_torch)
+def test_the_command_says_what_another_torch_cannot_do(other_torch):
+    run = python(COMMAND, "audit", first=other_torch)
     assert run.returncode == 2
-    assert run.stderr.startswith(
-        f"guardbit: this guardbit was built for torch {TORCH_VERSION}, but torch 2.9.1+cpu is"
-    )
+    assert f"were built for torch {TORCH_VERSION}, and this is torch 2.9.1+cpu" in run.stderr
+    assert "gemm_4bit" in python(COMMAND, "list", "--ops", first=other_torch).stdout
 
 
-def test_the_import_refuses_another_torch(other_torch):
-    run = python("import guardbit", first=other_torch)
-    assert run.stderr.splitlines()[-1].startswith(
-        f"ImportError: this guardbit was built for torch {TORCH_VERSION}, but torch 2.9.1+cpu is"
-    )
+BUILT_FOR = {"__version__": TORCH_VERSION, "git_version": TORCH_COMMIT}
 
 
-@pytest.mark.parametrize("suffix", ["", "+cu130", "+cpu", "a0+git70d99e9", ".dev20260101"])
-def test_any_build_of_the_same_release_fits(suffix):
-    assert mismatch(TORCH_VERSION + suffix) is None
-    assert mismatch(TORCH_VERSION + "1" + suffix) is not None
+@pytest.mark.parametrize("cuda", [None, "11.8"])
+def test_another_build_of_the_same_release_fits_without_cuda(cuda):
+    assert fit_of(BUILT_FOR | {"__version__": TORCH_VERSION + "+x", "cuda": cuda}) == (None, False)
+
+
+@pytest.mark.parametrize(
+    "change", [{"__version__": TORCH_VERSION + ".dev20260101"}, {"git_version": "70d99e9"}]
+)
+def test_a_nightly_or_a_vendors_build_does_not_fit(change):
+    assert "to build them" in fit_of(BUILT_FOR | change)[0]

@@ -1,4 +1,4 @@
-"""A guardbit that pip has installed. with_pip.sh runs these tests."""
+"""A guardbit that pip has installed. one_wheel.sh runs these tests."""
 
 import importlib.metadata
 import json
@@ -30,10 +30,10 @@ def dynamic(file, tag):
     return re.findall(rf"\((?:{tag})\).*\[(.*)\]", text)
 
 
-def test_it_needs_the_torch_that_it_was_built_for():
-    from _guardbit_build import TORCH_VERSION
-
-    assert importlib.metadata.requires("guardbit") == [f"torch=={TORCH_VERSION}"]
+def test_it_takes_any_torch():
+    assert importlib.metadata.requires("guardbit") == ["torch>=2.6"]
+    for file in (PACKAGE / "_native.abi3.so", *PACKAGE.glob("lib/guardbit/libguardbit_core.so")):
+        assert not re.search("torch|c10", " ".join(dynamic(file, "NEEDED")))
 
 
 def test_it_is_typed():
@@ -53,10 +53,11 @@ def test_it_brings_the_libraries_that_it_needs():
             assert GIVEN.match(name) or (PACKAGE / "lib/guardbit" / name).exists(), (file, name)
 
 
-def test_its_data_is_the_cases_and_baselines():
+def test_its_data_is_the_cases_the_baselines_and_the_ggml_adapter():
     data = PACKAGE / "lib/guardbit/guardbit-data"
     bundled = {file.relative_to(data) for file in data.rglob("*") if file.is_file()}
     ours = [*ROOT.glob("cases/**/*.json"), *ROOT.glob("baselines/**/*.json")]
+    ours += [file for file in ROOT.glob("ggml/**/*") if file.is_file()]
     assert bundled == {file.relative_to(ROOT) for file in ours}
 
 

@@ -2,9 +2,6 @@
 # headers as the default preset does. The compiler and the libraries are still the build's choice.
 
 set(deps "${CMAKE_SOURCE_DIR}/.deps")
-if(NOT EXISTS "${deps}")
-  file(CREATE_LINK "${Python_ROOT_DIR}" "${deps}" SYMBOLIC)
-endif()
 list(TRANSFORM CMAKE_PREFIX_PATH REPLACE "^${Python_ROOT_DIR}$" "${deps}")
 cmake_path(GET Python_INCLUDE_DIR FILENAME python)
 set(Python_INCLUDE_DIR "${deps}/include/${python}" CACHE PATH "" FORCE)

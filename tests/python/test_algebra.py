@@ -98,6 +98,7 @@ def test_flex_attention_is_a_reference(tmp_path):
     assert not judge(kernel(*inputs, window=10))
 
 
+@pytest.mark.skipif(not hasattr(torch, "_grouped_mm"), reason="this torch has none")
 def test_a_grouped_product_is_a_reference(tmp_path):
     def reference(x, w, ends):
         return torch._grouped_mm(x, w.mT, ends)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from unittest import mock
 
 import guardbit
 import pytest
@@ -89,7 +90,9 @@ STATES = {
     "medium precision": lambda: switched(torch.set_float32_matmul_precision, "medium", "highest"),
     "flushed subnormals": lambda: switched(torch.set_flush_denormal, True, False),
     "anomaly detection": lambda: torch.autograd.set_detect_anomaly(True),
-    "ignored warnings": lambda: warnings.catch_warnings(action="ignore"),
+    "ignored warnings": lambda: mock.patch.object(
+        warnings, "filters", [("ignore", None, Warning, None, 0)]
+    ),
 }
 
 

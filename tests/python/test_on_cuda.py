@@ -70,6 +70,30 @@ def test_judge_allows_for_the_tensor_cores_of_the_inputs_device():
     guardbit.judge(triton_linear(x, x), op="linear", inputs=(x, x)).raise_if_failed()
 
 
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_a_compiled_kernel_may_tune_itself_and_use_cuda_graphs(mode):
+    x = torch.randn(32, 64, device="cuda").half()
+    compiled = torch.compile(lambda x, w: F.linear(x, w), mode=mode)
+    on_cuda(compiled, inputs=(x, x), supports={"M": 32, "N": 32, "K": 64}).raise_if_failed()
+
+
+def test_an_autotuned_triton_kernel_passes():
+    configs = [triton.Config({"tile": 32}, num_warps=warps) for warps in (2, 4)]
+    tuned = triton.autotune(configs, key=["k"])(matmul_kernel)
+
+    def kernel(x, w):
+        out = x.new_empty(len(x), len(w))
+        grid = (triton.cdiv(len(x), 32), triton.cdiv(len(w), 32))
+        tuned[grid](x, w, out, len(x), len(w), x.shape[1], "ieee")
+        return out
+
+    on_cuda(kernel, dtype="f16", supports={"contiguous": True}).raise_if_failed()
+
+
+def test_cublas_passes():
+    on_cuda(F.linear, dtype="f32").raise_if_failed()
+
+
 def test_a_bundle_from_the_gpu_replays_on_the_cpu():
     report = guardbit.verify(
         torch.ops.faults.moe_f16_overflow, op="moe_ffn", dtype="f16", device="cuda"

@@ -12,6 +12,8 @@ from safetensors.torch import save_file
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+pytestmark = pytest.mark.skipif(bool(guardbit._libraries.PROBLEM), reason="needs the LibTorch part")
+
 ops = torch.ops.guardbit
 BF16, F16 = torch.bfloat16, torch.float16
 HOOK = "blocks.0.hook_resid_post"

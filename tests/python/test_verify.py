@@ -45,9 +45,9 @@ def operands():
     [
         ("linear", F.linear),
         ("softmax", functools.partial(torch.softmax, dim=-1)),
-        ("rms_norm", lambda x, weight, eps: F.rms_norm(x, weight.shape, weight, eps)),
+        ("rms_norm", lambda x, w, eps: F.rms_norm(x.float(), w.shape, w.float(), eps).to(x.dtype)),
         ("attention", F.scaled_dot_product_attention),
-        ("capture_copy", torch.ops.guardbit.capture_copy),
+        ("capture_copy", getattr(torch.ops.guardbit, "capture_copy", "guardbit::capture_copy")),
         ("route", "guardbit::route"),
     ],
 )

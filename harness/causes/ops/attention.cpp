@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include <numbers>
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
 #include "reference/elementwise.h"

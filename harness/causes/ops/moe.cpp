@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <numbers>
 #include "harness/causes/exponentials.h"
 #include "harness/causes/families.h"
 #include "reference/elementwise.h"

@@ -86,6 +86,9 @@ const bool kAttention = register_op({
         [](const Operands& in) {
           return std::vector{attention(in["q"], in["k"], in["v"], in.optional("mask"))};
         },
+    .kernel_is_pytorchs = true,
+    // As PyTorch's own float32 attention does on a GPU.
+    .usual_points = {reference::kSplitTf32},
 });
 
 }  // namespace

@@ -92,6 +92,7 @@ const bool kCast = register_op({
           const Format target = x.evaluator->contract().working;
           return std::vector{round_to(target, std::move(x))};
         },
+    .kernel_is_pytorchs = true,
 });
 
 }  // namespace

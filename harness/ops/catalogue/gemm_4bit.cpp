@@ -61,7 +61,7 @@ void add_weight(const Recipe& r, Inputs& inputs) {
       HostTensor::generate(DType::kFloat32, {r["N"], r["K"]}, weights(r, "w", r["K"])).values();
   const std::vector<double> scales = block_maxima(w, blocksize);
   const auto code = [&](int64_t i) {
-    return encode(table, w, i, scales[std::min(i, std::ssize(w) - 1) / blocksize]);
+    return encode(table, w, i, scales[std::min<int64_t>(i, std::ssize(w) - 1) / blocksize]);
   };
 
   HostTensor packed =

@@ -24,6 +24,7 @@ const bool kLinear = register_op({
           const reference::Array x = in["x"];
           return results(linear(*x.evaluator, x, stored(in.tensor("w"), x)));
         },
+    .kernel_is_pytorchs = true,
 });
 
 }  // namespace

@@ -63,6 +63,7 @@ const bool kRmsNorm = register_op({
         [](const Operands& in) {
           return std::vector{rms_norm(in["x"], in["weight"], in.scalar("eps"))};
         },
+    .kernel_is_pytorchs = true,
 });
 
 const bool kLayerNorm = register_op({
@@ -79,6 +80,7 @@ const bool kLayerNorm = register_op({
         [](const Operands& in) {
           return std::vector{layer_norm(in["x"], in["weight"], in["bias"], in.scalar("eps"))};
         },
+    .kernel_is_pytorchs = true,
 });
 
 }  // namespace

@@ -53,6 +53,7 @@ Op softmax_op(const std::string& name, std::vector<reference::Array> (*evaluate)
             return Inputs{{{"x", HostTensor::generate(r.dtype, {r["M"], r["N"]}, logits(r))}}};
           },
       .reference = evaluate,
+      .kernel_is_pytorchs = true,
   };
 }
 

@@ -38,18 +38,36 @@ reference::ggml::Softening softening_in(const Operands& in) {
   return {in.scalar("scale"), in.optional("mask"), max_bias, in.optional("sinks")};
 }
 
+constexpr const char* kAsKeys = "same";
+
+Parameter type_of_values() {
+  Parameter type = ggml_type_parameter("D");
+  type.name = "v_type";
+  type.default_value = type.choices.emplace_back(kAsKeys);
+  type.multiples = [of_type = type.multiples](const std::string& name) {
+    return of_type(name == kAsKeys ? "f32" : name);
+  };
+  return type;
+}
+
 Inputs generate_flash_attention(const Recipe& r) {
   Recipe unmasked = r;
   unmasked.parameters["mask"] = "none";
-  const Inputs plain = inputs_like(
-      "attention", unmasked,
-      {{"B", r["B"]}, {"H", r["G"]}, {"Lq", r["Lq"] * r["R"]}, {"Lk", r["Lk"]}, {"D", r["D"]}});
+  const auto of_size = [&](int64_t size) {
+    return inputs_like(
+        "attention", unmasked,
+        {{"B", r["B"]}, {"H", r["G"]}, {"Lq", r["Lq"] * r["R"]}, {"Lk", r["Lk"]}, {"D", size}});
+  };
+  const Inputs plain = of_size(r["D"]);
+  const int64_t v_size = r.parameters["v_size"];
+  Recipe of_v = r;
+  if (r.parameters["v_type"] != kAsKeys) of_v.parameters["type"] = r.parameters["v_type"];
   Inputs inputs{
       {{"q", with_shape(plain.tensors.at("q"), {r["Lq"], r["B"], r["G"], r["R"], r["D"]})},
        {"k", in_ggml_type(r, plain.tensors.at("k"))},
-       {"v", in_ggml_type(r, plain.tensors.at("v"))}},
+       {"v", in_ggml_type(of_v, (v_size > 0 ? of_size(v_size) : plain).tensors.at("v"))}},
       {{"type", r.parameters["type"]},
-       {"v_type", r.parameters["type"]},
+       {"v_type", of_v.parameters["type"]},
        {"scale", reference::kFloat32.round(1 / std::sqrt(r["D"]))},
        {"softcap", r.parameters["softcap"]},
        {"precise", r.parameters["precise"]}}};
@@ -92,6 +110,8 @@ const bool kFlashAttention = register_ggml_op({
     .dtypes = {DType::kFloat32},
     .families = {"normal", "peaked", "negative", "offset", "sorted", "positive", "large"},
     .parameters = {ggml_type_parameter("D"),
+                   type_of_values(),
+                   {"v_size", 0},
                    kMaskPattern,
                    {"max_bias", 0.0},
                    {"softcap", 0.0},

@@ -18,7 +18,8 @@ Names families_of_products() {
 Names points_of_products() {
   Names points = reference::ggml::narrowing_points("x");
   points.insert(points.begin(), reference::ggml::kNarrowSums);
-  points.insert(points.end(), {reference::ggml::kNarrowResult, "w to float16"});
+  points.insert(points.end(),
+                {reference::ggml::kNarrowResult, "w to float16", reference::ggml::kBlockSums});
   return points;
 }
 

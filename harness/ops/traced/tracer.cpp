@@ -100,10 +100,14 @@ std::vector<reference::Array> Trace::evaluate(const Inputs& inputs, reference::E
     return dtype >= DType::kFloat8E4M3 && dtype != DType::kBool;
   };
   const std::optional<reference::TensorCore>& core = evaluator.contract().tensor_core;
-  const std::optional<reference::Graph> marked =
-      core && core->name == reference::kHopperFp8.name
-          ? std::optional(reference::with_wide_products(graph, is_narrow))
-          : std::nullopt;
+  const auto is_fp8 = [&](const Step& leaf) {
+    const DType dtype = tensor_of(leaf).dtype;
+    return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
+  };
+  std::optional<reference::Graph> marked;
+  if (evaluator.contract().fp8_core) marked = reference::with_fp8_products(graph, is_fp8);
+  if (core && core->name.ends_with("fp8"))
+    marked = reference::with_wide_products(marked.value_or(graph), is_narrow);
   const reference::Graph& steps = marked ? *marked : graph;
   try {
     return split.empty() ? reference::evaluate_in_tiles(steps, leaves, evaluator, hook)

@@ -5,6 +5,7 @@
 #include "harness/cases/node.h"
 #include "harness/cases/settings.h"
 #include "harness/ops/ggml/types.h"
+#include "reference/ggml/ops.h"
 
 namespace guardbit::harness {
 namespace {
@@ -56,8 +57,7 @@ BackendContract::Condition BackendContract::read_condition(const std::string& na
     if (const Node* n = find(m, "max")) condition.max = n->integer(0, HostTensor::kMaxElements);
     return condition;
   }
-  const auto parameter =
-      std::ranges::find(op.parameters, name == "v_type" ? "type" : name, &Parameter::name);
+  const auto parameter = std::ranges::find(op.parameters, name, &Parameter::name);
   for (const Node& item : node.items())
     condition.among.push_back(parameter == op.parameters.end() ? Json(item.flag())
                                                                : read_parameter(item, *parameter));
@@ -89,8 +89,10 @@ void BackendContract::add_rules(const Node& node, const ggml::Device& device) {
     }
     if (const Node* known = find(m, "known_overflow")) {
       const Members parts = known->members({"of", "reason"});
-      rule.terms.known_overflows = {
-          {require(*known, parts, "of").text(), require(*known, parts, "reason").text()}};
+      const Names steps{"x", "gate", reference::ggml::kLargestSum,
+                        reference::ggml::kUnnormalisedSum};
+      rule.terms.known_overflows = {{require(*known, parts, "of").choice("intermediate", steps),
+                                     require(*known, parts, "reason").text()}};
     }
     if (const Node* known = find(m, "known_abort")) {
       const Members parts = known->members({"says", "reason"});

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <cstdlib>
-#include <regex>
 
 #include "harness/base/paths.h"
 #include "harness/ops/ggml/types.h"
@@ -32,11 +31,6 @@ ggml::Adapter* load_adapter() {
   return entry();
 }
 
-// The name of a backend is the library's, so only its plain characters reach a path.
-std::string as_file_name(const std::string& text) {
-  return std::regex_replace(lowercase(text), std::regex("[^a-z0-9]+"), "-");
-}
-
 }  // namespace
 
 ggml::Adapter& ggml_adapter() {
@@ -58,15 +52,16 @@ GgmlDevice::GgmlDevice(const std::string& full_name, bool takes_users_contract) 
 
   const char* const users = takes_users_contract ? std::getenv(kGgmlContractVariable) : nullptr;
   const std::filesystem::path file =
-      users != nullptr ? users
-                       : bundled("ggml") / "contracts" / (as_file_name(device->backend) + ".json");
+      users != nullptr
+          ? users
+          : bundled("ggml") / "contracts" / (as_folder_name(device->backend) + ".json");
   const bool has_contract = users != nullptr || exists(file);
   if (has_contract) contract = BackendContract(file, *device);
-  // ggml's version is no part of the machine: baselines are there to compare its builds.
   info = {
       kGgml,
-      kGgml + "-" + as_file_name(device->backend),
-      {{"device", device->description},
+      kGgml + "-" + as_folder_name(device->backend),
+      {{kTestedLibrary, "ggml " + ggml_adapter().version()},
+       {"device", device->description},
        {"features", join(device->features, " ")},
        {"contract", has_contract ? file.filename().string() : "none, so all is held to float32"}},
       /*has_bfloat16=*/true,

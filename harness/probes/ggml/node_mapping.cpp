@@ -105,7 +105,7 @@ const NodeMapping& mapping_of(const Op& op) {
 
 const NodeMapping* mapping_of_node(const std::string& node) {
   const auto found = std::ranges::find_if(mappings(), [&](const NodeMapping& each) {
-    return std::ranges::count(each.nodes, node) > 0;
+    return std::ranges::count(each.nodes, lowercase(node), lowercase) > 0;
   });
   return found == mappings().end() ? nullptr : &*found;
 }

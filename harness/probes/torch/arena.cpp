@@ -9,33 +9,11 @@
 #include <cstring>
 
 #include "harness/cases/case.h"
-#include "harness/ops/argument_layout.h"
+#include "harness/probes/geometry.h"
 #include "harness/probes/torch/tensor.h"
 
 namespace guardbit::harness {
 namespace {
-
-constexpr int64_t kGuardElements = 256;  // Keeps a dense tensor as aligned as a fresh one.
-
-// Where a tensor's elements lie among their guard bands. The image of that memory is dense: one
-// piece, or a piece for each row if the rows lie far apart.
-struct Geometry {
-  Strides in_memory;
-  Strides in_image;
-  int64_t pieces = 1;
-  int64_t piece_size;
-
-  Geometry(const Shape& shape, const Strides& strides, bool far_apart)
-      : in_memory(strides), in_image(strides) {
-    if (far_apart) {
-      pieces = shape[0];
-      in_image.strides[0] = 0;
-    }
-    piece_size = extent_of(shape, in_image) + 2 * kGuardElements;
-    if (far_apart) in_image.strides[0] = piece_size;
-    in_memory.offset = in_image.offset += kGuardElements;
-  }
-};
 
 // An expanded axis has one element in memory, and PyTorch refuses to write it more than once.
 at::Tensor elements_in(const at::Tensor& image, Shape shape, const Strides& where) {
@@ -44,9 +22,6 @@ at::Tensor elements_in(const at::Tensor& image, Shape shape, const Strides& wher
   }
   return copyable(image).as_strided(shape, where.strides, where.offset);
 }
-
-// Copying a bool keeps only whether it is 0.
-uint8_t guard_byte(DType dtype) { return dtype == DType::kBool ? 1 : kPoison[0]; }
 
 at::Tensor image_of(const HostTensor& tensor, const Geometry& geometry) {
   const at::Tensor values = as_torch(tensor);
@@ -126,16 +101,9 @@ bool same_contents(const at::Tensor& a, const at::Tensor& b) {
 
 Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10::Device device) {
   for (const auto& [name, tensor] : inputs.tensors) {
-    // A device's memory is real, so there only the first argument is spread out.
-    const bool spared =
-        layout == kDistantLayout && !device.is_cpu() && name != op.arguments[0].name;
-    const bool supplied = layout == "contiguous" && inputs.strides.contains(name);
-    const Strides strides =
-        supplied ? inputs.strides.at(name)
-                 : strides_for(op, name, tensor.shape, spared ? "contiguous" : layout);
-    const bool far_apart =
-        layout == kDistantLayout && strides != strides_for(tensor.shape, "contiguous");
-    const Geometry geometry(tensor.shape, strides, far_apart);
+    const Geometry geometry(op, inputs, name, layout, device.is_cpu());
+    const Strides& strides = geometry.given;
+    const bool far_apart = geometry.pieces > 1;
     Slab& slab = slabs_[name];
     slab.in_image = geometry.in_image;
     slab.turn = op.decoy_turn(name, tensor);
@@ -157,7 +125,7 @@ Arena::Arena(const Op& op, const Inputs& inputs, const std::string& layout, c10:
                                   .copy_(image)
                             : image.clone();
     views_[name] = slab.memory.as_strided(tensor.shape, strides.strides,
-                                          slab.memory.storage_offset() + geometry.in_memory.offset);
+                                          slab.memory.storage_offset() + geometry.in_image.offset);
   }
 }
 

@@ -8,15 +8,11 @@
 #include <string>
 
 #include "harness/ops/op.h"
-#include "harness/probes/observation.h"
+#include "harness/probes/calls.h"
 
 namespace guardbit::harness {
 
 using DeviceTensors = std::map<std::string, at::Tensor>;
-
-/// The same memory holds in turn the case's values and a decoy: every tensor rolled by one element.
-/// A kernel that answers from an earlier call then gives the decoy's result.
-enum class Contents { kDecoy, kReal };
 
 class Arena {
  public:

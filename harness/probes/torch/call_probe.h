@@ -13,15 +13,4 @@ namespace guardbit::harness {
 void probe_call(Device& device, uint8_t poison, bool takes_printed,
                 const std::function<void()>& call, CallRecord& record, MemoryFaults& faults);
 
-/// Counts a warning from outside LibTorch, on any thread. Returns whether a call is being probed.
-bool record_warning(const std::string& message);
-
-/// Takes text that was meant for standard error. Returns whether a probed call wants it.
-bool record_printed(const std::string& text);
-
-/// Whether a call is under way on this thread, and its path is wanted.
-bool records_path();
-/// Tells that call which lines of Python ran.
-void record_lines(uint64_t hash);
-
 }  // namespace guardbit::harness

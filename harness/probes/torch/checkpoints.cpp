@@ -29,7 +29,6 @@ std::optional<Inputs> load_gpt2(const std::filesystem::path& folder,
 std::optional<Inputs> load_weight_4bit(const std::filesystem::path& file,
                                        const std::string& tensor) {
   constexpr std::string_view kSuffix = ".weight";
-  if (!tensor.ends_with(kSuffix)) return std::nullopt;
   const TensorFile contents = read_safetensors(file, [&](const std::string& name) {
     return name == tensor || name.starts_with(tensor + ".");
   });
@@ -48,7 +47,8 @@ std::optional<Inputs> load_weight_4bit(const std::filesystem::path& file,
 }
 
 const bool kReadersRegistered = [] {
-  checkpoint_readers().insert({{"gpt2", load_gpt2}, {"bitsandbytes", load_weight_4bit}});
+  checkpoint_readers().insert(
+      {{"gpt2 in LibTorch", load_gpt2}, {"bitsandbytes in LibTorch", load_weight_4bit}});
   return true;
 }();
 

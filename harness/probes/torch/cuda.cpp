@@ -12,12 +12,10 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
-#include <regex>
 #include <thread>
 #include <unordered_map>
 
 #include "harness/probes/torch/device.h"
-#include "reference/product/accumulator.h"
 
 namespace guardbit::harness {
 namespace {
@@ -95,11 +93,6 @@ class AllocationWatch {
   int64_t peak_ = 0;
 };
 
-// Turing's unit is not among those measured, so it gets Volta's, the loosest.
-const reference::TensorCore& tensor_core_of(int major) {
-  return major >= 9 ? reference::kHopper : major == 8 ? reference::kAmpere : reference::kVolta;
-}
-
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::DeviceIndex index) : index_(index) {}
@@ -118,14 +111,14 @@ class CudaDevice final : public Device {
     Json fingerprint = software_fingerprint();
     int runtime = 0;
     C10_CUDA_CHECK(cudaRuntimeGetVersion(&runtime));
-    fingerprint.update({{"gpu", gpu.name},
-                        {"instruction_set", fmt::format("sm_{}{}", gpu.major, gpu.minor)},
-                        {"multiprocessors", gpu.multiProcessorCount},
-                        {"cuda", runtime}});
-    const std::string model =
-        std::regex_replace(lowercase(gpu.name), std::regex("[^a-z0-9]+"), "-");
-    return {"cuda", "cuda-" + model, fingerprint, gpu.major >= 8,
-            std::string(tensor_core_of(gpu.major).name)};
+    fingerprint.update({{"multiprocessors", gpu.multiProcessorCount}, {"cuda", runtime}});
+    return cuda_device_info(gpu.name, gpu.major, gpu.minor, fingerprint);
+  }
+
+  void make_current() override { c10::cuda::set_device(index_); }
+  // cudaMallocAsync keeps no trace, and throws if it is asked for one.
+  bool shows_allocations() const override {
+    return c10::cuda::CUDACachingAllocator::name() == "native";
   }
 
   // Calls run on a stream of their own that does not wait for the default one, and their inputs
@@ -145,12 +138,13 @@ class CudaDevice final : public Device {
   }
 
   void begin_call(uint8_t poison) override {
-    AllocationWatch::instance().begin(poison);
+    if (shows_allocations()) AllocationWatch::instance().begin(poison);
     c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
   }
 
   DeviceRecord end_call() override {
     c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED);
+    if (!shows_allocations()) return {};
     const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(torch_device().index());
     return {.peak_bytes = AllocationWatch::instance().end(),
             .live_bytes = stats.allocated_bytes[0].current};
@@ -167,7 +161,17 @@ class CudaDevice final : public Device {
     // A graph whose capture failed cannot be destroyed safely, so it is owned only afterwards.
     auto* graph = new at::cuda::CUDAGraph;
     graph->capture_begin();
-    call();
+    try {
+      call();
+    } catch (...) {
+      // Or the stream would refuse all later work. Ending a broken capture throws too.
+      try {
+        graph->capture_end();
+      } catch (const c10::Error&) {
+        static_cast<void>(cudaGetLastError());
+      }
+      throw;
+    }
     graph->capture_end();
     return [owner = std::shared_ptr<at::cuda::CUDAGraph>(graph)] { owner->replay(); };
   }
@@ -194,7 +198,7 @@ extern "C" Device* guardbit_open_cuda(int index) {
                                  cudaGetErrorString(error)));
   }
   if (index >= count) throw UsageError("this machine has " + counted(count, "GPU"));
-  load_library(library_folder() / "libguardbit_kernels_cuda.so");
+  load_library(own_library("kernels_cuda"));
   return new CudaDevice(static_cast<c10::DeviceIndex>(index));
 }
 

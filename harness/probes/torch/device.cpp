@@ -66,7 +66,7 @@ class PlainDevice : public Device {
 
 // The CUDA probes are a library of their own, since loading CUDA takes a second or more.
 std::unique_ptr<Device> open_cuda(int index) {
-  const std::filesystem::path library = library_folder() / "libguardbit_harness_cuda.so";
+  const std::filesystem::path library = own_library("harness_cuda");
   if (!exists(library))
     throw UsageError(
         "this guardbit was built without CUDA (nvcc was not found, or GUARDBIT_CUDA is off)");
@@ -98,6 +98,8 @@ std::unique_ptr<Device> borrow_device(const std::string& name) {
   if (device == "cpu") return std::make_unique<PlainDevice>(device, c10::kCPU);
   if (device == "sim") return std::make_unique<PlainDevice>(device, enable_sim());
   try {
+    if (device != "mps" && !device.starts_with("cuda"))
+      throw UsageError("only Python can call kernels there");
     if (device != "mps") return open_cuda(device == "cuda" ? 0 : std::stoi(device.substr(5)));
     if (!at::hasMPS())
       throw UsageError("it needs macOS, Apple silicon and a LibTorch built for them");
@@ -107,12 +109,18 @@ std::unique_ptr<Device> borrow_device(const std::string& name) {
   }
 }
 
-Tf32Scope::Tf32Scope(bool tf32) : changed_(tf32 && !cublas_takes_tf32()) {
-  if (changed_) at::globalContext().setAllowTF32CuBLAS(true);
+Tf32Scope::Tf32Scope(bool tf32) {
+  if (!tf32 || cublas_takes_tf32()) return;
+  at::Context& context = at::globalContext();
+  restore_ = [&context, before = matmul_precision(at::Float32Backend::CUDA)] {
+    context.setAllowTF32CuBLAS(false);
+    context.setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL, before);
+  };
+  context.setAllowTF32CuBLAS(true);
 }
 
 Tf32Scope::~Tf32Scope() {
-  if (changed_) at::globalContext().setAllowTF32CuBLAS(false);
+  if (restore_) restore_();
 }
 
 Json software_fingerprint() {
@@ -130,13 +138,6 @@ Json software_fingerprint() {
     if (const char* value = std::getenv(variable)) switches[variable] = value;
   }
   return {{"libtorch", TORCH_VERSION}, {"compiler", GUARDBIT_COMPILER}, {"switches", switches}};
-}
-
-void* load_library(const std::filesystem::path& file) {
-  void* handle = dlopen(absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr)
-    throw UsageError(fmt::format("cannot load {}: {}", file.string(), dlerror()));
-  return handle;
 }
 
 }  // namespace guardbit::harness

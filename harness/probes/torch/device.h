@@ -28,6 +28,11 @@ class Device {
   virtual c10::Device torch_device() const = 0;
   virtual DeviceInfo info() const = 0;
 
+  /// Makes it the current one of its kind, for the rest of the process.
+  virtual void make_current() {}
+  /// Whether begin_call and end_call see its allocations.
+  virtual bool shows_allocations() const { return !torch_device().is_mps(); }
+
   /// Runs before each call's inputs are loaded.
   virtual void prepare() {}
   /// Until end_call, fills new allocations with `poison` and measures them.
@@ -58,7 +63,7 @@ class Tf32Scope {
   Tf32Scope& operator=(const Tf32Scope&) = delete;
 
  private:
-  bool changed_;
+  std::function<void()> restore_;
 };
 
 /// The part of a fingerprint that all devices share: versions and precision switches.

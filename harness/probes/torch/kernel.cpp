@@ -116,9 +116,4 @@ Kernel find_kernel(const std::string& name, const Op& op) {
   return kernel;
 }
 
-std::string message_of(const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  return torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
-}
-
 }  // namespace guardbit::harness

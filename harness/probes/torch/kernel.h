@@ -25,6 +25,9 @@ struct Kernel {
   std::function<void()> collect_garbage = nullptr;
 };
 
+/// The names of all the kernels that find_kernel finds, in order.
+Names kernel_names();
+
 /// Gives a name to a kernel that is no dispatcher op, such as a Python function.
 void register_kernel(const std::string& name, std::function<Kernel(const Op&)> make);
 

@@ -13,7 +13,12 @@ namespace guardbit::harness {
 c10::IValue argument_value(const Argument& argument, const Inputs& inputs,
                            const std::map<std::string, at::Tensor>& tensors);
 
-class TorchSubject final : public Subject {
+/// For a kernel in the caller's process. While it lives, the thread has PyTorch's default state,
+/// and the kernel gets the caller's. `find` is called in the default state.
+std::unique_ptr<Subject> borrowed_subject(const std::string& device,
+                                          const std::function<Kernel()>& find);
+
+class TorchSubject : public Subject {
  public:
   /// Calls `kernel` if one is given, and otherwise the one that each case names.
   explicit TorchSubject(std::unique_ptr<Device> device, std::optional<Kernel> kernel = std::nullopt)

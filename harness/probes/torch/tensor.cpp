@@ -29,41 +29,7 @@ constexpr std::array kScalarTypes{at::kDouble,
                                   at::kFloat8_e8m0fnu,
                                   at::kFloat4_e2m1fn_x2};
 
-intptr_t start_of(const at::Tensor& tensor) {
-  return reinterpret_cast<intptr_t>(tensor.const_data_ptr());
-}
-
-intptr_t end_of(const at::Tensor& tensor) {
-  int64_t last = 0;
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis)
-    last += (tensor.size(axis) - 1) * tensor.stride(axis);
-  return start_of(tensor) + (last + 1) * tensor.element_size();
-}
-
-// Where each element starts, in ascending order.
-std::vector<intptr_t> addresses_of(const at::Tensor& tensor) {
-  std::vector<intptr_t> addresses(tensor.numel(), start_of(tensor));
-  for (int64_t i = 0; i < tensor.numel(); ++i) {
-    for (int64_t axis = tensor.dim() - 1, rest = i; axis >= 0; rest /= tensor.size(axis--))
-      addresses[i] += rest % tensor.size(axis) * tensor.stride(axis) * tensor.element_size();
-  }
-  std::ranges::sort(addresses);
-  return addresses;
-}
-
 }  // namespace
-
-bool share_memory(const at::Tensor& a, const at::Tensor& b) {
-  if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device() || end_of(a) <= start_of(b) ||
-      end_of(b) <= start_of(a))
-    return false;
-  if (start_of(a) == start_of(b)) return true;
-  const std::vector<intptr_t> others = addresses_of(b);
-  return std::ranges::any_of(addresses_of(a), [&](intptr_t address) {
-    const auto next = std::ranges::upper_bound(others, address - b.element_size());
-    return next != others.end() && *next < address + a.element_size();
-  });
-}
 
 DType from_torch(at::ScalarType type) {
   const auto found = std::ranges::find(kScalarTypes, type);
@@ -81,6 +47,16 @@ HostTensor to_host(const at::Tensor& tensor) {
   const at::Tensor dense = copyable(tensor).detach().cpu().resolve_neg().contiguous();
   const auto* bytes = static_cast<const std::byte*>(dense.const_data_ptr());
   return {dtype, dense.sizes().vec(), {bytes, bytes + dense.nbytes()}};
+}
+
+GivenTensor as_given(const at::Tensor& tensor) {
+  return {to_host(tensor),
+          {tensor.device().str(),
+           reinterpret_cast<intptr_t>(tensor.const_data_ptr()),
+           tensor.element_size(),
+           tensor.sizes().vec(),
+           {tensor.strides().vec(), tensor.storage_offset()}},
+          tensor.is_contiguous()};
 }
 
 at::ScalarType to_torch(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }

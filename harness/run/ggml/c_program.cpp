@@ -40,6 +40,7 @@ const std::map<std::string, std::string> kCalls{
 
 std::string c_number(double x) {
   if (std::isnan(x)) return "NAN";
+  if (x == 0 && std::signbit(x)) return "-0.0";
   return std::isinf(x) ? (x < 0 ? "-INFINITY" : "INFINITY") : fmt::format("{:.9g}", x);
 }
 

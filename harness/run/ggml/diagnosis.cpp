@@ -5,6 +5,7 @@
 
 #include "harness/probes/ggml/library.h"
 #include "harness/run/ggml/seen_call.h"
+#include "harness/run/ggml/sorting.h"
 #include "harness/run/runner.h"
 #include "harness/run/worker.h"
 
@@ -92,6 +93,11 @@ class ModelRuns {
     Json record{
         {"op", node.op}, {"name", node.name}, {"device", node.device}, {"grade", "UNJUDGED"}};
     try {
+      if (is_sort(node)) {
+        const std::optional<std::string> fault = fault_of_sort(node);
+        record.update({{"grade", fault ? "WRONG" : "RIGHT"}, {"reason", fault.value_or("")}});
+        return record;
+      }
       const SeenCall call(node);
       record["dtype"] = name_of(call.result().dtype);
       record["largest"] = largest_in(call.result(), /*may_be_masked=*/false);
@@ -145,7 +151,7 @@ class ModelRuns {
     const auto with_replaced = [&](bool all) {
       replaced = 0;
       return run([&](const ggml::SeenNode& node, int64_t number) {
-        if ((!all && node.name != wrong.sample.c.name) ||
+        if (is_sort(node) || (!all && node.name != wrong.sample.c.name) ||
             judge(node, number).at("grade") != "WRONG")
           return;
         SeenCall(node).make_exact();

@@ -13,7 +13,7 @@ from _guardbit_launcher import LIBRARIES
 from torch import nn
 
 from guardbit import _native
-from guardbit._diagnosis.blame import MOST_DRIFT, Conclusion
+from guardbit._diagnosis.blame import Conclusion
 from guardbit._diagnosis.interception import Site
 from guardbit._diagnosis.judging import Grade, Outcome
 from guardbit._diagnosis.outputs import in_words
@@ -24,6 +24,11 @@ from guardbit._diagnosis.watching import Evidence
 from guardbit._report import Report
 
 Found = Mapping[str, Any]
+
+# Fusing changes a few roundings. A sound backend stays far below this, unless a near tie between
+# two experts falls the other way.
+_MOST_DRIFT_OF_FUSION = 0.05
+_PRODUCTS = ("MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT")
 
 
 def _judge_nodes(file: Path, device: str, prompt: str, new_tokens: int, out: Path) -> Found:
@@ -82,15 +87,21 @@ def _conclude(found: Found, records: Sequence[Record], device: str) -> Conclusio
     conclusion = Conclusion()
     overflow = next((record for record in records if record.overflows), None)
     unwatched = found["unwatched"]
-    if "culprit" in found:
+    wrong = next((record for record in records if record.outcome.grade is Grade.WRONG), None)
+    unjudged = [r for r in records if r.outcome.grade is Grade.UNJUDGED and r.site.op in _PRODUCTS]
+    if "culprit" in found and records[found["culprit"]["number"]] is wrong:
         _blame_kernel(found["culprit"], records, conclusion)
+    elif wrong:
+        conclusion.verdict, conclusion.culprit = "kernel", wrong
     elif overflow and not found["is_finite"]:
         conclusion.verdict, conclusion.culprit = "precision", overflow
         conclusion.cause = "it is right, but its result overflows its type, and the output is lost"
     elif not found["is_finite"]:
         conclusion.doubt = "the output is not finite"
-    elif unwatched is None or unwatched > MOST_DRIFT:
+    elif unwatched is None or unwatched > _MOST_DRIFT_OF_FUSION:
         conclusion.doubt = "a run with fused nodes gives another output"
+    elif unjudged:
+        conclusion.doubt = f"{counted(len(unjudged), 'product')} could not be judged"
 
     if found["is_finite"]:
         fused = "gives the same logits" if unwatched == 0 else f"is {_off(unwatched)}"

@@ -201,6 +201,8 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
             return
         with (
             _disable_current_modes(),
+            # Older versions of torch.compile ask this, and not whether a mode is on.
+            mock.patch("torch.utils._python_dispatch._is_in_non_infra_torch_dispatch_mode", False),
             _calls_going_to(_CALL_MODULE, _CALL_OVERLOAD, _CALL_PACKET),
             showing_calls_to(None),
             torch.compiler.set_stance("default"),

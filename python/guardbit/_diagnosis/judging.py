@@ -1,7 +1,6 @@
 """Takes calls to the engine, and traces each kind of call only once."""
 
 import enum
-import functools
 import json
 import re
 from collections import OrderedDict
@@ -14,10 +13,12 @@ import torch
 from torch import Tensor
 
 from guardbit import _api, _native
+from guardbit._formula import Formula
 from guardbit._diagnosis import sampling
 from guardbit._diagnosis.calls import AnyCall, Call, CatalogueCall
 from guardbit._report import Report
 from guardbit._request import prepare
+from guardbit._subject.devices import takes_tf32
 
 # In elements. A trace keeps its example.
 _MOST_KEPT = 1 << 23
@@ -62,19 +63,9 @@ def unjudged(reason: str) -> Outcome:
 
 @dataclass(frozen=True)
 class _Traced:
-    formula: _native.Formula
+    formula: Formula
     rounding_points: Sequence[str]
     size: int
-
-
-@functools.cache
-def _tensor_core(device: str) -> str | None:
-    return _native.tensor_core(device) if device.startswith("cuda") else None
-
-
-def _contract(call: AnyCall) -> dict[str, Any]:
-    core = _tensor_core(str(call.outputs[0].device))
-    return {"accumulator": core} if core else {}
 
 
 def _inputs(call: Call) -> dict[str, Tensor]:
@@ -104,8 +95,11 @@ def _as_pytorch_computes(call: Call, points: Sequence[str]) -> dict[str, Any]:
         torch.bfloat16: matmul.allow_bf16_reduced_precision_reduction,
     }
     may_round += _SUMS[:1] if splits.get(out.dtype) and _SUMS[0] not in may_round else []
-    precision = (torch.backends.cudnn.conv if "convolution" in name else matmul).fp32_precision
-    return {"may_round": may_round, "tf32": precision == "tf32"}
+    may_round += ["three tf32 products"] * ("attention" in name)
+    tf32 = takes_tf32(torch.backends.cudnn if "convolution" in name else matmul)
+    # Whether cuBLAS ever promotes its fp8 sums depends on `use_fast_accum`.
+    unpromoted = {"promote_every": 1 << 16} if "scaled" in name and "mm" in name else {}
+    return {"may_round": may_round, "tf32": tf32} | unpromoted
 
 
 def _is_finite(values: Iterable[object]) -> bool:
@@ -163,10 +157,9 @@ class Judge:
 
     def explain(self, call: AnyCall, out: Path) -> tuple[Report, bool]:
         """Finds a failure's cause and writes its bundle. It also says if those are of a sample."""
-        contract = _contract(call)
         if isinstance(call, CatalogueCall):
             given: dict[str, Any] = {"op": call.catalogue_op, "inputs": call.arguments, "out": out}
-            given |= {"options": call.options, "contract": contract}
+            given |= {"options": call.options}
             # With the kernel at hand, the failure can be shrunk.
             report = _api.verify(call.op, **given, shrink_seconds=10)
             return (report if report.bundle else _api.judge(call.outputs, **given)), False
@@ -176,7 +169,6 @@ class Judge:
                 [x.clone() for x in each.outputs],
                 reference=_reference(each),
                 inputs=_inputs(each),
-                contract=contract,
                 writes=[],
                 out=out,
             )
@@ -211,13 +203,11 @@ class Judge:
         formula, inputs, settings = self._request(call, changes or {})
         return _outcome(json.loads(formula.judge(list(call.outputs), inputs, settings)), inputs)
 
-    def _request(
-        self, call: AnyCall, changes: Mapping[str, Any]
-    ) -> tuple[_native.Formula, list[Any], str]:
-        settings: dict[str, Any] = {"contract": _contract(call) | dict(changes)}
+    def _request(self, call: AnyCall, changes: Mapping[str, Any]) -> tuple[Formula, list[Any], str]:
+        settings: dict[str, Any] = {"contract": dict(changes)}
         if isinstance(call, Call):
             return self._traced(call).formula, [*_inputs(call).values()], json.dumps(settings)
-        formula = _native.Formula(json.dumps({"op": call.catalogue_op, "settings": {}}), [])
+        formula = Formula(json.dumps({"op": call.catalogue_op, "settings": {}}), [])
         return formula, list(call.arguments), json.dumps(settings | {"options": call.options})
 
     def _traced(self, call: Call) -> _Traced:
@@ -237,7 +227,7 @@ class Judge:
         """Or why it cannot be traced."""
         try:
             prepared = prepare(None, reference=_reference(call), inputs=_inputs(call), writes=[])
-            formula = _native.Formula(prepared.as_json(), prepared.references)
+            formula = Formula(prepared.as_json(), prepared.references)
         except _native.UsageError as error:
             return str(error)
         points = json.loads(prepared.references[0].example()[0])["rounding_points"]

@@ -61,7 +61,11 @@ def _compiled_function() -> FrameType | None:
     frame = sys._getframe()
     while frame.f_back:
         caller = frame.f_back.f_code
-        if caller.co_name == "compile_wrapper" and "_dynamo" in caller.co_filename:
+        # Before torch 2.8 it has the name of the wrapper that `disable` makes, but not its variables.
+        is_older = (
+            caller.co_name == "_fn" and "saved_dynamic_layer_stack_depth" in caller.co_varnames
+        )
+        if (caller.co_name == "compile_wrapper" or is_older) and "_dynamo" in caller.co_filename:
             return frame
         frame = frame.f_back
     return None

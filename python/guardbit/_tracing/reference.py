@@ -17,6 +17,7 @@ from guardbit._native import UsageError
 from guardbit._structure import as_tensors, places_in
 from guardbit._tracing.capture import capture, is_large
 from guardbit._tracing.example import Example
+from guardbit._tracing.indices import IndicesTriedOnHost
 from guardbit._tracing.lowering import Graph, lower
 from guardbit._tracing.signature import (
     Findings,
@@ -40,13 +41,16 @@ Mode = contextlib.AbstractContextManager[object]
 
 
 @contextlib.contextmanager
-def _running_the_reference(device: torch.device | None) -> Iterator[None]:
+def _running_the_reference(
+    device: torch.device | None, has_indices: bool = False
+) -> Iterator[None]:
     """The engine has cleared the state of the thread. This sets that of the process."""
     dtype = torch.get_default_dtype()
     try:
         torch.set_default_dtype(torch.float32)
         with (
             device or contextlib.nullcontext(),
+            IndicesTriedOnHost() if has_indices else contextlib.nullcontext(),
             torch.autograd.set_detect_anomaly(False),
             # Compiled code would hide its ops.
             torch.compiler.set_stance("force_eager"),
@@ -102,6 +106,8 @@ class Reference:
         self._example = example = make_example({}, 0)
         places = {value.device.type for value in example.values if isinstance(value, Tensor)}
         self._device = default_device if default_device.type in places - {"cpu"} else None
+        tensors = [value for value in example.values if isinstance(value, Tensor)]
+        self._has_indices = places != {"cpu"} and any(not holds_numbers(x.dtype) for x in tensors)
         self._names = [plain_name(name, example.names[:i]) for i, name in enumerate(example.names)]
         self._differentiated: list[int] = []
         self._seeded: list[int] = []
@@ -152,14 +158,14 @@ class Reference:
 
     def describe_domain(self, infers: bool) -> str:
         """What a search may vary, or else a sweep, as JSON."""
-        with _running_the_reference(self._device):
+        with _running_the_reference(self._device, self._has_indices):
             return json.dumps(self._domain(infers).describe())
 
     def make(self, sizes: Mapping[str, int], drawn: str) -> list[object]:
         """The function's arguments, for other sizes and for a search's draw, which is JSON."""
         draw = json.loads(drawn) or {}
         own = self._signature["sizes"]
-        with _running_the_reference(self._device):
+        with _running_the_reference(self._device, self._has_indices):
             if draw and all(sizes[name] == size for name, size in own.items()):
                 return _for_engine(self._domain(draw["infers"]).example(sizes, draw["indices"]))
             named = {name: sizes[name] for name in own}
@@ -172,7 +178,7 @@ class Reference:
     def trace(self, tensors: Mapping[str, Tensor], settings: str) -> tuple[str, dict[str, Tensor]]:
         """The graph as JSON, and its constants. `settings` are the other arguments, as JSON."""
         # A warning was shown for the example, or is about sizes that the user did not choose.
-        with _running_the_reference(self._device), warnings.catch_warnings():
+        with _running_the_reference(self._device, self._has_indices), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             values = self._arguments(tensors, settings)
             is_known = all(map(_is_alike, values, self._values)) and all(
@@ -184,7 +190,7 @@ class Reference:
 
     def run(self, tensors: Mapping[str, Tensor], settings: str) -> list[Tensor]:
         """Its outputs and their gradients, as PyTorch computes them."""
-        with _running_the_reference(self._device):
+        with _running_the_reference(self._device, self._has_indices):
             values = self._arguments(tensors, settings)
             outputs, leaves = self._with_leaves(values, contextlib.nullcontext())
             names = list(self._outputs)

@@ -94,8 +94,8 @@ def _flex_attention(
     block_mask: Sequence[Any],
     scale: float,
     *_: object,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and each row's log-sum-exp and largest score, in base 2."""
+) -> tuple[Tensor, ...]:
+    """The result, and each row's log-sum-exp and, from torch 2.9 on, largest score, in base 2."""
     key, value = (x.repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
     scores = query.float() @ key.float().mT * scale
     # The functions are written for one element, and serve for indices that broadcast.
@@ -106,7 +106,7 @@ def _flex_attention(
     blind = hidden.all(-1, keepdim=True)
     mixed = _Mix.apply(scores.masked_fill(blind, 0), value.expand(len(query), -1, -1, -1))
     totals = (scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2))
-    return mixed.masked_fill(blind, 0), *totals
+    return mixed.masked_fill(blind, 0), *totals[: 1 + (torch.__version__ >= "2.9")]
 
 
 def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
@@ -120,7 +120,7 @@ def _decoded(codes: Tensor, scales: Tensor) -> Tensor:
     if scales.dtype == torch.float32:
         preset = "deepseek_activations" if len(scales) == len(codes) else "deepseek_weights"
     else:
-        preset = "mxfp8 swizzled" if scales.dtype == torch.float8_e8m0fnu else "nvfp4 swizzled"
+        preset = "nvfp4 swizzled" if scales.dtype == torch.float8_e4m3fn else "mxfp8 swizzled"
     return dequantize(codes, scales, f"{preset} element={codes.dtype}")
 
 

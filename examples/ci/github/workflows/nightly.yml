@@ -32,8 +32,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/install-guardbit
         with:
-          repository: ${{ vars.GUARDBIT_REPOSITORY }}
-          ref: ${{ vars.GUARDBIT_REF }}
+          token: ${{ secrets.GUARDBIT_TOKEN }}
       - name: Verify a shard
         env:
           DEVICE: ${{ matrix.target.device }}
@@ -63,8 +62,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/install-guardbit
         with:
-          repository: ${{ vars.GUARDBIT_REPOSITORY }}
-          ref: ${{ vars.GUARDBIT_REF }}
+          token: ${{ secrets.GUARDBIT_TOKEN }}
       - uses: actions/download-artifact@v4
         with:
           pattern: shard-*

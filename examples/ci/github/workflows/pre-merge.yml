@@ -26,8 +26,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/install-guardbit
         with:
-          repository: ${{ vars.GUARDBIT_REPOSITORY }}
-          ref: ${{ vars.GUARDBIT_REF }}
+          token: ${{ secrets.GUARDBIT_TOKEN }}
 
       - name: Record the base's bits on this runner
         run: |

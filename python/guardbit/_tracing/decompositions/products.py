@@ -101,8 +101,9 @@ def _convolution_backward(
 TABLE: Table = {
     aten.addbmm.default: _addbmm,
     aten._int_mm.default: lambda a, b: a.int() @ b.int(),
-    aten._grouped_mm.default: _grouped_mm,
     aten._trilinear.default: _trilinear,
     aten._cdist_forward.default: _distances,
     aten.convolution_backward.default: _convolution_backward,
 }
+if hasattr(aten, "_grouped_mm"):  # From torch 2.8 on.
+    TABLE[aten._grouped_mm.default] = _grouped_mm

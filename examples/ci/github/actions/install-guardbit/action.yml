@@ -1,12 +1,17 @@
 name: Install guardbit
 description: Builds guardbit, or takes its wheel from the cache, and puts it on PATH.
+# Fill in the two defaults. They are no repository variables, since a pull request from a fork may
+# get none of those.
 inputs:
   repository:
     description: OWNER/NAME of guardbit's repository
-    required: true
+    default: OWNER/guardbit
   ref:
     description: A commit or tag of it
-    required: true
+    default: COMMIT
+  token:
+    description: A token that can read it, if it is private
+    default: ""
 runs:
   using: composite
   steps:
@@ -15,13 +20,14 @@ runs:
       with:
         repository: ${{ inputs.repository }}
         ref: ${{ inputs.ref }}
+        token: ${{ inputs.token || github.token }}
         path: .guardbit
         persist-credentials: false
     - uses: mamba-org/setup-micromamba@v2
       with:
         environment-file: .guardbit/environment.yml
         cache-environment: true
-    # The wheel has the CUDA probes only where nvcc is on PATH.
+    # The wheel has the CUDA kernels and allocator probes only where nvcc is on PATH.
     - id: toolkit
       shell: bash
       run: echo "name=$( (nvcc --version 2>/dev/null || true) | cksum | tr ' ' -)" >>"$GITHUB_OUTPUT"
