@@ -6,6 +6,7 @@
 #include "harness/cases/inputs.h"
 #include "harness/cases/node.h"
 #include "harness/cli/commands.h"
+#include "harness/verdict/contract.h"
 #include "reports/headroom.h"
 #include "reports/overview.h"
 #include "reports/terminal.h"

@@ -9,6 +9,7 @@
 #include "harness/run/plan.h"
 #include "harness/run/repro/replay.h"
 #include "harness/run/stored_baselines.h"
+#include "harness/verdict/contract.h"
 #include "reference/execution/float_environment.h"
 #include "reports/overview.h"
 #include "reports/searches.h"

@@ -35,10 +35,6 @@ Result verify(
 /// that cannot be judged is a UsageError.
 Result judge_outputs(const Case& c, Tensors outputs, const std::optional<std::string>& tensor_core);
 
-/// The contract for a call. Unless `changes` name an accumulator, it is the device's.
-reference::Contract contract_for(DType working, const ContractChanges& changes,
-                                 const std::optional<std::string>& device_core);
-
 Result skipped(const Case& c, std::string reason);
 
 /// The result of a case for which guardbit itself lacked memory or time.

@@ -156,11 +156,20 @@ TEST_CASE("a 4-bit weight that is decoded in tiles gives what the whole one does
   const auto scales = [&](Evaluator& e) {
     return sample(e, {block_count(element_count(shape), 64)}, "scales");
   };
-  CHECK(same_bits(gemm_4bit(sample(tiled, {2, 333}, "a"), {packed, shape, scales(tiled), 64, "nf4"},
-                            sample(tiled, {801}, "bias")),
-                  gemm_4bit(sample(whole, {2, 333}, "a"),
-                            dequantize_4bit(packed, shape, scales(whole), 64, "nf4"),
-                            sample(whole, {801}, "bias"))));
+  // On Arm, the order in which Eigen adds depends on a column's place in its tile.
+  const auto are_alike = [](const Tracked& a, const Tracked& b) {
+    return std::abs(a.value - b.value) <= 0x1p-40 * a.radius && a.radius == b.radius &&
+           a.variance == b.variance;
+  };
+  CHECK(std::ranges::equal(
+      gemm_4bit(sample(tiled, {2, 333}, "a"), {packed, shape, scales(tiled), 64, "nf4"},
+                sample(tiled, {801}, "bias"))
+          .data,
+      gemm_4bit(sample(whole, {2, 333}, "a"),
+                dequantize_4bit(packed, shape, scales(whole), 64, "nf4"),
+                sample(whole, {801}, "bias"))
+          .data,
+      are_alike));
   CHECK(std::ranges::equal(tiled.intermediates(), whole.intermediates(), [](auto& a, auto& b) {
     return a.name == b.name && a.largest == b.largest && a.smallest == b.smallest;
   }));

@@ -9,6 +9,7 @@
 
 #include "harness/checks/elements.h"
 #include "harness/probes/ggml/node_mapping.h"
+#include "harness/verdict/contract.h"
 #include "reports/bug_report.h"
 
 namespace guardbit::harness {

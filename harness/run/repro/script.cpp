@@ -7,6 +7,7 @@
 
 #include "harness/checks/elements.h"
 #include "harness/run/repro/export.h"
+#include "harness/verdict/contract.h"
 #include "reports/bug_report.h"
 
 namespace guardbit::harness {
