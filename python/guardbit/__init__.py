@@ -1,6 +1,7 @@
 """Verifies ML kernels against float64, with error bounds derived from their stated precisions.
 
-Beside the torch that it was built for, importing it also registers its kernels as `torch.ops.guardbit.*`.
+Beside the torch that it was built for, importing it also registers its kernels as
+`torch.ops.guardbit.*`.
 """
 
 from guardbit import _libraries  # isort: skip

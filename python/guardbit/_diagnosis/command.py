@@ -20,7 +20,7 @@ _USAGE_STATUS = 2
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "guardbit diagnose",
-        description="Finds the call that spoils the output of a script, a transformers model or a GGUF model.",
+        description="Finds the call that spoils a script, a transformers model or a GGUF model.",
         epilog="Exit status: 0 clean; 1 a kernel or a precision is to blame; 2 could not tell.",
     )
     add = parser.add_argument

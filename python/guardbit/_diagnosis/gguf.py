@@ -40,7 +40,7 @@ def _judge_nodes(file: Path, device: str, prompt: str, new_tokens: int, out: Pat
         "new-tokens": new_tokens,
         "out": out,
     }
-    command = [LIBRARIES / "guardbit", "judge-nodes", *(f"--{a}={b}" for a, b in given.items())]
+    command = [f"{LIBRARIES}/guardbit", "judge-nodes", *(f"--{a}={b}" for a, b in given.items())]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if run.returncode != 0:
         said = run.stderr.strip()[-2000:].replace("guardbit: ", "")

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from guardbit import _api, _native
-from guardbit._formula import Formula
 from guardbit._diagnosis import sampling
 from guardbit._diagnosis.calls import AnyCall, Call, CatalogueCall
+from guardbit._formula import Formula
 from guardbit._report import Report
 from guardbit._request import prepare
 from guardbit._subject.devices import takes_tf32

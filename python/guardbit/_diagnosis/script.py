@@ -17,8 +17,8 @@ from guardbit import _native
 from guardbit._diagnosis.blame import Conclusion
 from guardbit._diagnosis.interception import Args, Kwargs, Run, Site, showing_calls_to
 from guardbit._diagnosis.ops import Invocation
-from guardbit._diagnosis.report import Diagnosis
 from guardbit._diagnosis.pairing import names_within
+from guardbit._diagnosis.report import Diagnosis
 from guardbit._diagnosis.running import examine, report_on
 from guardbit._diagnosis.state import is_lazy
 from guardbit._diagnosis.subject import Subject

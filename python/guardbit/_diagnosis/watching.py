@@ -61,7 +61,7 @@ def _compiled_function() -> FrameType | None:
     frame = sys._getframe()
     while frame.f_back:
         caller = frame.f_back.f_code
-        # Before torch 2.8 it has the name of the wrapper that `disable` makes, but not its variables.
+        # In older versions it has the name of the wrapper of `disable`, but other variables.
         is_older = (
             caller.co_name == "_fn" and "saved_dynamic_layer_stack_depth" in caller.co_varnames
         )

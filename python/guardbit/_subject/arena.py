@@ -84,7 +84,7 @@ class Slab:
             return False
         start, size = self._memory.data_ptr(), self._memory[0].nbytes
         is_inside = output.device.type != "mps" and start <= output.data_ptr() < start + size
-        return (
+        return bool(
             is_inside
             or output.untyped_storage().data_ptr() == self._memory.untyped_storage().data_ptr()
         )

@@ -29,7 +29,7 @@ _CUBLAS_SWITCHES = {
 
 
 def takes_tf32(switches: Any) -> bool:
-    """Of `torch.backends.cuda.matmul` or `torch.backends.cudnn`. torch 2.9 changed how it is set."""
+    """Of `torch.backends.cuda.matmul` or `torch.backends.cudnn`. torch 2.9 has a new way."""
     newer = getattr(getattr(switches, "conv", switches), "fp32_precision", None)
     return bool(switches.allow_tf32) if newer is None else bool(newer == "tf32")
 
@@ -51,7 +51,7 @@ def allowing_tf32() -> Iterator[None]:
 
 
 def captured(call: Callable[[], Any]) -> tuple[Any, Any]:
-    """A CUDA graph of the call, and its result. `torch.cuda.graph` stays on its stream if it fails."""
+    """A CUDA graph of the call, and its result. A failed `torch.cuda.graph` keeps its stream."""
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -108,7 +108,7 @@ def _present(name: str) -> torch.device:
     count = module.device_count() if module and module.is_available() else 0
     if index >= count:
         raise _native.UsageError(
-            f"the device {name} is not available: torch {torch.__version__} finds {count} of its kind"
+            f"the device {name} is not available: torch {torch.__version__} finds {count}"
         )
     return torch.device(kind, index)
 
