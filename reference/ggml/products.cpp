@@ -70,7 +70,8 @@ Array with_mask(Array scores, const Softening& how) {
     throw std::invalid_argument("the mask must have a number for each score of a row");
   const Array mask = reshape(*how.mask, {scores.dim(0), 1, 1, scores.dim(-1)});
   if (how.max_bias <= 0) return std::move(scores) + mask;
-  return std::move(scores) + alibi_slopes(mask, scores.dim(2), how.max_bias) * mask;
+  const Array slopes = alibi_slopes(mask, scores.dim(2), how.max_bias);
+  return std::move(scores) + slopes * mask;
 }
 
 Array probabilities_of(Array scores, const std::optional<Array>& sinks) {
@@ -113,7 +114,7 @@ Array mul_mat(const Array& x, const Matrices& w) {
   const Array weights = w.decode_all(evaluator, "w");
   const Array narrowed = may_narrow("x", x);
   Array out = by_group(narrowed, [&](const Array& rows) {
-    const Array sums = product(rows, weights, kNarrowSums);
+    Array sums = product(rows, weights, kNarrowSums);
     if (!takes_block_sums(x)) return sums;
     return sums + error_of_block_sums(grouped_rows(x), rows, w.subtracted(evaluator, w.all()));
   });

@@ -52,7 +52,8 @@ Array rope(const Array& x, const Array& positions, const std::optional<Array>& f
   const int64_t pairs = how.n_dims / 2;
   if (pairs < 1 || how.n_dims % 2 != 0 || how.n_dims > x.dim(-1) || x.dim(-1) % 2 != 0)
     throw std::invalid_argument("n_dims and D must be even, and n_dims from 2 to D");
-  if ((factors && factors->size() < pairs) || !(how.freq_base > 1 && how.freq_scale > 0))
+  const bool has_frequencies = how.freq_base > 1 && how.freq_scale > 0;
+  if ((factors && factors->size() < pairs) || !has_frequencies)
     throw std::invalid_argument(
         "it needs a factor for each pair, freq_base > 1 and freq_scale > 0");
   Array unscaled = reshape(positions, {x.dim(0), 1, 1, 1}) * frequencies(x, how);

@@ -56,7 +56,8 @@ for versions; do
   tail -n 1 run.log
   for suite in "${suites[@]}"; do
     PATH=$venv/bin:$PATH GUARDBIT_BUILD=$venv/bin CXX=$deps/bin/c++ CMAKE_PREFIX_PATH=$(site_of "$venv"):$deps \
-      python -m pytest -q -p skip_without_libtorch "$suite"
+      python -m pytest -q -p skip_without_libtorch "$suite" || failed=1
   done
 done
+[ -z "${failed:-}" ]
 rm -rf "$scratch"

@@ -16,10 +16,11 @@ import safetensors
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from _guardbit_launcher import LIBRARIES
 from fused_kernels import in_parts, truncated
 
 BF16 = torch.bfloat16
-PROGRAM = Path(guardbit.__file__).parents[3] / "guardbit"
+PROGRAM = Path(os.environ.get("GUARDBIT_BUILD", LIBRARIES), "guardbit")
 STORED = Path(__file__).parents[1] / "formats" / "bundle-traced-1.safetensors"
 
 

@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import guardbit
 import pytest
 import torch
+from _guardbit_launcher import LIBRARIES
 from safetensors.torch import save_file
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -261,7 +261,9 @@ def test_a_user_hears_a_warning_once_and_each_notice_and_importing_stays_light()
         for _ in range(2):
             torch.ops.planted.notifies(torch.ones(1, 2), torch.ones(1, 2))
     """
-    planted = Path(guardbit.__file__).parents[3] / "libplanted.so"
+    planted = LIBRARIES / "libplanted.so"
+    if not planted.exists():
+        pytest.skip("a wheel has no planted kernels")
     run = subprocess.run([sys.executable, "-c", script, planted], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert run.stderr.count("K = 40 is not a multiple of blocksize 32") == 1
