@@ -18,7 +18,7 @@ endfunction()
 # The rest of the arguments are find_package's.
 function(guardbit_library name url sha256)
   guardbit_source(${name} "${url}" ${sha256})
-  FetchContent_Declare(${name} ${source} SYSTEM
+  FetchContent_Declare(${name} SYSTEM ${source}
     FIND_PACKAGE_ARGS ${ARGN})
   FetchContent_MakeAvailable(${name})
   string(TOLOWER ${name} lower)
