@@ -40,7 +40,13 @@ std::vector<AuditedKernel> own_audited(const Choice& choice) {
   return audited;
 }
 
-std::vector<AuditedKernel> select(const Choice& choice) {
+// The Python subject has neither the production kernels nor the model that `activations` takes.
+bool needs_libtorch(const AuditedKernel& tested) {
+  return tested.kernel.starts_with("faults::") ||
+         std::ranges::count(find_op(tested.op).arguments, Kind::kObject, &Argument::kind) > 0;
+}
+
+std::vector<AuditedKernel> select(const Choice& choice, const Settings& settings) {
   const bool own = !choice.faults.empty() || !choice.sound.empty();
   std::vector<AuditedKernel> audited = own ? own_audited(choice) : catalogue();
   const std::string op = choice.op.empty() ? "" : find_op(choice.op).name;
@@ -48,7 +54,8 @@ std::vector<AuditedKernel> select(const Choice& choice) {
   const std::string pattern = lowercase(is_pattern ? choice.filter : "*" + choice.filter + "*");
   std::erase_if(audited, [&](const AuditedKernel& s) {
     return (!op.empty() && s.op != op) || !matches_glob(pattern, lowercase(s.op + "/" + s.name)) ||
-           choice.only == (s.is_sound() ? "faults" : "sound");
+           choice.only == (s.is_sound() ? "faults" : "sound") ||
+           (settings.python_subject && needs_libtorch(s));
   });
   if (audited.empty()) throw UsageError("none of the audit's kernels is selected");
   std::ranges::stable_sort(audited, {}, &AuditedKernel::op);
@@ -91,7 +98,7 @@ std::vector<Outcome> audit_all(const std::vector<AuditedKernel>& audited, const 
 }
 
 int run_audit(const Choice& choice, Settings settings, int jobs, bool markdown) {
-  const std::vector<AuditedKernel> audited = select(choice);
+  const std::vector<AuditedKernel> audited = select(choice, settings);
   settings.libraries.push_back(library_folder() / GUARDBIT_AUDIT_KERNELS);
   // The cases are too small for a worker to gain from threads.
   setenv("OMP_NUM_THREADS", "1", /*overwrite=*/0);
