@@ -36,7 +36,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention, silu
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 CLOCK = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
-ROUNDS = 5
+ROUNDS = 11
 # Noise, and caches that the larger size outgrows, may add this much to a tenfold cost.
 MOST_GROWTH = 12.5
 STOCK = ("softmax", "log_softmax", "rms_norm", "layer_norm", "attention", "cast")
@@ -111,7 +111,7 @@ def verdict(_: Path) -> None:
     for name in calls:
         seconds = statistics.median(times[name] for times in rounds)
         ratio = statistics.median(times[name] / times["peer"] for times in rounds)
-        target = standing(ratio, 1.5) if name == "judge" else ""
+        target = standing(ratio, 1.2) if name == "judge" else ""
         print(f"linear 512x4096x4096  {name:8}{seconds * 1e3:7.0f} ms  {ratio:5.2f}x {target}")
 
 

@@ -33,7 +33,7 @@ if(GUARDBIT_CUDA AND TARGET LibTorch::cuda AND NOT hip)
     endif()
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       # Machine code for Hopper, and PTX that the driver compiles for any other GPU from Turing on.
-      set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80-virtual;90")
+      set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80-virtual;90-virtual;90a-real")
     endif()
     if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
       set(CMAKE_CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")

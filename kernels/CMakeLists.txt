@@ -30,10 +30,10 @@ guardbit_kernel_sources(ops
   lm_head/front.cpp lm_head/cpu.cpp lm_head/portable.cpp lm_head/tiles.cpp
   moe/front.cpp moe/cpu.cpp moe/portable.cpp moe/steps.cpp)
 
-# In no group: each of the simd files includes itself once for every instruction set.
+# In no group: each of the simd files is compiled for instruction sets of its own.
 target_sources(guardbit_kernels PRIVATE
   cpu_target.cpp capture_copy/simd.cpp gemm_4bit/simd.cpp gemm_4bit/simd_fused.cpp
-  lm_head/simd.cpp moe/simd.cpp simd/bf16.cpp)
+  gemm_4bit/simd_bf16.cpp lm_head/simd.cpp moe/simd.cpp simd/bf16.cpp simd/pairs.cpp)
 
 if(GUARDBIT_HAS_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
   add_subdirectory(cuda)

@@ -8,7 +8,7 @@
 
 #include "kernels/capture_copy/capture_copy.h"
 #include "kernels/gemm_4bit/gemm_4bit.h"
-#include "kernels/lm_head/lm_head.h"
+#include "kernels/lm_head/front.h"
 
 namespace guardbit {
 namespace {
@@ -97,8 +97,9 @@ struct LmHeadFunction : torch::autograd::Function<LmHeadFunction> {
                                const at::Tensor& weight, const at::Tensor& labels,
                                const at::Tensor& temperature, const ChunkSize& chunk_size) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const auto [logprobs, entropy] = lm_head(hidden, weight, labels, temperature, chunk_size);
-    context->save_for_backward({hidden, weight, labels, temperature});
+    const auto [logprobs, entropy, sums] =
+        lm_head_with_sums(hidden, weight, labels, temperature, chunk_size);
+    context->save_for_backward({hidden, weight, labels, temperature, sums});
     context->saved_data["chunk_size"] = chunk_size.value_or(c10::IValue());
     context->mark_non_differentiable({entropy});
     return {logprobs, entropy};
@@ -107,8 +108,8 @@ struct LmHeadFunction : torch::autograd::Function<LmHeadFunction> {
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const variable_list saved = context->get_saved_variables();
     const auto [grad_hidden, grad_weight] =
-        lm_head_backward(saved[0], saved[1], saved[2], saved[3], grads[0],
-                         ChunkSize(std::in_place, context->saved_data["chunk_size"]));
+        lm_head_backward_from_sums(saved[0], saved[1], saved[2], saved[3], grads[0], saved[4],
+                                   ChunkSize(std::in_place, context->saved_data["chunk_size"]));
     return {grad_hidden, grad_weight, {}, {}, {}};
   }
 };
@@ -119,6 +120,10 @@ std::tuple<at::Tensor, at::Tensor> lm_head_autograd(const at::Tensor& hidden,
                                                     const at::Tensor& temperature,
                                                     const ChunkSize& chunk_size) {
   refuse_gradient("lm_head", "temperature", temperature);
+  if (!at::GradMode::is_enabled() || !(hidden.requires_grad() || weight.requires_grad())) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return lm_head(hidden, weight, labels, temperature, chunk_size);
+  }
   const variable_list out = LmHeadFunction::apply(hidden, weight, labels, temperature, chunk_size);
   return {out[0], out[1]};
 }
@@ -141,8 +146,8 @@ TORCH_LIBRARY_IMPL(guardbit, Autograd, m) {
     m.impl(op, torch::CppFunction::makeFallthrough());
   }
   // A backward through these raises an error.
-  for (const char* op :
-       {"expert_matmul", "moe_ffn", "route", "dequantize_4bit", "lm_head_backward"}) {
+  for (const char* op : {"expert_matmul", "moe_ffn", "route", "dequantize_4bit", "lm_head_backward",
+                         "_lm_head_with_sums", "_lm_head_backward_from_sums"}) {
     m.impl(op, torch::autograd::autogradNotImplementedFallback());
   }
 }

@@ -1,6 +1,7 @@
 // The state of one run of a reference, and the primitives that round.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -51,6 +52,11 @@ class Evaluator {
   int64_t work = 0;
   /// Whether a step was undefined in float32. An element that may be anything may then be NaN too.
   bool met_undefined = false;
+  /// Set for a formula that is one product. A large one may then give lower bounds of its errors,
+  /// as product/bracket.h says,
+  bool may_understate = false;
+  /// and sets this if it has.
+  std::atomic<bool> has_understated = false;
 
  private:
   Contract contract_;

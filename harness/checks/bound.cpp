@@ -19,8 +19,9 @@ void check_bound(const Observation& seen, const Expectation& expectation, Findin
       const reference::Tracked& x = right[i];
       if (!std::isfinite(y) || !std::isfinite(x.value)) return false;  // Left to `range`.
       // Rounding keeps order, so these two lie within the interval, and are cheaper to test.
+      if (y == format.round(x.value)) return false;
       if (x.value - x.radius <= y && y <= x.value + x.radius) return false;
-      return y != format.round(x.value) && !Interval(x, x.radius, format).contains(y);
+      return !Interval(x, x.radius, format).contains(y);
     };
     WrongElements outside(oracle, output);
     WrongElements inexact(oracle, output);

@@ -9,13 +9,6 @@
 
 namespace guardbit::harness {
 
-double deviation(const reference::Tracked& x, const reference::Format& format) {
-  const double size = std::abs(x.value);
-  const double ulp = format.ulp(size + x.likely());
-  const double flushed = format.may_flush && size < format.min_normal() ? size : 0;
-  return std::sqrt(x.variance + ulp * ulp / 12 + flushed * flushed);
-}
-
 Interval::Interval(const reference::Tracked& x, double distance, const reference::Format& format)
     : low(format.round(x.value - distance)), high(format.round(x.value + distance)) {
   if (!format.may_flush) return;

@@ -1,6 +1,7 @@
 // What the checks of values share: an element's allowed error, and words for where errors lie.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -13,7 +14,14 @@ namespace guardbit::harness {
 inline constexpr double kMaxZ = 8;
 
 /// The standard deviation of an output element, its last rounding included.
-double deviation(const reference::Tracked& x, const reference::Format& format);
+[[gnu::always_inline]] inline double deviation(const reference::Tracked& x, const reference::Format& format) {
+  const double size = std::abs(x.value);
+  double ulp = format.ulp(size);
+  // The error seldom reaches into the next binade.
+  if (format.ulp(size + x.radius) != ulp) ulp = format.ulp(size + x.likely());
+  const double flushed = format.may_flush && size < format.min_normal() ? size : 0;
+  return std::sqrt(x.variance + ulp * ulp / 12 + flushed * flushed);
+}
 
 /// The outputs that rounding a value within `distance` of x can give.
 struct Interval {

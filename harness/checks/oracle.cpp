@@ -40,12 +40,14 @@ reference::Contract with_usual_points(const Op& op, reference::Contract contract
 }  // namespace
 
 Oracle::Oracle(const Op& op, const Inputs& inputs, Json options,
-               const reference::Contract& contract)
+               const reference::Contract& contract, Errors errors)
     : op_(op),
       inputs_(inputs),
       options_(std::move(options)),
-      evaluator_(with_usual_points(op, contract)),
-      outputs_(run(evaluator_)) {}
+      evaluator_(with_usual_points(op, contract)) {
+  evaluator_.may_understate = errors == Errors::kLowerBounds && op.is_one_product;
+  outputs_ = run(evaluator_);
+}
 
 std::vector<reference::Array> Oracle::run(reference::Evaluator& evaluator) const {
   try {

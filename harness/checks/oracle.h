@@ -10,8 +10,12 @@ namespace guardbit::harness {
 
 class Oracle {
  public:
+  /// Lower bounds make the limits stricter, and can halve the time. They can only pass a kernel.
+  enum class Errors { kExact, kLowerBounds };
+
   /// Runs the tracked reference. `op` and `inputs` must outlive the oracle.
-  Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract);
+  Oracle(const Op& op, const Inputs& inputs, Json options, const reference::Contract& contract,
+         Errors errors = Errors::kExact);
 
   const Op& op() const { return op_; }
   const Inputs& inputs() const { return inputs_; }
@@ -28,6 +32,8 @@ class Oracle {
   }
   /// About how many nanoseconds it takes to make, call and judge a case like this.
   int64_t work() const;
+  /// Whether it has lower bounds for any errors.
+  bool understates() const { return evaluator_.has_understated; }
   bool met_undefined() const { return evaluator_.met_undefined; }
   /// Whether the contract leaves a single right answer for every element.
   bool is_exact() const;

@@ -31,8 +31,12 @@ Tally tally(int64_t first, std::span<const double> got, std::span<const referenc
     ++t.count;
     t.sums.rms += z * z;
     // Flushing is allowed, and can only go toward zero.
-    if (got[k] != 0 || !format.may_flush || std::abs(x.value) >= format.min_normal())
-      t.sums.bias += (got[k] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
+    if (got[k] != 0 || !format.may_flush || std::abs(x.value) >= format.min_normal()) {
+      const double lean =
+          (got[k] - format.round_precision(x.value)) / std::copysign(sigma, x.value);
+      t.sums.bias += lean;
+      t.sums.unsigned_bias += std::abs(lean);
+    }
     if (z > t.sums.max) {
       t.sums.max = z;
       t.sums.worst = first + k;
@@ -48,6 +52,7 @@ Scores scores_of(const std::vector<Tally>& pieces) {
     count += piece.count;
     scores.rms += piece.sums.rms;
     scores.bias += piece.sums.bias;
+    scores.unsigned_bias += piece.sums.unsigned_bias;
     if (piece.sums.max > scores.max) {
       scores.max = piece.sums.max;
       scores.worst = piece.sums.worst;
@@ -56,6 +61,7 @@ Scores scores_of(const std::vector<Tally>& pieces) {
   if (count == 0) return scores;
   scores.rms = std::sqrt(scores.rms / count);
   scores.bias /= count;
+  scores.unsigned_bias /= count;
   return scores;
 }
 

@@ -17,8 +17,9 @@ inline constexpr double kBiasLimit = 0.15;
 struct Scores {
   double rms = 0;
   double max = 0;
-  double bias = 0;    ///< The mean of z·sign(value), measured from the correctly rounded value.
-  int64_t worst = 0;  ///< The element with the largest |z|.
+  double bias = 0;  ///< The mean of z·sign(value), measured from the correctly rounded value.
+  double unsigned_bias = 0;  ///< The mean size of those terms.
+  int64_t worst = 0;         ///< The element with the largest |z|.
 };
 
 /// One output's scores and their limits.

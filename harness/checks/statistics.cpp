@@ -7,6 +7,7 @@
 #include "harness/checks/check.h"
 #include "harness/checks/elements.h"
 #include "harness/checks/scores.h"
+#include "reference/product/bracket.h"
 
 namespace guardbit::harness {
 namespace {
@@ -46,6 +47,8 @@ void run_witness(const Oracle& oracle, int number, std::vector<Trial>& trials) {
 
 // No witness can clear a kernel that broke its bound, so the few that round for real are enough.
 int witnesses_to_run(const Oracle& oracle, const Findings& findings) {
+  // Lower bounds would raise the witnesses' scores, and so the limits.
+  if (oracle.understates()) return 0;
   const auto is_final = [](const Finding& f) { return f.check == "bound" || f.check == "exact"; };
   return std::ranges::any_of(findings, is_final) ? reference::Witness::kRealRoundings
                                                  : oracle.witness_count();
@@ -60,6 +63,9 @@ void check_statistics(const Observation& seen, const Expectation& expectation, F
     const Scores scores = score(seen.outputs[output], right.data, oracle.format(output));
     trials[output] = {scores, fixed_limits(right.data),
                       oracle.sample_rows({row_of(right, scores.worst)})};
+    // Lower bounds only raise the RMS and the maximum, but may move the bias either way.
+    if (oracle.understates())
+      trials[output].limits.bias -= reference::kMostUnderstatement * scores.unsigned_bias;
   }
   for (int number = 0; number < witnesses_to_run(oracle, findings); ++number)
     run_witness(oracle, number, trials);

@@ -194,6 +194,8 @@ struct Op {
   /// How a Python kernel takes the arguments, unless one by one. See python/guardbit/_structure.py.
   Json structure = {};
   bool kernel_is_pytorchs = false;
+  /// Whether its output is one matrix product, rounded to the working dtype.
+  bool is_one_product = false;
   /// Rounding points that every contract has.
   Names usual_points = {};
   /// The one kind of device that runs it, if PyTorch's devices do not.

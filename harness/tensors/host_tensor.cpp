@@ -42,6 +42,7 @@ struct SmallFloat {
     if (std::signbit(x) && (kFraction != 7 || !std::isnan(x))) bits |= 1 << (kWidth - 1);
   }
   explicit operator double() const {
+    if constexpr (kFraction == 7) return std::bit_cast<float>(uint32_t{bits} << 16);
     const uint64_t fields = bits & kMagnitude;
     const double special = kHasInfinity && fields == kNotFinite ? INFINITY : NAN;
     const double size =

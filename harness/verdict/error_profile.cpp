@@ -55,22 +55,22 @@ class ErrorGrader {
 
   uint8_t add(double got, const reference::Tracked& x, Tally& tally) const {
     const bool undecided = std::isinf(x.variance);
-    const double excess = overshoot(got, x);
-    tally.overshoot = std::max(tally.overshoot, excess);
+    const double excess = out_of_range_ || out_of_bound_ ? overshoot(got, x) : 0;
+    if (excess > tally.overshoot) tally.overshoot = excess;
     if (!is_scored(x) || !std::isfinite(got))
       return excess > 0 ? kImpossible : undecided ? kUndecided : kExact;
 
     const double z = (got - x.value) / std::copysign(deviation(x, format_), x.value);
     const double size = std::abs(z);
     const int bin = size < 4 ? static_cast<int>(2 * size) : kBinsASide - (size <= kMaxZ ? 2 : 1);
-    ++tally.bins[z < 0 ? kBinsASide - 1 - bin : kBinsASide + bin];
+    // With no branch on the sign, which nothing can predict.
+    ++tally.bins[kBinsASide + bin - static_cast<int>(z < 0) * (2 * bin + 1)];
     return excess > 0 ? kImpossible : kWithinOneSigma + static_cast<int>(std::min(kMaxZ, size));
   }
 
  private:
   // 0 for a value that is possible.
   double overshoot(double got, const reference::Tracked& x) const {
-    if (!out_of_range_ && !out_of_bound_) return 0;
     const double rounded = format_.round(x.value);
     if (got == rounded || (std::isnan(got) && std::isnan(rounded))) return 0;
     if (!std::isfinite(got) || !std::isfinite(x.value)) return out_of_range_ ? kBeyondMeasure : 0;
@@ -108,9 +108,11 @@ ErrorProfile profile(const HostTensor& got, const std::vector<reference::Tracked
       const int64_t band = column * grid.columns / errors.columns;
       const int64_t next_band = reference::divide_up((band + 1) * errors.columns, grid.columns);
       uint8_t& cell = tally.cells[row * grid.rows / errors.rows * grid.columns + band];
+      uint8_t worst = cell;
       for (const int64_t end = std::min<int64_t>(k + next_band - column, std::ssize(values));
            k < end; ++k)
-        cell = std::max(cell, grader.add(values[k], right[first + k], tally));
+        worst = std::max(worst, grader.add(values[k], right[first + k], tally));
+      cell = worst;
     }
     const std::lock_guard lock(merging);
     total.merge(tally);

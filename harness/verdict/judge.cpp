@@ -180,11 +180,19 @@ struct ObservedCall {
   }
 
   Result judge_whole() const {
-    std::optional<Oracle> own;
-    const Oracle& oracle =
-        ready != nullptr ? *ready : own.emplace(call.op, call.inputs, call.options, call.contract);
+    if (ready != nullptr) return *judge_by(*ready);
+    const auto with_errors = [&](Oracle::Errors errors) {
+      return judge_by(Oracle(call.op, call.inputs, call.options, call.contract, errors));
+    };
+    std::optional<Result> result = with_errors(Oracle::Errors::kLowerBounds);
+    return result ? *std::move(result) : *with_errors(Oracle::Errors::kExact);
+  }
+
+  // Nothing, if the oracle's lower bounds leave the verdict open.
+  std::optional<Result> judge_by(const Oracle& oracle) const {
     Findings findings;
     Result result = check_part(seen, oracle, findings);
+    if (oracle.understates() && !findings.empty()) return std::nullopt;
     if (result.measured.score && !result.behaviour.fails && oracle.is_exact())
       result.exact_hash = hash_of(seen.outputs, /*merge_zeros=*/true);
     finish(result);

@@ -5,17 +5,28 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <cstdint>
+#include <cstdlib>
+#include <string_view>
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/support.h"
 
 namespace guardbit::cuda {
 
+/// Whether an environment variable is set to anything but "" or "0".
+inline bool is_switched_on(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
 /// Makes a tensor's device the current one for the length of a call.
 class CallScope {
  public:
   explicit CallScope(const at::Tensor& tensor)
-      : device_(tensor.device()), queue_(current_queue(tensor.device())) {}
+      : device_(tensor.device()), queue_(current_queue(tensor.device())) {
+    static const bool is_tuned = is_switched_on("GUARDBIT_CUDA_TUNED");
+    queue_.is_tuned = is_tuned;
+  }
 
   const Queue& queue() const { return queue_; }
 

@@ -36,8 +36,9 @@ GUARDBIT_DEVICE uint32_t shared_address(const void* pointer) {
 }
 
 /// Reads shared memory by an address that was computed from shared_address().
-GUARDBIT_DEVICE Float2 load_shared_pair(uint32_t address) {
-  return *static_cast<const Float2*>(__cvta_shared_to_generic(address));
+template <class T>
+GUARDBIT_DEVICE T load_shared(uint32_t address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
 }
 
 /// The value that lane `source` holds; the whole warp must call it.

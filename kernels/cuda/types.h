@@ -30,6 +30,8 @@ struct Queue {
   int multiprocessors;
   /// The most shared memory that one block may have.
   int shared_bytes;
+  /// Whether to launch the tuned kernels, which no GPU has verified.
+  bool is_tuned = false;
 };
 
 struct Grid {

@@ -70,9 +70,10 @@ at::Tensor gemm_4bit(const at::Tensor& a, const at::Tensor& packed, at::IntArray
   const at::Tensor rows = dense(a);
   if (fused) {
     const at::Tensor dense_bias = bias ? bias->contiguous() : at::Tensor();
+    static const bool may_round_codes = is_switched_on("GUARDBIT_CUDA_ROUND_CODES");
     launch_fused_gemm(scope.queue(), dtype,
                       {weight, rows.const_data_ptr(), bias ? dense_bias.const_data_ptr() : nullptr,
-                       out.data_ptr(), static_cast<int>(sizes.m)});
+                       out.data_ptr(), static_cast<int>(sizes.m), may_round_codes});
     return out;
   }
   const at::Tensor decoded = a.new_empty({sizes.n, sizes.k});

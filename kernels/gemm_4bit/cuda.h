@@ -28,6 +28,8 @@ struct FusedGemm {
   const void* bias;
   void* out;
   int batch;
+  /// Whether the 16 values of the codes may be rounded to a 16-bit dtype. No GPU has verified that.
+  bool may_round_codes;
 };
 
 /// The largest batch that launch_fused_gemm takes.

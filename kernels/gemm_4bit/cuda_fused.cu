@@ -20,13 +20,15 @@ constexpr int kEntryBytes = kTableCopies * sizeof(Float2);
 constexpr int kTableBytes = 256 * kEntryBytes;
 
 /// How a block is laid out. Each lane holds kRowTiles x kRuns x 2 runs at a time.
-template <int kWarpCount, int kRowTileCount, int kBatchTileCount, int kRunCount, int kResident>
+template <int kWarpCount, int kRowTileCount, int kBatchTileCount, int kRunCount, int kResident,
+          bool kPrefetching = true>
 struct Shape {
   static constexpr int kWarps = kWarpCount;
   static constexpr int kRowTiles = kRowTileCount;
   static constexpr int kBatchTiles = kBatchTileCount;
   static constexpr int kRuns = kRunCount;
   static constexpr int kBlocksPerSm = kResident;
+  static constexpr bool kPrefetches = kPrefetching;
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kRows = 16 * kRowTiles;
   static constexpr int kBatch = 8 * kBatchTiles;
@@ -38,6 +40,12 @@ using UpTo8 = Shape<16, 1, 1, 2, 1>;
 using UpTo16 = Shape<8, 2, 2, 1, 2>;
 using UpTo32 = Shape<8, 2, 4, 1, 1>;
 using ForF32 = Shape<8, 1, 1, 1, 2>;
+using TunedUpTo8 = Shape<8, 1, 1, 2, 2, false>;
+using TunedUpTo16 = Shape<8, 2, 2, 1, 2, false>;
+using TunedUpTo32 = Shape<8, 2, 4, 1, 2, false>;
+/// With rounded codes. Their loop is short enough to wait for memory, so it prefetches.
+using UpTo2 = Shape<8, 1, 1, 2, 2>;
+constexpr int kMostRowsForRoundedCodes = 2;
 
 // Places are counted in runs, which keeps them within 32 bits.
 struct Args : FusedGemm {
@@ -89,7 +97,7 @@ GUARDBIT_DEVICE Slice<S> load_slice(const Args& args, uint32_t first_row, uint32
 template <class S>
 GUARDBIT_DEVICE void prefetch_tile(const Args& args, uint32_t first_row) {
   constexpr uint32_t kMostRuns = 8192;
-  if (thread_id() != S::kThreads - 1 || first_row >= args.rows) return;
+  if (!S::kPrefetches || thread_id() != S::kThreads - 1 || first_row >= args.rows) return;
   const PackedWeight& w = args.weight;
   const uint32_t first = first_row * args.row_runs;
   const uint32_t runs =
@@ -103,20 +111,32 @@ GUARDBIT_DEVICE void prefetch_tile(const Args& args, uint32_t first_row) {
   }
 }
 
-template <class S>
+template <class Sums, class S>
 GUARDBIT_DEVICE void fill_table(const PackedWeight& w, char* table) {
   GUARDBIT_UNROLL
   for (int round = 0; round < kTableBytes / 16 / S::kThreads; ++round) {
     const uint32_t at = (round * S::kThreads + thread_id()) * 16;
-    const uint32_t even = bits_of(w.table[at / kEntryBytes / 16]);
-    const uint32_t odd = bits_of(w.table[at / kEntryBytes % 16]);
-    store16(table + at, {{even, odd, even, odd}});
+    store16(table + at,
+            Sums::table_entries(w.table[at / kEntryBytes / 16], w.table[at / kEntryBytes % 16]));
   }
 }
 
-/// The two weights in byte `byte` of `word`; `table` is the address of this lane's copy.
+/// A table of pairs in f32.
+struct ExactTable {
+  static GUARDBIT_DEVICE Vec16 table_entries(float even, float odd) {
+    return {{bits_of(even), bits_of(odd), bits_of(even), bits_of(odd)}};
+  }
+  static GUARDBIT_DEVICE uint32_t own_copy() { return lane_id() % kTableCopies * sizeof(Float2); }
+};
+
+/// The address of the entry for byte `byte` of `word`; `table` is that of this lane's copy.
+GUARDBIT_DEVICE uint32_t entry(uint32_t table, uint32_t word, int byte) {
+  return dot_bytes(word, uint32_t{kEntryBytes} << (8 * byte), table);
+}
+
+/// The two weights in that byte.
 GUARDBIT_DEVICE Float2 decode(uint32_t table, uint32_t word, int byte, float scale) {
-  const Float2 pair = load_shared_pair(dot_bytes(word, uint32_t{kEntryBytes} << (8 * byte), table));
+  const Float2 pair = load_shared<Float2>(entry(table, word, byte));
   return {pair.x * scale, pair.y * scale};
 }
 
@@ -180,9 +200,14 @@ GUARDBIT_DEVICE void multiply_f32(const Args& args, const Runs<2>& runs, const c
   }
 }
 
+GUARDBIT_DEVICE float sum_of_four_lanes(float sum) {
+  sum += shuffle(sum, lane_id() ^ 1);
+  return sum + shuffle(sum, lane_id() ^ 2);
+}
+
 /// A warp's running sums for one tile.
 template <class T, class S>
-struct Sums {
+struct Sums : ExactTable {
   float values[S::kRowTiles][S::kBatchTiles][4] = {};
 
   GUARDBIT_DEVICE void add(const Args& args, const Runs<2 * S::kRowTiles>& runs, const char* a,
@@ -203,7 +228,7 @@ struct Sums {
 };
 
 template <class S>
-struct Sums<float, S> {
+struct Sums<float, S> : ExactTable {
   float values[2][8] = {};
 
   GUARDBIT_DEVICE void add(const Args& args, const Runs<2>& runs, const char* a, uint32_t table) {
@@ -213,17 +238,61 @@ struct Sums<float, S> {
   GUARDBIT_DEVICE void write(float* out) const {
     GUARDBIT_UNROLL
     for (int i = 0; i < 16; ++i) {
-      float sum = values[i / 8][i % 8];
-      sum += shuffle(sum, lane_id() ^ 1);
-      sum += shuffle(sum, lane_id() ^ 2);
+      const float sum = sum_of_four_lanes(values[i / 8][i % 8]);
       if (lane_id() % 4 == 0) out[i % 8 * S::kRows + i / 8 * 8 + lane_id() / 4] = sum;
     }
   }
 };
 
-/// Adds up the warps' sums and the bias, and rounds once.
+/// For one or two rows of `a`: the table holds pairs that are rounded to T, which go into mma as
+/// they are, and each run's sum is scaled afterwards. The four lanes of a row have other runs and
+/// so other scales. Columns 2q and 2q + 1 of B are therefore zero but for lane q's places, which
+/// leaves that lane with the sums of its own run.
 template <class T, class S>
-GUARDBIT_DEVICE void finish_tile(const Args& args, const Sums<T, S>& sums, float* of_warps,
+struct SumsOfRoundedCodes {
+  float values[4] = {};
+
+  static GUARDBIT_DEVICE Vec16 table_entries(float even, float odd) {
+    const uint32_t pair = pack<T>(even, odd);
+    return {{pair, pair, pair, pair}};
+  }
+  static GUARDBIT_DEVICE uint32_t own_copy() { return lane_id() * sizeof(uint32_t); }
+
+  GUARDBIT_DEVICE void add(const Args& args, const Runs<2>& runs, const char* a, uint32_t table) {
+    const int m = lane_id() / 4 % 2;
+    const bool has_column = a != nullptr && lane_id() / 8 == lane_id() % 4 && m < args.batch;
+    float of_run[4] = {};
+    GUARDBIT_UNROLL
+    for (int word = 0; word < 4; ++word) {
+      const Vec16 b = has_column ? load16(a + m * args.a_stride + 16 * word) : Vec16{};
+      GUARDBIT_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        Vec16 codes;
+        GUARDBIT_UNROLL
+        for (int r = 0; r < 4; ++r) {
+          codes.word[r] =
+              load_shared<uint32_t>(entry(table, runs.codes[r % 2].word[word], 2 * half + r / 2));
+        }
+        multiply_fragments<T>(of_run, codes, b.word[2 * half], b.word[2 * half + 1]);
+      }
+    }
+    if (a == nullptr) return;
+    GUARDBIT_UNROLL
+    for (int i = 0; i < 4; ++i) values[i] = fmaf(of_run[i], runs.scales[i / 2], values[i]);
+  }
+
+  GUARDBIT_DEVICE void write(float* out) const {
+    GUARDBIT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const float sum = sum_of_four_lanes(values[i]);
+      if (lane_id() % 4 == 0) out[i % 2 * S::kRows + i / 2 * 8 + lane_id() / 4] = sum;
+    }
+  }
+};
+
+/// Adds up the warps' sums and the bias, and rounds once.
+template <class T, class S, class Sums>
+GUARDBIT_DEVICE void finish_tile(const Args& args, const Sums& sums, float* of_warps,
                                  int64_t first_row) {
   constexpr int kTile = S::kRows * S::kBatch;
   sync_block();  // The last tile's sums have been read.
@@ -241,7 +310,7 @@ GUARDBIT_DEVICE void finish_tile(const Args& args, const Sums<T, S>& sums, float
   }
 }
 
-template <class T, class S>
+template <class T, class S, class Sums>
 __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
     fused_gemm(const __grid_constant__ Args args) {
   const PackedWeight& w = args.weight;
@@ -267,14 +336,14 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   for (int ahead = args.row_runs > S::kRunsAtOnce ? 0 : 1; ahead < kTilesAhead; ++ahead) {
     prefetch_tile<S>(args, first_row + ahead * row_step);
   }
-  fill_table<S>(w, shared);
+  fill_table<Sums, S>(w, shared);
   wait_copies<0>();
   sync_block();  // The table is complete.
 
-  const uint32_t table = shared_address(shared) + lane_id() % kTableCopies * sizeof(Float2);
+  const uint32_t table = shared_address(shared) + Sums::own_copy();
   for (; first_row < args.rows; first_row += row_step) {
     prefetch_tile<S>(args, first_row + kTilesAhead * row_step);
-    Sums<T, S> sums;
+    Sums sums;
     for (uint32_t step = 0; step < args.row_runs; step += S::kRunsAtOnce) {
       Runs<2 * S::kRowTiles> runs[S::kRuns];
       GUARDBIT_UNROLL
@@ -294,11 +363,11 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
                  table);
       }
     }
-    finish_tile(args, sums, of_warps, first_row);
+    finish_tile<T, S>(args, sums, of_warps, first_row);
   }
 }
 
-template <class T, class S>
+template <class T, class S, class SumsOfWarp = Sums<T, S>>
 void launch_shape(const Queue& queue, const FusedGemm& gemm) {
   const int64_t row_bytes = gemm.weight.depth * sizeof(T);
   const int64_t padded_bytes = row_bytes + 16;  // Shifts each row to other banks.
@@ -309,7 +378,7 @@ void launch_shape(const Queue& queue, const FusedGemm& gemm) {
   const Grid grid{
       smaller(ceil_div(gemm.weight.rows, S::kRows), queue.multiprocessors * S::kBlocksPerSm),
       S::kThreads, staged ? static_cast<int>(with_a) : fixed_bytes};
-  launch("gemm_4bit", fused_gemm<T, S>, grid, queue,
+  launch("gemm_4bit", fused_gemm<T, S, SumsOfWarp>, grid, queue,
          Args{gemm, static_cast<uint32_t>(gemm.weight.rows),
               static_cast<uint32_t>(gemm.weight.depth / kRun), staged,
               staged ? padded_bytes : row_bytes});
@@ -322,12 +391,14 @@ void launch_fused_gemm(const Queue& queue, DType dtype, const FusedGemm& gemm) {
     using T = decltype(type);
     if constexpr (std::is_same_v<T, float>) {
       launch_shape<T, ForF32>(queue, gemm);
+    } else if (gemm.may_round_codes && gemm.batch <= kMostRowsForRoundedCodes) {
+      launch_shape<T, UpTo2, SumsOfRoundedCodes<T, UpTo2>>(queue, gemm);
     } else if (gemm.batch <= UpTo8::kBatch) {
-      launch_shape<T, UpTo8>(queue, gemm);
+      (queue.is_tuned ? launch_shape<T, TunedUpTo8> : launch_shape<T, UpTo8>)(queue, gemm);
     } else if (gemm.batch <= UpTo16::kBatch) {
-      launch_shape<T, UpTo16>(queue, gemm);
+      (queue.is_tuned ? launch_shape<T, TunedUpTo16> : launch_shape<T, UpTo16>)(queue, gemm);
     } else {
-      launch_shape<T, UpTo32>(queue, gemm);
+      (queue.is_tuned ? launch_shape<T, TunedUpTo32> : launch_shape<T, UpTo32>)(queue, gemm);
     }
   });
 }

@@ -1,7 +1,9 @@
-// lm_head on the CPU: ATen's f32 products, and vectorised passes over their logits.
+// lm_head on the CPU: matrix products, and vectorised passes over their logits.
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
+
+#include <algorithm>
 
 #include "kernels/lm_head/simd.h"
 #include "kernels/lm_head/tiles.h"
@@ -30,14 +32,23 @@ SoftmaxSummary summarise_cpu(const at::Tensor& logits, const at::Tensor& tempera
   return {summary[0], summary[1], summary[2]};
 }
 
-void exponentiate_cpu(const at::Tensor& z, const at::Tensor& maximum, const at::Tensor& factor) {
-  const int64_t columns = z.size(1);
-  auto* values = z.data_ptr<float>();
-  const auto* maxima = maximum.const_data_ptr<float>();
-  const auto* factors = factor.const_data_ptr<float>();
-  at::parallel_for(0, z.size(0), grain_size(columns), [&](int64_t begin, int64_t end) {
+void exponentiate_cpu(const at::Tensor& logits, const SoftmaxRows& rows) {
+  const int64_t columns = logits.size(1);
+  auto* values = logits.data_ptr<float>();
+  const auto* temperatures =
+      rows.temperature.defined() ? rows.temperature.const_data_ptr<float>() : nullptr;
+  const auto* maxima = rows.maximum.const_data_ptr<float>();
+  const auto* factors = rows.factor.const_data_ptr<float>();
+  const auto* ignored = rows.ignored.const_data_ptr<bool>();
+  at::parallel_for(0, logits.size(0), grain_size(columns), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      simd::exponentiate_logits(values + row * columns, columns, maxima[row], factors[row]);
+      if (ignored[row]) {
+        std::fill_n(values + row * columns, columns, 0);
+      } else {
+        simd::exponentiate_logits(values + row * columns, columns,
+                                  temperatures == nullptr ? 1 : temperatures[row], maxima[row],
+                                  factors[row]);
+      }
     }
   });
 }
@@ -58,10 +69,11 @@ void check_values(std::string_view op, const LmHeadSizes& sizes, const at::Tenso
   }
 }
 
-std::tuple<at::Tensor, at::Tensor> lm_head_cpu(const at::Tensor& hidden, const at::Tensor& weight,
-                                               const at::Tensor& labels,
-                                               const at::Tensor& temperature,
-                                               const ChunkSize& chunk_size) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> lm_head_cpu(const at::Tensor& hidden,
+                                                           const at::Tensor& weight,
+                                                           const at::Tensor& labels,
+                                                           const at::Tensor& temperature,
+                                                           const ChunkSize& chunk_size) {
   const LmHeadSizes sizes = check_lm_head(hidden, weight, labels, temperature, chunk_size);
   check_values("lm_head", sizes, labels, temperature);
   const PlainMathScope plain;
@@ -71,20 +83,18 @@ std::tuple<at::Tensor, at::Tensor> lm_head_cpu(const at::Tensor& hidden, const a
 
 std::tuple<at::Tensor, at::Tensor> lm_head_backward_cpu(
     const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& labels,
-    const at::Tensor& temperature, const at::Tensor& grad, const ChunkSize& chunk_size) {
+    const at::Tensor& temperature, const at::Tensor& grad, const std::optional<at::Tensor>& sums,
+    const ChunkSize& chunk_size) {
   const LmHeadSizes sizes =
-      check_lm_head_backward(hidden, weight, labels, temperature, grad, chunk_size);
+      check_lm_head_backward(hidden, weight, labels, temperature, grad, sums, chunk_size);
   check_values("lm_head_backward", sizes, labels, temperature);
   const PlainMathScope plain;
   announce_path(sizes.chunked ? "chunked" : "unchunked");
-  return run_lm_head_backward(kCpuTileOps, sizes, hidden, weight, labels, temperature, grad);
+  return run_lm_head_backward(kCpuTileOps, sizes, hidden, weight, labels, temperature, grad, sums);
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(guardbit, CPU, m) {
-  m.impl("lm_head", lm_head_cpu);
-  m.impl("lm_head_backward", lm_head_backward_cpu);
-}
+TORCH_LIBRARY_IMPL(guardbit, CPU, m) { register_lm_head_ops<lm_head_cpu, lm_head_backward_cpu>(m); }
 
 }  // namespace guardbit

@@ -12,7 +12,7 @@ namespace guardbit::cuda {
 namespace {
 
 /// The tokens in a tile when chunking is on.
-constexpr int64_t kTokenTile = 2048;
+constexpr int64_t token_tile(const Queue& queue) { return queue.is_tuned ? 4096 : 2048; }
 
 struct Span {
   int64_t first, size;
@@ -27,18 +27,24 @@ std::vector<Span> split(int64_t size, int64_t step) {
   return spans;
 }
 
+at::Tensor empty_sums(const at::Tensor& hidden) {
+  static_assert(sizeof(SoftmaxState) == kSumsPerToken * sizeof(float));
+  return scratch(hidden, {hidden.size(0), kSumsPerToken}, at::kFloat);
+}
+
 /// The dense arguments of a call with at least one token, and room for a tile of logits.
 struct Head {
-  Head(const LmHeadSizes& sizes, const at::Tensor& hidden, const at::Tensor& weight,
-       const at::Tensor& labels, const at::Tensor& temperature)
+  Head(const Queue& queue, const LmHeadSizes& sizes, const at::Tensor& hidden,
+       const at::Tensor& weight, const at::Tensor& labels, const at::Tensor& temperature,
+       at::Tensor sums)
       : hidden(matrix(dense(hidden), sizes.tokens, sizes.hidden)),
         weight(matrix(dense(weight), sizes.vocabulary, sizes.hidden)),
         labels(labels.contiguous()),
         temperature(temperature.contiguous()),
-        token_tiles(split(sizes.tokens, sizes.chunked ? kTokenTile : sizes.tokens)),
+        token_tiles(split(sizes.tokens, sizes.chunked ? token_tile(queue) : sizes.tokens)),
         chunks(split(sizes.vocabulary, sizes.chunk)),
         logits(scratch(hidden, {token_tiles[0].size, padded_length(sizes.chunk)}, at::kFloat)),
-        state(scratch(hidden, {sizes.tokens, sizeof(SoftmaxState) / sizeof(float)}, at::kFloat)) {}
+        state(std::move(sums)) {}
 
   void compute_logits(Span tokens, Span chunk) const {
     matmul(corner(logits, tokens, chunk), tokens.of(hidden), chunk.of(weight).t(), false);
@@ -77,19 +83,22 @@ struct Head {
   at::Tensor logits, state;
 };
 
-std::tuple<at::Tensor, at::Tensor> lm_head(const at::Tensor& hidden, const at::Tensor& weight,
-                                           const at::Tensor& labels, const at::Tensor& temperature,
-                                           const ChunkSize& chunk_size) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> forward(const at::Tensor& hidden,
+                                                       const at::Tensor& weight,
+                                                       const at::Tensor& labels,
+                                                       const at::Tensor& temperature,
+                                                       const ChunkSize& chunk_size) {
   const LmHeadSizes sizes = check_lm_head(hidden, weight, labels, temperature, chunk_size);
   const CallScope scope(hidden);
   announce_path(sizes.chunked ? "chunked" : "unchunked");
   const at::Tensor logprobs = temperature.new_empty({sizes.tokens});
   const at::Tensor entropy = temperature.new_empty({sizes.tokens});
+  const at::Tensor sums = empty_sums(hidden);
   if (sizes.tokens > 0) {
-    Head(sizes, hidden, weight, labels, temperature)
+    Head(scope.queue(), sizes, hidden, weight, labels, temperature, sums)
         .fold(scope.queue(), logprobs.data_ptr<float>(), entropy.data_ptr<float>());
   }
-  return {logprobs, entropy};
+  return {logprobs, entropy, sums};
 }
 
 /// The power of two that keeps f16 gradients of logits in range; undefined for other dtypes.
@@ -102,11 +111,13 @@ at::Tensor f16_gradient_scale(const Queue& queue, const Head& head, const at::Te
   return scale;
 }
 
-std::tuple<at::Tensor, at::Tensor> lm_head_backward(
-    const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& labels,
-    const at::Tensor& temperature, const at::Tensor& grad, const ChunkSize& chunk_size) {
+std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& hidden, const at::Tensor& weight,
+                                            const at::Tensor& labels, const at::Tensor& temperature,
+                                            const at::Tensor& grad,
+                                            const std::optional<at::Tensor>& kept,
+                                            const ChunkSize& chunk_size) {
   const LmHeadSizes sizes =
-      check_lm_head_backward(hidden, weight, labels, temperature, grad, chunk_size);
+      check_lm_head_backward(hidden, weight, labels, temperature, grad, kept, chunk_size);
   const CallScope scope(hidden);
   announce_path(sizes.chunked ? "chunked" : "unchunked");
   const at::Tensor grad_hidden = hidden.new_empty(hidden.sizes());
@@ -115,9 +126,10 @@ std::tuple<at::Tensor, at::Tensor> lm_head_backward(
 
   const Queue& queue = scope.queue();
   const DType dtype = dtype_of(hidden);
-  const Head head(sizes, hidden, weight, labels, temperature);
-  head.fold(queue, nullptr, nullptr);
-  const bool logits_are_kept = head.chunks.size() == 1 && head.token_tiles.size() == 1;
+  const Head head(queue, sizes, hidden, weight, labels, temperature,
+                  kept ? dense(*kept) : empty_sums(hidden));
+  if (!kept) head.fold(queue, nullptr, nullptr);
+  const bool logits_are_kept = !kept && head.chunks.size() == 1 && head.token_tiles.size() == 1;
 
   const at::Tensor upstream = grad.contiguous();
   const at::Tensor scale = f16_gradient_scale(queue, head, upstream);
@@ -148,9 +160,6 @@ std::tuple<at::Tensor, at::Tensor> lm_head_backward(
 
 }  // namespace
 
-void register_lm_head(torch::Library& library) {
-  library.impl("lm_head", lm_head);
-  library.impl("lm_head_backward", lm_head_backward);
-}
+void register_lm_head(torch::Library& library) { register_lm_head_ops<forward, backward>(library); }
 
 }  // namespace guardbit::cuda

@@ -45,7 +45,8 @@ struct Fold {
   float* entropy;
 };
 
-__global__ void __launch_bounds__(kThreads) fold_logits(const Fold args) {
+template <int kCount>
+__global__ void __launch_bounds__(kCount) fold_logits(const Fold args) {
   const LogitTile& tile = args.tile;
   const int64_t token = block_id();
   const float* logits = tile.logits + token * tile.stride;
@@ -53,16 +54,16 @@ __global__ void __launch_bounds__(kThreads) fold_logits(const Fold args) {
 
   SoftmaxState s{-INFINITY, 0, 0, 0};
   if (thread_id() == 0 && tile.first > 0) s = tile.state[token];
-  for (int64_t first = thread_id() * 8; first < tile.columns; first += kStep) {
+  for (int64_t first = thread_id() * 8; first < tile.columns; first += int64_t{8} * kCount) {
     float z[8];
     load8(logits, first, tile.columns, -INFINITY, z);
     GUARDBIT_UNROLL
     for (float& value : z) value /= temperature;
     add_logits(s, z);
   }
-  raise_max(s, reduce_block<kThreads>(s.max, Max{}));
-  s.sum = reduce_block<kThreads>(s.sum, Sum{});
-  s.weighted = reduce_block<kThreads>(s.weighted, Sum{});
+  raise_max(s, reduce_block<kCount>(s.max, Max{}));
+  s.sum = reduce_block<kCount>(s.sum, Sum{});
+  s.weighted = reduce_block<kCount>(s.weighted, Sum{});
   if (thread_id() != 0) return;
 
   const int64_t label = tile.labels[token];
@@ -155,7 +156,10 @@ __global__ void __launch_bounds__(kThreads) round_gradient(const Round args) {
 
 void launch_fold_logits(const Queue& queue, const LogitTile& tile, float* logprobs,
                         float* entropy) {
-  launch("lm_head", fold_logits, {tile.tokens, kThreads, kReduceBytes}, queue,
+  // Fewer threads spend less of a chunk's time on the three reductions.
+  constexpr int kTunedThreads = 128;
+  launch("lm_head", queue.is_tuned ? fold_logits<kTunedThreads> : fold_logits<kThreads>,
+         {tile.tokens, queue.is_tuned ? kTunedThreads : kThreads, kReduceBytes}, queue,
          Fold{tile, logprobs, entropy});
 }
 

@@ -40,6 +40,13 @@ TORCH_LIBRARY_FRAGMENT(guardbit, m) {
   m.def(
       "lm_head_backward(Tensor hidden, Tensor weight, Tensor labels, Tensor temperature, "
       "Tensor grad, *, Any? chunk_size='disabled') -> (Tensor grad_hidden, Tensor grad_weight)");
+  m.def(
+      "_lm_head_with_sums(Tensor hidden, Tensor weight, Tensor labels, Tensor temperature, *, "
+      "Any? chunk_size) -> (Tensor logprobs, Tensor entropy, Tensor sums)");
+  m.def(
+      "_lm_head_backward_from_sums(Tensor hidden, Tensor weight, Tensor labels, "
+      "Tensor temperature, Tensor grad, Tensor? sums, *, Any? chunk_size) -> "
+      "(Tensor grad_hidden, Tensor grad_weight)");
 }
 
 std::tuple<at::Tensor, at::Tensor> lm_head(const at::Tensor& hidden, const at::Tensor& weight,
@@ -54,6 +61,24 @@ std::tuple<at::Tensor, at::Tensor> lm_head_backward(
     const at::Tensor& temperature, const at::Tensor& grad, const ChunkSize& chunk_size) {
   static const auto op = find_op<decltype(lm_head_backward)>("guardbit::lm_head_backward");
   return op.call(hidden, weight, labels, temperature, grad, chunk_size);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> lm_head_with_sums(const at::Tensor& hidden,
+                                                                 const at::Tensor& weight,
+                                                                 const at::Tensor& labels,
+                                                                 const at::Tensor& temperature,
+                                                                 const ChunkSize& chunk_size) {
+  static const auto op = find_op<decltype(lm_head_with_sums)>("guardbit::_lm_head_with_sums");
+  return op.call(hidden, weight, labels, temperature, chunk_size);
+}
+
+std::tuple<at::Tensor, at::Tensor> lm_head_backward_from_sums(
+    const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& labels,
+    const at::Tensor& temperature, const at::Tensor& grad, const std::optional<at::Tensor>& sums,
+    const ChunkSize& chunk_size) {
+  static const auto op =
+      find_op<decltype(lm_head_backward_from_sums)>("guardbit::_lm_head_backward_from_sums");
+  return op.call(hidden, weight, labels, temperature, grad, sums, chunk_size);
 }
 
 std::optional<int64_t> parse_chunk_size(std::string_view op, const ChunkSize& chunk_size) {
@@ -77,12 +102,17 @@ LmHeadSizes check_lm_head(const at::Tensor& hidden, const at::Tensor& weight,
 
 LmHeadSizes check_lm_head_backward(const at::Tensor& hidden, const at::Tensor& weight,
                                    const at::Tensor& labels, const at::Tensor& temperature,
-                                   const at::Tensor& grad, const ChunkSize& chunk_size) {
+                                   const at::Tensor& grad, const std::optional<at::Tensor>& sums,
+                                   const ChunkSize& chunk_size) {
   const LmHeadSizes sizes =
       check_head("lm_head_backward", hidden, weight, labels, temperature, chunk_size);
   const ArgumentCheck check("lm_head_backward", "hidden", hidden);
   check.dtype("grad", grad, {at::kFloat});
   check.shape("grad", grad, "[t]", {sizes.tokens});
+  if (sums) {
+    check.dtype("sums", *sums, {at::kFloat});
+    check.shape("sums", *sums, "[t, 4]", {sizes.tokens, kSumsPerToken});
+  }
   return sizes;
 }
 

@@ -52,10 +52,12 @@ RowSummary summarise_logits(float* logits, int64_t count, float temperature) {
   return {maximum, hn::ReduceSum(kFloats, sum), hn::ReduceSum(kFloats, moment)};
 }
 
-void exponentiate_logits(float* z, int64_t count, float maximum, float factor) {
+void exponentiate_logits(float* logits, int64_t count, float temperature, float maximum,
+                         float factor) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector e = exp_or_nan(shifted(load(z + i, count - i), maximum));
-    store(hn::Mul(e, hn::Set(kFloats, factor)), z + i, count - i);
+    const Vector z = hn::Div(load(logits + i, count - i), hn::Set(kFloats, temperature));
+    store(hn::Mul(exp_or_nan(shifted(z, maximum)), hn::Set(kFloats, factor)), logits + i,
+          count - i);
   }
 }
 
@@ -73,8 +75,9 @@ RowSummary summarise_logits(float* logits, int64_t count, float temperature) {
   return GUARDBIT_DISPATCH(summarise_logits)(logits, count, temperature);
 }
 
-void exponentiate_logits(float* z, int64_t count, float maximum, float factor) {
-  GUARDBIT_DISPATCH(exponentiate_logits)(z, count, maximum, factor);
+void exponentiate_logits(float* logits, int64_t count, float temperature, float maximum,
+                         float factor) {
+  GUARDBIT_DISPATCH(exponentiate_logits)(logits, count, temperature, maximum, factor);
 }
 
 }  // namespace guardbit::simd

@@ -24,8 +24,9 @@ struct RowSummary {
 /// Divides the logits by the temperature in place, and summarises the result z.
 RowSummary summarise_logits(float* logits, int64_t count, float temperature);
 
-/// z[i] = factor * exp(z[i] - maximum).
-void exponentiate_logits(float* z, int64_t count, float maximum, float factor);
+/// logits[i] = factor * exp(logits[i] / temperature - maximum).
+void exponentiate_logits(float* logits, int64_t count, float temperature, float maximum,
+                         float factor);
 
 }  // namespace simd
 }  // namespace guardbit

@@ -1,5 +1,6 @@
 #include "kernels/lm_head/tiles.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/mm.h>
@@ -63,10 +64,11 @@ struct Tiling {
   std::vector<Rows> chunks;
 };
 
-// f32 memory that one tile after another uses: fresh pages would cost a fifth of the time.
+// Memory that one tile after another uses: fresh pages would cost a fifth of the time.
 class Scratch {
  public:
-  explicit Scratch(const at::Tensor& like) : options_(like.options().dtype(at::kFloat)) {}
+  Scratch(const at::Tensor& beside, at::ScalarType dtype)
+      : options_(beside.options().dtype(dtype)) {}
 
   // A dense matrix in the place of the last one. The first must be the largest.
   at::Tensor matrix(int64_t rows, int64_t columns) {
@@ -79,30 +81,41 @@ class Scratch {
   at::Tensor memory_;
 };
 
-// Computes tiles of logits, each in the memory of the one before.
-class Logits {
+// The matrix products, into f32. Their operands are in bf16 where the CPU multiplies that, and
+// otherwise in f32. A result lasts until the same method is called again.
+class Products {
  public:
-  Logits(const at::Tensor& hidden, at::Tensor weight)
+  Products(const at::Tensor& hidden, at::Tensor weight)
       : in_bf16_(multiplies_in_bf16(weight)),
         inputs_(in_bf16_ ? hidden.to(at::kBFloat16).contiguous() : dense_f32(hidden)),
         weight_(std::move(weight)),
-        widened_(weight_),
-        tile_(weight_) {}
+        widened_(weight_, at::kFloat),
+        logits_(weight_, at::kFloat),
+        narrowed_(weight_, at::kBFloat16) {}
 
-  // A chunk of the weight as `of` takes it.
-  at::Tensor operand(Rows chunk) { return in_bf16_ ? chunk.of(weight_) : weights(chunk); }
+  at::Tensor inputs(Rows tile) const { return tile.of(inputs_); }
 
-  // A chunk of the weight in dense f32, valid until the next is asked for.
   at::Tensor weights(Rows chunk) {
+    if (in_bf16_) return chunk.of(weight_);
     if (weight_.scalar_type() == at::kFloat) return dense_f32(chunk.of(weight_));
     return widened_.matrix(chunk.count, weight_.size(1)).copy_(chunk.of(weight_));
   }
 
-  at::Tensor of(Rows tile, const at::Tensor& operand) {
-    at::Tensor logits = tile_.matrix(tile.count, operand.size(0));
-    if (!in_bf16_) return at::mm_out(logits, tile.of(inputs_), operand.t());
-    multiply_bf16(tile.of(inputs_), operand, logits);
-    return logits;
+  at::Tensor logits(Rows tile, const at::Tensor& weights) {
+    at::Tensor out = logits_.matrix(tile.count, weights.size(0));
+    if (!in_bf16_) return at::mm_out(out, inputs(tile), weights.t());
+    multiply_bf16(inputs(tile), weights, out);
+    return out;
+  }
+
+  at::Tensor as_operand(const at::Tensor& tile) {
+    return in_bf16_ ? narrowed_.matrix(tile.size(0), tile.size(1)).copy_(tile) : tile;
+  }
+
+  // out = a · b, or out += a · b.
+  void multiply(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool adds) const {
+    if (in_bf16_) return multiply_bf16_in_panels(a, b.t(), out, adds);
+    (adds ? out : out.zero_()).addmm_(a, b);
   }
 
  private:
@@ -110,7 +123,8 @@ class Logits {
   at::Tensor inputs_;
   at::Tensor weight_;
   Scratch widened_;
-  Scratch tile_;
+  Scratch logits_;
+  Scratch narrowed_;
 };
 
 SoftmaxSummary empty_summary(int64_t tokens, at::TensorOptions f32) {
@@ -138,13 +152,13 @@ void merge_into(const SoftmaxSummary& total, Rows tile, const SoftmaxSummary& pa
 
 // Summarises each token's whole softmax, showing every tile of z to `visit` on the way.
 template <class Visit>
-SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, Logits& logits,
+SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, Products& products,
                              Visit visit) {
   SoftmaxSummary total = empty_summary(tiling.temperature.size(0), tiling.temperature.options());
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor operand = logits.operand(chunk);
+    const at::Tensor weights = products.weights(chunk);
     for (const Rows tile : tiling.tiles) {
-      const at::Tensor z = logits.of(tile, operand);
+      const at::Tensor z = products.logits(tile, weights);
       merge_into(total, tile, ops.summarise(z, tile.of(tiling.temperature)));
       visit(tile, chunk, z);
     }
@@ -152,65 +166,73 @@ SoftmaxSummary summarise_all(const TileOps& ops, const Tiling& tiling, Logits& l
   return total;
 }
 
-}  // namespace
-
-std::tuple<at::Tensor, at::Tensor> run_lm_head(const TileOps& ops, const LmHeadSizes& sizes,
-                                               const at::Tensor& hidden, const at::Tensor& weight,
-                                               const at::Tensor& labels,
-                                               const at::Tensor& temperature) {
-  const Tiling tiling(sizes, labels, temperature);
-  Logits logits(hidden, weight);
-  const at::Tensor label_z = at::zeros({sizes.tokens, 1}, temperature.options());
-  const SoftmaxSummary softmax =
-      summarise_all(ops, tiling, logits, [&](Rows tile, Rows chunk, const at::Tensor& z) {
+// The summary, and z at each token's label.
+std::pair<SoftmaxSummary, at::Tensor> summarise_with_labels(const TileOps& ops,
+                                                            const Tiling& tiling,
+                                                            Products products) {
+  at::Tensor label_z = at::zeros(tiling.temperature.sizes(), tiling.temperature.options());
+  SoftmaxSummary softmax =
+      summarise_all(ops, tiling, products, [&](Rows tile, Rows chunk, const at::Tensor& z) {
         const auto [column, elsewhere] = tiling.find_labels(tile, chunk);
         tile.of(label_z).add_(z.gather(1, column).masked_fill_(elsewhere, 0));
       });
+  return {std::move(softmax), std::move(label_z)};
+}
+
+}  // namespace
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> run_lm_head(
+    const TileOps& ops, const LmHeadSizes& sizes, const at::Tensor& hidden,
+    const at::Tensor& weight, const at::Tensor& labels, const at::Tensor& temperature) {
+  const Tiling tiling(sizes, labels, temperature);
+  const auto [softmax, label_z] = summarise_with_labels(ops, tiling, {hidden, weight});
+  const at::Tensor sums = at::cat({softmax.maximum, softmax.sum, softmax.moment, label_z}, 1);
   const at::Tensor log_sum = softmax.sum.log();
   const at::Tensor logprobs =
       label_z.sub_(softmax.maximum).sub_(log_sum).masked_fill_(tiling.ignored, 0);
   const at::Tensor entropy = log_sum.sub(softmax.moment.div(softmax.sum));
-  return {logprobs.squeeze(1), entropy.squeeze(1)};
+  return {logprobs.squeeze(1), entropy.squeeze(1), sums};
 }
 
 std::tuple<at::Tensor, at::Tensor> run_lm_head_backward(
     const TileOps& ops, const LmHeadSizes& sizes, const at::Tensor& hidden,
     const at::Tensor& weight, const at::Tensor& labels, const at::Tensor& temperature,
-    const at::Tensor& grad) {
+    const at::Tensor& grad, const std::optional<at::Tensor>& sums) {
   Tiling tiling(sizes, labels, temperature);
   // Whatever an ignored token holds, NaN included, must not reach the weight's gradient.
   tiling.temperature.masked_fill_(tiling.ignored, 1);
-  const at::Tensor inputs = dense_f32(hidden).masked_fill(tiling.ignored, 0);
+  Products products(dense_f32(hidden).masked_fill(tiling.ignored, 0), weight);
 
-  Logits logits(inputs, weight);
-  const bool one_tile = tiling.tiles.size() == 1 && tiling.chunks.size() == 1;
   at::Tensor only_z;
+  const auto keep_only_tile = [&](Rows, Rows, const at::Tensor& z) {
+    if (tiling.tiles.size() == 1 && tiling.chunks.size() == 1) only_z = z;
+  };
   const SoftmaxSummary softmax =
-      summarise_all(ops, tiling, logits, [&](Rows, Rows, const at::Tensor& z) {
-        if (one_tile) only_z = z;
-      });
+      sums ? SoftmaxSummary{sums->narrow(1, 0, 1).contiguous(), sums->narrow(1, 1, 1), {}}
+           : summarise_all(ops, tiling, products, keep_only_tile);
   // The gradient of the logits is upstream * (one_hot(label) - softmax(z)).
   const at::Tensor upstream =
       grad.unsqueeze(1).div(tiling.temperature).masked_fill_(tiling.ignored, 0);
   const at::Tensor factor = upstream.div(softmax.sum).neg_();
 
-  const at::Tensor grad_hidden = at::zeros(hidden.sizes(), inputs.options());
+  const at::Tensor grad_hidden = at::empty(hidden.sizes(), upstream.options());
   const at::Tensor grad_weight = at::empty(weight.sizes(), weight.options());
-  Scratch chunk_gradient(weight);
+  Scratch chunk_gradient(weight, at::kFloat);
   for (const Rows chunk : tiling.chunks) {
-    const at::Tensor operand = logits.operand(chunk);
-    const at::Tensor weights =
-        operand.scalar_type() == at::kFloat ? operand : logits.weights(chunk);
-    const at::Tensor grad_weights = chunk_gradient.matrix(chunk.count, sizes.hidden).zero_();
+    const at::Tensor weights = products.weights(chunk);
+    const at::Tensor grad_weights = chunk_gradient.matrix(chunk.count, sizes.hidden);
+    if (tiling.tiles.empty()) grad_weights.zero_();
     for (const Rows tile : tiling.tiles) {
-      const at::Tensor grad_logits =
-          one_tile ? only_z : logits.of(tile, operand).div_(tile.of(tiling.temperature));
-      ops.exponentiate(grad_logits, tile.of(softmax.maximum), tile.of(factor));
+      const at::Tensor values = only_z.defined() ? only_z : products.logits(tile, weights);
+      ops.exponentiate(values,
+                       {only_z.defined() ? at::Tensor() : tile.of(tiling.temperature),
+                        tile.of(softmax.maximum), tile.of(factor), tile.of(tiling.ignored)});
       const auto [column, elsewhere] = tiling.find_labels(tile, chunk);
-      grad_logits.scatter_add_(1, column, tile.of(upstream).masked_fill(elsewhere, 0));
-      grad_logits.masked_fill_(tile.of(tiling.ignored), 0);
-      tile.of(grad_hidden).addmm_(grad_logits, weights);
-      grad_weights.addmm_(grad_logits.t(), tile.of(inputs));
+      values.scatter_add_(1, column, tile.of(upstream).masked_fill(elsewhere, 0));
+      const at::Tensor grad_logits = products.as_operand(values);
+      products.multiply(tile.of(grad_hidden), grad_logits, weights, /*adds=*/chunk.first > 0);
+      products.multiply(grad_weights, grad_logits.t(), products.inputs(tile),
+                        /*adds=*/tile.first > 0);
     }
     chunk.of(grad_weight).copy_(grad_weights);
   }

@@ -2,7 +2,8 @@
 //
 // A block gathers its rows and its expert's weights, 64 of the depth at a time, into a ring of
 // stages in shared memory. Each warpgroup (four warps) multiplies 64 rows by all of the block's
-// columns: by wgmma on Hopper, and elsewhere by ldmatrix and mma from the same layout.
+// columns: by wgmma in the tuned kernels on Hopper, and otherwise by ldmatrix and mma from the same
+// layout.
 #include "kernels/cuda/wgmma.cuh"
 #include "kernels/moe/cuda_tile.cuh"
 
@@ -29,6 +30,8 @@ struct Shape {
 };
 
 using Small = Shape<kShortTile, 64, 4, 0>;
+/// Few rows and a long depth are bound by memory, and want more of the weights in flight.
+using Deep = Shape<kShortTile, 64, 6, 0>;
 using Medium = Shape<kTallTile, 128, 3, 0>;
 using Large = Shape<kTallTile, 256, 4, 1>;
 static_assert(Medium::kBytes == kTallTileBytes);
@@ -148,7 +151,7 @@ GUARDBIT_DEVICE void write_sums(const ExpertProduct& p, const Tile& tile,
   }
 }
 
-template <class T, class S>
+template <class T, class S, bool kTuned>
 __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduct p) {
   const Tile tile = find_tile(p, S::kColumns);
   if (tile.rows == 0) return;
@@ -173,9 +176,9 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
   GUARDBIT_NO_UNROLL
   for (int step = 0; step < steps; ++step) {
     wait_copies<kAhead - 1>();
-    publish_to_wgmma();
+    if (kTuned) publish_to_wgmma();
     sync_block();  // This step's stage is full, and the one that is filled next is free.
-    if (has_wgmma()) {
+    if (kTuned && has_wgmma()) {
       if (64 * group < tile.rows) multiply_by_wgmma<T, S>(stage(step), group, sums);
       fetch(step + kAhead);
       wait_wgmma<S::kOverlap>(sums);
@@ -184,25 +187,37 @@ __global__ void __launch_bounds__(S::kThreads) tensor_product(const ExpertProduc
       if (16 * warp_id() < tile.rows) multiply_by_mma<T, S>(stage(step), sums);
     }
   }
-  wait_wgmma<0>(sums);
+  if (kTuned) wait_wgmma<0>(sums);
   write_sums<S>(p, tile, sums);
 }
 
-template <class S>
+template <class S, bool kTuned>
 void launch_shape(const Queue& queue, DType dtype, const ExpertProduct& product) {
   const Grid grid{product.groups.tiles * ceil_div(product.columns, S::kColumns), S::kThreads,
                   S::kBytes};
-  launch("expert product", dtype == DType::kF16 ? tensor_product<F16, S> : tensor_product<Bf16, S>,
+  launch("expert product",
+         dtype == DType::kF16 ? tensor_product<F16, S, kTuned> : tensor_product<Bf16, S, kTuned>,
          grid, queue, product);
+}
+
+template <bool kTuned>
+void launch_best_shape(const Queue& queue, DType dtype, const ExpertProduct& product) {
+  if (product.groups.tile_rows == kShortTile) {
+    if constexpr (kTuned) {
+      if (queue.shared_bytes >= Deep::kBytes && product.depth > 16 * kDepth)
+        return launch_shape<Deep, kTuned>(queue, dtype, product);
+    }
+    return launch_shape<Small, kTuned>(queue, dtype, product);
+  }
+  const bool wide = queue.shared_bytes >= Large::kBytes && product.columns > Medium::kColumns;
+  if (wide) return launch_shape<Large, kTuned>(queue, dtype, product);
+  launch_shape<Medium, kTuned>(queue, dtype, product);
 }
 
 }  // namespace
 
 void launch_tensor_product(const Queue& queue, DType dtype, const ExpertProduct& product) {
-  if (product.groups.tile_rows == kShortTile) return launch_shape<Small>(queue, dtype, product);
-  const bool wide = queue.shared_bytes >= Large::kBytes && product.columns > Medium::kColumns;
-  if (wide) return launch_shape<Large>(queue, dtype, product);
-  launch_shape<Medium>(queue, dtype, product);
+  (queue.is_tuned ? launch_best_shape<true> : launch_best_shape<false>)(queue, dtype, product);
 }
 
 }  // namespace guardbit::cuda

@@ -6,6 +6,7 @@
 
 #include "kernels/gemm_4bit/simd.h"
 #include "kernels/simd/matrix.h"
+#include "kernels/simd/pairs.h"
 
 namespace guardbit::simd {
 
@@ -21,10 +22,15 @@ struct Bf16Row {
 /// Computes a range of columns, for a bf16 weight [N, K] whose rows are dense.
 void multiply_bf16(std::span<const Bf16Row> rows, const Matrix& weight, Range columns);
 
-/// The same for a weight whose rows are `depth` elements in whole blocks, each rounded to bf16.
+/// The same for at most kLargestFusedBatch rows, and a weight whose rows are `depth` elements in
+/// whole blocks, each rounded to bf16.
 /// Each 32 inputs come as the transpose of an 8 × 4 matrix, the order in which codes decode
 /// fastest.
 void multiply_bf16(std::span<const Bf16Row> rows, const Packed& weight, int64_t depth,
                    Range columns);
+
+/// Stores in f32 `out`, or adds to it, the products of x with the first rows of a panel. Both
+/// matrices have dense rows, and those of x are as deep as the panel.
+void multiply_bf16_panel(const Matrix& x, const uint32_t* panel, const Matrix& out, bool adds);
 
 }  // namespace guardbit::simd

@@ -112,29 +112,38 @@ HWY_INLINE T* element(const Matrix& matrix, int64_t row, int64_t column = 0) {
 }
 
 template <class T>
-void widen_as(const Matrix& matrix, int64_t row, int64_t column, int64_t count, float* out) {
-  const T* from = element<T>(matrix, row, column);
-  T gathered[kPiece];
-  if (matrix.column_stride != 1) {
-    for (int64_t i = 0; i < count; ++i) gathered[i] = from[i * matrix.column_stride];
-    from = gathered;
-  }
+HWY_INLINE void widen_dense(const T* from, int64_t count, float* out) {
   int64_t i = 0;
+  HWY_UNROLL(4)
   for (; i + kLanes <= count; i += kLanes) store(load(from + i), out + i);
   if (i < count) store(load(from + i, count - i), out + i);
 }
 
 template <class T>
-void narrow_as(const float* in, const Matrix& matrix, int64_t row, int64_t column, int64_t count) {
-  T* destination = element<T>(matrix, row, column);
-  T dense[kPiece];
-  T* to = matrix.column_stride == 1 ? destination : dense;
+HWY_INLINE void narrow_dense(const float* in, int64_t count, T* to) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(load(in + i), to + i);
   if (i < count) store(load(in + i), to + i, count - i);
-  if (to == dense) {
-    for (i = 0; i < count; ++i) destination[i * matrix.column_stride] = dense[i];
+}
+
+template <class T>
+void widen_as(const Matrix& matrix, int64_t row, int64_t column, int64_t count, float* out) {
+  const T* from = element<T>(matrix, row, column);
+  if (matrix.column_stride != 1) {
+    T gathered[kPiece];  // Setting it up takes time, for the 16-bit types.
+    for (int64_t i = 0; i < count; ++i) gathered[i] = from[i * matrix.column_stride];
+    return widen_dense(gathered, count, out);
   }
+  widen_dense(from, count, out);
+}
+
+template <class T>
+void narrow_as(const float* in, const Matrix& matrix, int64_t row, int64_t column, int64_t count) {
+  T* destination = element<T>(matrix, row, column);
+  if (matrix.column_stride == 1) return narrow_dense(in, count, destination);
+  T dense[kPiece];
+  narrow_dense(in, count, dense);
+  for (int64_t i = 0; i < count; ++i) destination[i * matrix.column_stride] = dense[i];
 }
 
 /// Reads `count` elements of a row into f32, and pads them with zeros to whole vectors.

@@ -7,6 +7,8 @@ namespace guardbit::simd {
 
 enum class Format { kF32, kBf16, kF16 };
 
+constexpr int64_t size_of(Format format) { return format == Format::kF32 ? 4 : 2; }
+
 /// A view of someone else's memory. Strides count elements.
 struct Matrix {
   void* data = nullptr;

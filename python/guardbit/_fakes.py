@@ -76,7 +76,8 @@ def _keep_chunk_size_static(op: torch._ops.OpOverloadPacket | torch._ops.OpOverl
     op._op = call
 
 
-for _head in (torch.ops.guardbit.lm_head, torch.ops.guardbit.lm_head_backward):
+for _name in ("lm_head", "lm_head_backward", "_lm_head_with_sums", "_lm_head_backward_from_sums"):
+    _head = getattr(torch.ops.guardbit, _name)
     _keep_chunk_size_static(_head.default)
     _keep_chunk_size_static(_head)
     torch.jit._builtins._register_builtin(_head.op, _head._qualified_op_name)  # For TorchScript.
@@ -90,6 +91,19 @@ def lm_head(hidden: Tensor, *_: Tensor, **__: object) -> Pair:
 
 @_fake
 def lm_head_backward(hidden: Tensor, weight: Tensor, *_: Tensor, **__: object) -> Pair:
+    return hidden.new_empty(hidden.shape), weight.new_empty(weight.shape)
+
+
+@_fake
+def _lm_head_with_sums(hidden: Tensor, *_: Tensor, **__: object) -> tuple[Tensor, Tensor, Tensor]:
+    logprobs = hidden.new_empty(hidden.shape[:1], dtype=torch.float32)
+    return logprobs, torch.empty_like(logprobs), logprobs.new_empty((hidden.shape[0], 4))
+
+
+@_fake
+def _lm_head_backward_from_sums(
+    hidden: Tensor, weight: Tensor, *_: Tensor | None, **__: object
+) -> Pair:
     return hidden.new_empty(hidden.shape), weight.new_empty(weight.shape)
 
 

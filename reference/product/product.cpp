@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include "reference/execution/parallel.h"
 #include "reference/product/accumulation.h"
+#include "reference/product/bracket.h"
 #include "reference/product/narrow_steps.h"
 #include "reference/product/strip.h"
-#include "reference/product/values.h"
+#include "reference/product/tile_sums.h"
 #include "reference/product/witness_sum.h"
 #include "reference/rounding.h"
 
@@ -22,13 +25,13 @@ using Layout = Strip::Layout;
 
 constexpr int64_t kTileRows = 512;
 constexpr int64_t kTileColumns = 22 * simd::kGroup;
-constexpr int64_t kStripTerms = 256;
 // How many elements of x are unpacked at a time, unless one panel of it has more.
 constexpr int64_t kUnpacked = 1 << 21;
-
-// A float32 sum of a strip's positive products falls short of the true one by less than this
-// factor: it rounds each factor, each product and each addition.
-constexpr double kShortfall = 1 + (kStripTerms + 4) * kUnitRoundoff;
+// With fewer terms in a sum, or in all, there is too little to gain from bracketing the errors.
+constexpr int64_t kFewestBracketedTerms = 512;
+constexpr int64_t kLeastBracketedWork = 1 << 26;
+// Taken one at a time, an element's sums cost this many times as much as in a whole tile.
+constexpr int64_t kCostOfOpenElement = 16;
 
 // The unit that this contract's products may run on. Tensor cores take no full float32 operands.
 std::optional<TensorCore> core_for(const Contract& contract) {
@@ -38,66 +41,10 @@ std::optional<TensorCore> core_for(const Contract& contract) {
   return std::nullopt;
 }
 
-// Whether the squares of the elements, and a strip's sums of their products, are normal in float32.
-bool fits_float32(const simd::Sizes& a, const simd::Sizes& b) {
-  return std::min({a.smallest, b.smallest, a.smallest * b.smallest}) >= 0x1p-62 &&
-         std::max({a.largest, b.largest, a.largest * b.largest}) <= 0x1p59;
-}
-
-// f(value), plus `errors` if there are any.
-template <typename Function>
-Plane<double> plane_of(const Strip& strip, Function f, const Plane<double>& errors = {}) {
-  Plane<double> plane(strip.value.size());
-  std::ranges::transform(strip.value, plane.begin(), f);
-  for (size_t i = 0; i < errors.size(); ++i) plane[i] += errors[i];
-  return plane;
-}
-
-constexpr auto kSize = [](double x) { return std::abs(x); };
-constexpr auto kSquare = [](double x) { return x * x; };
-
-// The sums over k from which the elements of one tile of a·bᵀ follow.
-struct Sums {
-  simd::Extent extent;
-  Plane<double> value;     // Σ ab
-  Plane<double> mass;      // Σ |ab|
-  Plane<double> squares;   // Σ (ab)²
-  Plane<double> radius;    // What the operands' radii add to the mass. Empty if they have none.
-  Plane<double> variance;  // What their variances add to the squares.
-  bool narrowed = false;   // Whether float32 had a part in the mass.
-
-  template <typename T>
-  void add(Plane<double>& sums, const Plane<T>& a, const Plane<T>& b) const {
-    sums.resize(round_up(extent.panel_lines, kPanel) * extent.lines);
-    simd::add_products(a.data(), b.data(), extent, sums.data());
-  }
-
-  void add(const Strip& a, const Strip& b, bool may_narrow) {
-    value.resize(extent.panel_lines * extent.lines);
-    add_values(a.value.data(), b.value.data(), extent, value.data());
-    if (may_narrow && fits_float32(a.sizes, b.sizes)) {
-      narrowed = true;
-      add(mass, a.size, b.size);
-      add(squares, a.square, b.square);
-    } else {
-      add(mass, plane_of(a, kSize), plane_of(b, kSize));
-      add(squares, plane_of(a, kSquare), plane_of(b, kSquare));
-    }
-    if (!a.radius.empty()) {
-      add(radius, a.radius, plane_of(b, kSize, b.radius));
-      add(variance, a.variance, plane_of(b, kSquare, b.variance));
-    }
-    if (!b.radius.empty()) {
-      add(radius, plane_of(a, kSize), b.radius);
-      add(variance, plane_of(a, kSquare), b.variance);
-    }
-  }
-};
-
 // Some rows of x times all of w, into the same rows of `out`.
 class Pass {
  public:
-  Pass(const Evaluator& evaluator, const Operand& x, Range rows, const Operand& w, Range columns,
+  Pass(Evaluator& evaluator, const Operand& x, Range rows, const Operand& w, Range columns,
        const Accumulator& accumulator, const MoreErrors& more_errors, Array& out)
       : evaluator_(evaluator),
         accumulator_(accumulator),
@@ -107,21 +54,36 @@ class Pass {
         rows_(rows),
         columns_(columns),
         terms_(x.dim(-1)),
+        accumulation_(terms_, accumulator),
         narrow_(evaluator.contract(), terms_, /*of_products=*/true),
         out_(out) {}
 
-  void track() const {
-    std::vector<Strip> strips(divide_up(terms_, kStripTerms), Strip(Layout::kPanels));
-    parallel_for(std::ssize(strips), 8 * rows_.count * terms_, [&](int64_t s) {
-      strips[s].load(evaluator_, x_, rows_, part_of(terms_, kStripTerms, s));
+  void track() {
+    const bool brackets = evaluator_.may_understate && !narrow_.any() && !more_errors_ &&
+                          evaluator_.contract().working.precision < kFloat32.precision &&
+                          terms_ >= kFewestBracketedTerms &&
+                          out_.size() * terms_ >= kLeastBracketedWork;
+    strips_.assign(divide_up(terms_, kStripTerms), Strip(Layout::kPanels));
+    parallel_for(std::ssize(strips_), 8 * rows_.count * terms_, [&](int64_t s) {
+      strips_[s].load(evaluator_, x_, rows_, part_of(terms_, kStripTerms, s));
+      if (!brackets) strips_[s].narrow();
     });
-    std::vector<simd::Sizes> row_sizes(rows_.count);
-    for (const Strip& strip : strips) include_lines(row_sizes, strip);
+    row_sizes_.resize(rows_.count);
+    for (const Strip& strip : strips_) include_lines(row_sizes_, strip);
     // Eigen packs x anew for each tile, which for many rows costs more than leaving the cache.
     const int64_t step = kTileColumns * divide_up(rows_.count, kTileRows / 4);
+    std::once_flag narrowing;
     for_each_tile(step, 1 + rows_.count / 10, [&](Range columns) {
-      if (!track_tile(strips, row_sizes, columns, /*may_narrow=*/true))
-        track_tile(strips, row_sizes, columns, /*may_narrow=*/false);
+      Tile tile{columns};
+      if (brackets) {
+        add_strips(tile, Errors::kNone);
+        if (bracket(tile)) return;
+        std::call_once(narrowing, [&] { std::ranges::for_each(strips_, &Strip::narrow); });
+      }
+      add_strips(tile, Errors::kInFloat32);
+      if (finish(tile)) return;
+      add_strips(tile, Errors::kInFloat64);
+      finish(tile);
     });
   }
 
@@ -155,6 +117,14 @@ class Pass {
   }
 
  private:
+  struct Tile {
+    Range columns;
+    TileSums sums = {};
+    std::vector<simd::Sizes> column_sizes = {};
+    bool has_exact_operands = true;
+  };
+  enum class Errors { kNone, kInFloat32, kInFloat64 };
+
   static void include_lines(std::vector<simd::Sizes>& sizes, const Strip& strip) {
     for (size_t i = 0; i < sizes.size(); ++i) include(sizes[i], strip.line_sizes[i]);
   }
@@ -166,35 +136,95 @@ class Pass {
                  [&](int64_t tile) { task(part_of(columns_.count, step, tile)); });
   }
 
-  // Returns false if float32 left it open whether some sum is exact.
-  bool track_tile(const std::vector<Strip>& strips, const std::vector<simd::Sizes>& row_sizes,
-                  Range columns, bool may_narrow) const {
-    Sums sums{};
+  // Sums the errors anew, and the values if that has not been done.
+  void add_strips(Tile& tile, Errors errors) const {
+    const bool lacks_values = tile.sums.value.empty();
+    tile.sums.clear_errors();
+    tile.column_sizes.assign(tile.columns.count, {});
     Strip b(Layout::kPlain);
-    std::vector<simd::Sizes> column_sizes(columns.count);
-    for (int64_t s = 0; s < std::ssize(strips); ++s) {
+    for (int64_t s = 0; s < std::ssize(strips_); ++s) {
       const Range terms = part_of(terms_, kStripTerms, s);
-      b.load(evaluator_, w_, {columns_.first + columns.first, columns.count}, terms);
-      include_lines(column_sizes, b);
-      sums.extent = {rows_.count, b.padded_lines, terms.count};
-      sums.add(strips[s], b, may_narrow);
+      b.load(evaluator_, w_, {columns_.first + tile.columns.first, tile.columns.count}, terms);
+      include_lines(tile.column_sizes, b);
+      tile.has_exact_operands &= strips_[s].radius.empty() && b.radius.empty();
+      tile.sums.extent = {rows_.count, b.padded_lines, terms.count};
+      if (lacks_values) tile.sums.add_values(strips_[s], b);
+      if (errors == Errors::kInFloat32) b.narrow();
+      if (errors != Errors::kNone)
+        tile.sums.add_errors(strips_[s], b, errors == Errors::kInFloat32);
     }
+  }
 
-    const bool core = accumulator_.core.has_value();
-    const Accumulation accumulation(terms_, accumulator_);
+  // Adds to `total` the cost of summing the terms of two lines with these sizes.
+  [[gnu::always_inline]] Tracked accumulated(Tracked total, simd::TermSums sums,
+                                             const simd::Sizes& a, const simd::Sizes& b) const {
     // A tensor core aligns a subnormal operand's product as if it were the smallest normal's.
     const double smallest = accumulator_.operands.min_normal();
     const auto phantom = [&](const simd::Sizes& x, const simd::Sizes& y) {
-      return core && x.smallest < smallest ? smallest * std::max(y.largest, smallest) : 0;
+      return accumulator_.core && x.smallest < smallest ? smallest * std::max(y.largest, smallest)
+                                                        : 0;
     };
+    const double extra = phantom(a, b) + phantom(b, a);
+    return accumulation_.add_to(total, sums.mass + 2 * extra, sums.squares + extra * extra,
+                                a.quantum * b.quantum);
+  }
+
+  // Gives each element the least error that it can have, or its own where that could matter.
+  // Returns false if it could matter in too many.
+  bool bracket(const Tile& tile) const {
+    if (!tile.has_exact_operands) return false;
+    const Format& format = evaluator_.contract().working;
+    const double root_of_terms = std::sqrt(terms_);
+    std::vector<double> norms(tile.columns.count);
+    std::ranges::transform(tile.column_sizes, norms.begin(), fourth_norm);
+    std::vector<std::pair<int64_t, int64_t>> open;
+    bool any_far_from_zero = false;
     for (int64_t i = 0; i < rows_.count; ++i) {
-      Tracked* const out = &out_.line(rows_.first + i)[columns.first];
-      for (int64_t j = 0; j < columns.count; ++j) {
-        const int64_t at = (i / kPanel * b.padded_lines + j) * kPanel + i % kPanel;
-        Tracked total{sums.value[j * rows_.count + i]};
+      Tracked* const out = &out_.line(rows_.first + i)[tile.columns.first];
+      const double norm = fourth_norm(row_sizes_[i]);
+      for (int64_t j = 0; j < tile.columns.count; ++j) {
+        const double value = tile.sums.value_at(i, j);
+        const Tracked most = accumulated({value}, most_sums(norm, norms[j], root_of_terms),
+                                         row_sizes_[i], tile.column_sizes[j]);
+        out[j] = accumulated({value}, least_sums(value), row_sizes_[i], tile.column_sizes[j]);
+        any_far_from_zero = any_far_from_zero || is_far_from_zero(most, format);
+        if (!stands_for(out[j], most, format)) open.emplace_back(i, j);
+      }
+      if (kCostOfOpenElement * std::ssize(open) > rows_.count * tile.columns.count) return false;
+    }
+    if (!any_far_from_zero) return false;
+    sum_open_elements(tile, open);
+    evaluator_.has_understated = true;
+    return true;
+  }
+
+  void sum_open_elements(const Tile& tile,
+                         std::span<const std::pair<int64_t, int64_t>> open) const {
+    std::vector<double> a(terms_);
+    std::vector<double> b(terms_);
+    int64_t row_in_a = -1;
+    for (const auto& [i, j] : open) {
+      if (std::exchange(row_in_a, i) != i) x_.read(rows_.first + i, 0, a);
+      w_.read(columns_.first + tile.columns.first + j, 0, b);
+      simd::TermSums sums = simd::sum_terms(a, b);
+      sums.squares /= kShortfall;  // They must not pass a whole tile's, which are in float32.
+      Tracked& out = out_.line(rows_.first + i)[tile.columns.first + j];
+      out = accumulated({out.value}, sums, row_sizes_[i], tile.column_sizes[j]);
+    }
+  }
+
+  // Returns false if float32 left it open whether some sum is exact.
+  bool finish(const Tile& tile) const {
+    const TileSums& sums = tile.sums;
+    for (int64_t i = 0; i < rows_.count; ++i) {
+      Tracked* const out = &out_.line(rows_.first + i)[tile.columns.first];
+      for (int64_t j = 0; j < tile.columns.count; ++j) {
+        const int64_t at = sums.place(i, j);
+        const simd::Sizes& column_sizes = tile.column_sizes[j];
+        Tracked total{sums.value_at(i, j)};
         if (!sums.radius.empty()) total = {total.value, sums.radius[at], sums.variance[at]};
         // Float32 adds multiples of a quantum exactly, until they reach 2^24 of it.
-        const double quantum = row_sizes[i].quantum * column_sizes[j].quantum;
+        const double quantum = row_sizes_[i].quantum * column_sizes.quantum;
         const double exact_below = sums.narrowed ? quantum * 0x1p24 : kInfinity;
         if (sums.narrowed && quantum > 0 && sums.mass[at] == exact_below &&
             std::isfinite(total.value))
@@ -202,20 +232,18 @@ class Pass {
         const double mass =
             sums.mass[at] * (sums.mass[at] < exact_below ? 1 : kShortfall) + total.radius;
         const double squares = sums.squares[at] + total.variance;
-        const double extra =
-            phantom(row_sizes[i], column_sizes[j]) + phantom(column_sizes[j], row_sizes[i]);
-        total = accumulation.add_to(total, mass + 2 * extra, squares + extra * extra, quantum);
+        total = accumulated(total, {mass, squares}, row_sizes_[i], column_sizes);
         out[j] = narrow_.add_to(total, mass, squares, quantum);
         if (!more_errors_) continue;
-        more_errors_(out[j], {rows_.first + i, columns.first + j, mass, squares, row_sizes[i],
-                              column_sizes[j]});
+        more_errors_(out[j], {rows_.first + i, tile.columns.first + j, mass, squares, row_sizes_[i],
+                              column_sizes});
         out[j] = inlined::settled(out[j]);
       }
     }
     return true;
   }
 
-  const Evaluator& evaluator_;
+  Evaluator& evaluator_;
   const Accumulator& accumulator_;
   const MoreErrors& more_errors_;
   const Operand& x_;
@@ -223,8 +251,11 @@ class Pass {
   Range rows_;
   Range columns_;
   int64_t terms_;
+  Accumulation accumulation_;
   NarrowSteps narrow_;
   Array& out_;
+  std::vector<Strip> strips_;  // Of x.
+  std::vector<simd::Sizes> row_sizes_;
 };
 
 }  // namespace
@@ -262,8 +293,8 @@ Array linear(Evaluator& evaluator, const Operand& x, const Operand& w,
   parallel_for(batches * passes, many_passes ? out.size() * (terms / 10 + 10) : 0, [&](int64_t n) {
     const int64_t batch = n / passes;
     const Range part = part_of(rows, step, n % passes);
-    const Pass pass(evaluator, x, {batch * rows + part.first, part.count}, w,
-                    {batch * columns, columns}, accumulator, more_errors, out);
+    Pass pass(evaluator, x, {batch * rows + part.first, part.count}, w, {batch * columns, columns},
+              accumulator, more_errors, out);
     evaluator.witness() ? pass.witness() : pass.track();
   });
   return out;

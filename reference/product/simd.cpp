@@ -28,6 +28,7 @@ Sizes sizes_of(std::span<const double> values) {
   auto smallest = infinity;
   auto largest = hn::Zero(d);
   auto quantum = infinity;
+  auto fourths = hn::Zero(d);
   const auto take = [&](auto x) HWY_ATTR {
     const auto size = hn::Abs(x);
     const auto counts = hn::And(hn::Gt(size, hn::Zero(d)), hn::Lt(size, infinity));
@@ -37,13 +38,32 @@ Sizes sizes_of(std::span<const double> values) {
     const auto is_power = hn::Eq(hn::And(size, infinity), size);
     const auto lowest_bit = hn::Sub(size, hn::IfThenZeroElse(is_power, rest));
     smallest = hn::Min(smallest, hn::IfThenElse(counts, size, infinity));
-    largest = hn::Max(largest, hn::IfThenElseZero(counts, size));
+    const auto counted = hn::IfThenElseZero(counts, size);
+    largest = hn::Max(largest, counted);
+    fourths = hn::MulAdd(hn::Mul(counted, counted), hn::Mul(counted, counted), fourths);
     quantum = hn::Min(quantum, hn::IfThenElse(counts, lowest_bit, infinity));
   };
   size_t k = 0;
   for (; k + hn::Lanes(d) <= values.size(); k += hn::Lanes(d)) take(hn::LoadU(d, &values[k]));
   if (k < values.size()) take(hn::LoadN(d, &values[k], values.size() - k));
-  return {hn::ReduceMin(d, smallest), hn::ReduceMax(d, largest), hn::ReduceMin(d, quantum)};
+  return {hn::ReduceMin(d, smallest), hn::ReduceMax(d, largest), hn::ReduceMin(d, quantum),
+          hn::ReduceSum(d, fourths)};
+}
+
+TermSums sum_terms(std::span<const double> a, std::span<const double> b) {
+  const hn::ScalableTag<double> d;
+  auto mass = hn::Zero(d);
+  auto squares = hn::Zero(d);
+  const auto take = [&](auto term) HWY_ATTR {
+    mass = hn::Add(mass, hn::Abs(term));
+    squares = hn::Add(squares, hn::Mul(term, term));
+  };
+  size_t k = 0;
+  for (; k + hn::Lanes(d) <= a.size(); k += hn::Lanes(d))
+    take(hn::Mul(hn::LoadU(d, &a[k]), hn::LoadU(d, &b[k])));
+  if (k < a.size())
+    take(hn::Mul(hn::LoadN(d, &a[k], a.size() - k), hn::LoadN(d, &b[k], a.size() - k)));
+  return {hn::ReduceSum(d, mass), hn::ReduceSum(d, squares)};
 }
 
 void narrow(std::span<const double> values, float* sizes, float* squares) {
@@ -168,12 +188,17 @@ HWY_AFTER_NAMESPACE();
 namespace guardbit::reference::simd {
 
 HWY_EXPORT(sizes_of);
+HWY_EXPORT(sum_terms);
 HWY_EXPORT(narrow);
 HWY_EXPORT(add_wide_products);
 HWY_EXPORT(add_narrow_products);
 HWY_EXPORT(ordered_dots);
 
 Sizes sizes_of(std::span<const double> values) { return HWY_DYNAMIC_DISPATCH(sizes_of)(values); }
+
+TermSums sum_terms(std::span<const double> a, std::span<const double> b) {
+  return HWY_DYNAMIC_DISPATCH(sum_terms)(a, b);
+}
 
 void narrow(std::span<const double> values, float* sizes, float* squares) {
   HWY_DYNAMIC_DISPATCH(narrow)(values, sizes, squares);

@@ -20,9 +20,18 @@ struct Sizes {
   double smallest = kInfinity;
   double largest = 0;
   double quantum = kInfinity;  ///< The largest power of two that divides them all.
+  double fourths = 0;          ///< The sum of their fourth powers.
 };
 
 Sizes sizes_of(std::span<const double> values);
+
+struct TermSums {
+  double mass;     ///< Σ|ab|
+  double squares;  ///< Σ(ab)²
+};
+
+/// Its last bits, and those of `fourths`, do follow the width of the vectors.
+TermSums sum_terms(std::span<const double> a, std::span<const double> b);
 
 /// |x| and x² of each value, in float32.
 void narrow(std::span<const double> values, float* sizes, float* squares);

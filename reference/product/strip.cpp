@@ -53,7 +53,7 @@ struct Line {
 
 void include(simd::Sizes& sizes, const simd::Sizes& more) {
   sizes = {std::min(sizes.smallest, more.smallest), std::max(sizes.largest, more.largest),
-           std::min(sizes.quantum, more.quantum)};
+           std::min(sizes.quantum, more.quantum), sizes.fourths + more.fourths};
 }
 
 void Strip::load(const Evaluator& evaluator, const Operand& x, Range lines, Range terms) {
@@ -88,7 +88,9 @@ void Strip::load(const Evaluator& evaluator, const Operand& x, Range lines, Rang
     place(line.radius, i, radius);
     place(line.variance, i, variance);
   }
-  if (evaluator.witness()) return;
+}
+
+void Strip::narrow() {
   size.resize(value.size());
   square.resize(value.size());
   simd::narrow(value, size.data(), square.data());

@@ -36,6 +36,8 @@ struct Strip {
   explicit Strip(Layout layout) : layout(layout) {}
 
   void load(const Evaluator& evaluator, const Operand& x, Range lines, Range terms);
+  /// Fills `size` and `square`.
+  void narrow();
 
   Layout layout;
   int64_t padded_lines = 0;

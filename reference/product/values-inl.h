@@ -13,7 +13,9 @@ static inline void add_with_eigen(const double* panels, const double* lines,
   using Eigen::MatrixXd;
   using simd::kPanel;
   const auto [rows, columns, terms] = extent;
-  MatrixXd a(rows, terms);
+  // Columns that are a large power of two apart would share their sets in the cache.
+  MatrixXd padded(rows % 64 == 0 ? rows + 8 : rows, terms);
+  auto a = padded.topRows(rows);
   for (int64_t first = 0; first < rows; first += kPanel) {
     const int64_t count = rows - first < kPanel ? rows - first : kPanel;
     a.middleRows(first, count) =

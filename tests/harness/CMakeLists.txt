@@ -1,4 +1,4 @@
-add_executable(harness_tests device_test.cpp large_test.cpp seeds_test.cpp)
+add_executable(harness_tests device_test.cpp large_test.cpp lower_bounds_test.cpp seeds_test.cpp)
 target_link_libraries(harness_tests PRIVATE guardbit_harness Catch2::Catch2WithMain)
 target_compile_definitions(harness_tests PRIVATE GUARDBIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 catch_discover_tests(harness_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS harness)

@@ -17,6 +17,16 @@ catch_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS kern
 if(CMAKE_CROSSCOMPILING)
   return()
 endif()
+
+# The products of AVX512-BF16 in plain C++, to be preloaded in place of the real ones.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(emulated_bf16 MODULE emulated/cpu.cpp emulated/products.cpp)
+  target_include_directories(emulated_bf16 BEFORE PRIVATE emulated)
+  target_include_directories(emulated_bf16 SYSTEM PRIVATE
+    $<TARGET_PROPERTY:LibTorch::cpu,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_options(emulated_bf16 PRIVATE -Wno-psabi)
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME test_cpu_targets
   COMMAND Python::Interpreter -m pytest -q "${CMAKE_CURRENT_SOURCE_DIR}/test_cpu_targets.py")

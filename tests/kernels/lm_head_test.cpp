@@ -159,8 +159,26 @@ TEST_CASE("chunked, the logits never exist whole") {
   CHECK(peak_bytes([&] { head.backward(path, 512); }) < kLogitBytes / 4);
 }
 
-TEST_CASE("autograd reaches lm_head_backward with the same chunk_size") {
+TEST_CASE("the backward pass takes the forward's sums, and does not compute them again") {
+  const Path path = GENERATE(Path::kCpu, Path::kPortable);
   const Head head(8, 700, 6);
+  const at::Tensor sums = call_all(path, "_lm_head_with_sums", {head.hidden, head.weight, head.labels, head.temperature, 512})[2];
+  const auto gradient = [&] {
+    return call_all(path, "_lm_head_backward_from_sums", {head.hidden, head.weight, head.labels, head.temperature, head.grad, sums, 512})[0];
+  };
+  const at::Tensor expected = head.backward(path, 512)[0];
+  CHECK(same_bits(gradient(), expected));
+  sums.select(1, 1).mul_(2);
+  CHECK(!same_bits(gradient(), expected));
+}
+
+TEST_CASE("autograd gives lm_head_backward's bits, with the same chunk_size") {
+  Head head(GENERATE(8, 1030), GENERATE(500, 700), 6);
+  const at::ScalarType dtype = GENERATE(at::kFloat, at::kBFloat16);
+  head.hidden = head.hidden.to(dtype);
+  head.weight = head.weight.to(dtype);
+  head.labels[1] = -100;
+  head.hidden[1] = kNaN;
   const auto expected = head.backward(Path::kCpu, 512);
   head.hidden.requires_grad_();
   head.weight.requires_grad_();

@@ -29,21 +29,25 @@ endforeach()
 add_library(guardbit_simt SHARED)
 target_link_libraries(guardbit_simt PRIVATE guardbit_cuda_glue simt_emulator ${kernels})
 
-# Adds a test in which `guardbit run` must exit with `want`.
+# Adds a test in which `guardbit run` must exit with `want`. Further arguments set variables.
 function(simt_test name library tier filter gpu order want)
   add_test(NAME simt/${name} COMMAND "${CMAKE_COMMAND}"
     "-DGUARDBIT=$<TARGET_FILE:guardbit>" "-DLIBRARY=$<TARGET_FILE:${library}>" "-DFILTER=${filter}"
     "-DOUT=${CMAKE_CURRENT_BINARY_DIR}/out/${name}" -DTIER=${tier} -DWANT=${want}
     -P "${CMAKE_CURRENT_SOURCE_DIR}/run_cases.cmake")
   set_tests_properties(simt/${name} PROPERTIES LABELS simt
-    ENVIRONMENT "GUARDBIT_SIMT_GPU=${gpu};GUARDBIT_SIMT_ORDER=${order}")
+    ENVIRONMENT "GUARDBIT_SIMT_GPU=${gpu};GUARDBIT_SIMT_ORDER=${order};${ARGN}")
 endfunction()
 
-# The nightly cases are slow, and test host code that no order affects, so they run once.
+# The nightly cases are slow, and test host code that no order affects, so each set of kernels runs them once.
 simt_test(hopper-forward guardbit_simt nightly "*" hopper forward 0)
-simt_test(hopper-reverse guardbit_simt quick "*" hopper reverse 0)
+simt_test(hopper-tuned-reverse guardbit_simt nightly "*" hopper reverse 0 GUARDBIT_CUDA_TUNED=1)
 simt_test(turing-shuffled guardbit_simt quick "*" turing shuffled 0)
 simt_test(ampere-reverse guardbit_simt quick "expert_matmul/*" ampere reverse 0)
+simt_test(hopper-tuned-forward guardbit_simt quick "expert_matmul/*" hopper forward 0 GUARDBIT_CUDA_TUNED=1)
+simt_test(rounded-codes guardbit_simt quick "*/rounded-codes*" hopper shuffled 0 GUARDBIT_CUDA_ROUND_CODES=1)
+# It needs its rounding point.
+simt_test(rounded-codes-unstated guardbit_simt quick "*/exact-codes/*" hopper forward 1 GUARDBIT_CUDA_ROUND_CODES=1)
 
 # Breaks one place in the real source of a kernel. Cases that pass above must then fail.
 function(simt_mutant name file from to filter order)

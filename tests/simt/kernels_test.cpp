@@ -13,7 +13,7 @@
 #include "kernels/capture_copy/capture_copy.h"
 #include "kernels/dispatch.h"
 #include "kernels/gemm_4bit/gemm_4bit.h"
-#include "kernels/lm_head/lm_head.h"
+#include "kernels/lm_head/front.h"
 #include "kernels/moe/moe.h"
 
 // The emulated version of a public function.
@@ -69,6 +69,18 @@ TEST_CASE("a gradient of the logits past 65504 does not overflow float16") {
                              floats({1}), floats({0x1p18}), "disabled");
   CHECK(grad_hidden.flatten().to(at::kFloat).equal(floats({0, 8192})));
   CHECK(grad_weight.flatten().to(at::kFloat).equal(floats({2048, 0, -2048, 0})));
+}
+
+TEST_CASE("the forward pass's sums give the backward pass the same bits") {
+  const ChunkSize chunk_size = GENERATE(c10::IValue("disabled"), c10::IValue(512));
+  const at::Tensor hidden = at::arange(12.0).sin().view({3, 4});
+  const at::Tensor weight = at::arange(2400.0).cos().view({600, 4});
+  const at::Tensor labels = integers({599, -100, 0});
+  const at::Tensor temperature = floats({1, 2, 0.5});
+  const at::Tensor sums = std::get<2>(find_op<decltype(lm_head_with_sums)>("simt::_lm_head_with_sums").call(hidden, weight, labels, temperature, chunk_size));
+  const auto [grad_hidden, grad_weight] = find_op<decltype(lm_head_backward_from_sums)>("simt::_lm_head_backward_from_sums").call(hidden, weight, labels, temperature, temperature, sums, chunk_size);
+  const auto expected = SIMT(lm_head_backward)(hidden, weight, labels, temperature, temperature, chunk_size);
+  CHECK((grad_hidden.equal(std::get<0>(expected)) && grad_weight.equal(std::get<1>(expected))));
 }
 
 TEST_CASE("l2 scaling survives a zero row and squares that leave float32") {

@@ -28,8 +28,9 @@ void matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, boo
 }
 
 TORCH_LIBRARY(simt, library) {
-  for (const std::string name : {"capture_copy", "dequantize_4bit", "expert_matmul", "gemm_4bit",
-                                 "lm_head", "lm_head_backward", "moe_ffn"}) {
+  for (const std::string name :
+       {"capture_copy", "dequantize_4bit", "expert_matmul", "gemm_4bit", "lm_head",
+        "lm_head_backward", "_lm_head_with_sums", "_lm_head_backward_from_sums", "moe_ffn"}) {
     const std::string original = "guardbit::" + name;
     library.def(c10::Dispatcher::singleton()
                     .findSchemaOrThrow(original.c_str(), "")

@@ -21,10 +21,13 @@ const bool kLinear = register_op({
     .generate = generate_linear,
     .reference =
         [](const Operands& in) {
-          const reference::Array x = in["x"];
-          return results(linear(*x.evaluator, x, stored(in.tensor("w"), x)));
+          reference::Evaluator& e = in.evaluator();
+          const reference::Operand w = stored(in.tensor("w"), e);
+          return results(e.sample() ? linear(e, in["x"], w)
+                                    : linear(e, stored(in.tensor("x"), e), w));
         },
     .kernel_is_pytorchs = true,
+    .is_one_product = true,
 });
 
 }  // namespace

@@ -107,7 +107,7 @@ const bool kForward = register_op({
     .reference =
         [](const Operands& in) {
           const reference::Array hidden = in["hidden"];
-          return lm_head(hidden, stored(in.tensor("weight"), hidden), in.indices("labels"),
+          return lm_head(hidden, stored(in.tensor("weight"), in.evaluator()), in.indices("labels"),
                          in["temperature"]);
         },
 });
@@ -125,8 +125,8 @@ const bool kBackward = register_op({
     .reference =
         [](const Operands& in) {
           const reference::Array hidden = in["hidden"];
-          return lm_head_backward(hidden, stored(in.tensor("weight"), hidden), in.indices("labels"),
-                                  in["temperature"], in["grad"]);
+          return lm_head_backward(hidden, stored(in.tensor("weight"), in.evaluator()),
+                                  in.indices("labels"), in["temperature"], in["grad"]);
         },
 });
 

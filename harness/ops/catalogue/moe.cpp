@@ -129,7 +129,8 @@ const bool kExpertMatmul = register_op({
     .reference =
         [](const Operands& in) {
           const reference::Array h = in["h"];
-          return results(expert_matmul(h, stored(in.tensor("w"), h), in.indices("ids")));
+          return results(
+              expert_matmul(h, stored(in.tensor("w"), in.evaluator()), in.indices("ids")));
         },
 });
 
@@ -152,7 +153,9 @@ const bool kMoeFfn = register_op({
     .reference =
         [](const Operands& in) {
           const reference::Array x = in["x"];
-          const auto experts = [&](const char* name) { return stored(in.tensor(name), x); };
+          const auto experts = [&](const char* name) {
+            return stored(in.tensor(name), in.evaluator());
+          };
           return results(moe_ffn(x, experts("gate"), experts("up"), experts("down"),
                                  in.indices("ids"), in["weights"]));
         },

@@ -5,8 +5,8 @@
 
 namespace guardbit::harness {
 
-reference::Operand stored(const HostTensor& tensor, const reference::Array& other) {
-  other.evaluator->work += 4 * tensor.size();
+reference::Operand stored(const HostTensor& tensor, reference::Evaluator& evaluator) {
+  evaluator.work += 4 * tensor.size();
   return {tensor.shape, [&tensor](int64_t first, int64_t step, std::span<double> values) {
             read_values(tensor, first, step, values);
           }};

@@ -6,7 +6,7 @@
 
 namespace guardbit::harness {
 
-/// A tensor as a factor of products with `other`.
-reference::Operand stored(const HostTensor& tensor, const reference::Array& other);
+/// A tensor as a factor of products.
+reference::Operand stored(const HostTensor& tensor, reference::Evaluator& evaluator);
 
 }  // namespace guardbit::harness

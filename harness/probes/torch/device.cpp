@@ -23,7 +23,8 @@ namespace {
 constexpr std::array kSteeringVariables{"GUARDBIT_CPU_TARGET",     "MKL_CBWR",
                                         "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA",
                                         "DNNL_MAX_CPU_ISA",        "ONEDNN_DEFAULT_FPMATH_MODE",
-                                        "NVIDIA_TF32_OVERRIDE",    "CUBLAS_WORKSPACE_CONFIG"};
+                                        "NVIDIA_TF32_OVERRIDE",    "CUBLAS_WORKSPACE_CONFIG",
+                                        "GUARDBIT_CUDA_TUNED",     "GUARDBIT_CUDA_ROUND_CODES"};
 
 at::Float32Precision matmul_precision(at::Float32Backend backend) {
   return at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);

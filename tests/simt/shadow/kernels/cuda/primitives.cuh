@@ -41,9 +41,10 @@ inline uint32_t shared_address(const void* pointer) {
   return static_cast<const std::byte*>(pointer) - simt::shared_bytes();
 }
 
-inline Float2 load_shared_pair(uint32_t address) {
-  simt::require_shared(simt::shared_bytes() + address, sizeof(Float2));
-  return *reinterpret_cast<const Float2*>(simt::shared_bytes() + address);
+template <class T>
+T load_shared(uint32_t address) {
+  simt::require_shared(simt::shared_bytes() + address, sizeof(T));
+  return *reinterpret_cast<const T*>(simt::shared_bytes() + address);
 }
 
 template <class T>
