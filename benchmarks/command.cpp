@@ -108,6 +108,7 @@ class DeviceRun {
     const RaceRules rules{.least_seconds = options_.accept ? kLeastSecondsToAccept : kLeastSeconds,
                           .most_seconds = options_.seconds,
                           .baseline = options_.accept || anothers ? nullptr : stored,
+                          .makes_baseline = options_.accept,
                           .verified_in_full = affordable(c).sizes == c.sizes};
     race(c, machine_, rules, outcome);
     if (outcome.timing && !anothers) gate_->judge(outcome);

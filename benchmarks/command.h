@@ -12,7 +12,7 @@ struct BenchOptions {
   harness::Names sizes;     ///< Each NAME=SIZE,NAME=SIZE...
   harness::Names settings;  ///< Each NAME=VALUE.
   std::optional<std::string> dtype;
-  double seconds = 10;
+  double seconds = 20;
   bool accept = false;
   bool list = false;
 };

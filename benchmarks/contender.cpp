@@ -1,5 +1,7 @@
 #include "benchmarks/contender.h"
 
+#include <ATen/Parallel.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -86,6 +88,15 @@ void Contender::choose_calls_per_sample() {
 void Contender::take_turn() {
   if (!is_long_) call();
   samples_.push_back(sample());
+}
+
+// Copy after copy, so that it does not matter which pages one of them happens to have.
+void Contender::take_steady_turn() {
+  const Operands& operands = copies_[next_copy_++ % copies_.size()];
+  const auto call_again = [&] { implementation_.call(operands); };
+  call_again();
+  steady_samples_.push_back(
+      take_sample(device_, std::max(1, calls_per_sample_ / at::get_num_threads()), call_again));
 }
 
 }  // namespace guardbit::bench

@@ -20,6 +20,9 @@ class Contender {
             double share_touched, const Machine& machine);
 
   void take_turn();
+  /// Adds a steady sample: one on inputs that it has just read. Call it on one thread.
+  void take_steady_turn();
+  const std::vector<Sample>& steady_samples() const { return steady_samples_; }
 
   const std::string& name() const { return implementation_.name; }
   const std::vector<Sample>& samples() const { return samples_; }
@@ -44,6 +47,7 @@ class Contender {
   int calls_per_sample_ = 1;
   bool is_long_ = false;
   std::vector<Sample> samples_;
+  std::vector<Sample> steady_samples_;
   Results results_;
   std::optional<int64_t> peak_bytes_;
   double bytes_moved_ = 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "harness/results/baseline.h"
@@ -34,15 +35,8 @@ std::string memory_change(int64_t before, int64_t now) {
   return fmt::format("peak memory: {} → {} bytes{}", before, now, change);
 }
 
-Status judge_speed(const Record& stored, Outcome& outcome) {
-  const PeerTiming& peer = outcome.timing->peers.front();
-  if (peer.name != stored.peer) {
-    outcome.notes.push_back("the baseline's peer is another: " + stored.peer);
-    return Status::kNotCompared;
-  }
-  const Slowdown change = slowdown(stored.ratio, peer.ratio);
-  const Verdict verdict = verdict_on(change);
-  if (verdict == Verdict::kSame) return Status::kSame;
+std::string ratio_change(const Ratio& before, const PeerTiming& peer) {
+  const Slowdown change = slowdown(before, peer.ratio);
   const std::string doubt =
       std::isfinite(change.most)
           ? fmt::format(
@@ -50,21 +44,42 @@ Status judge_speed(const Record& stored, Outcome& outcome) {
                 as_change(change.most), as_change(change.peer_factor),
                 change.cores_moved ? "; the cores shared a cache in only one of the runs" : "")
           : fmt::format("but {} was timed on a machine too busy to trust that",
-                        stored.ratio.spread ? "this run" : "the baseline");
-  const std::string message =
-      fmt::format("{:.3f}× → {:.3f}× the speed of {}: time {}, {}", stored.ratio.value,
-                  peer.ratio.value, peer.name, as_change(change.factor), doubt);
-  if (verdict == Verdict::kSlower) {
-    outcome.findings.push_back({"speed", message});
-    return Status::kSlower;
+                        before.spread ? "this run" : "the baseline");
+  return fmt::format("{:.3f}× → {:.3f}× the speed of {}: time {}, {}", before.value,
+                     peer.ratio.value, peer.name, as_change(change.factor), doubt);
+}
+
+Status judge_speed(const Record& stored, Outcome& outcome) {
+  const PeerTiming& peer = outcome.timing->peers.front();
+  if (peer.name != stored.peer) {
+    outcome.notes.push_back("the baseline's peer is another: " + stored.peer);
+    return Status::kNotCompared;
   }
-  outcome.notes.push_back(message);
-  return verdict == Verdict::kFaster ? Status::kFaster : Status::kTooNoisy;
+  const auto say = [&](Verdict verdict, const std::string& message) {
+    if (verdict == Verdict::kSlower) {
+      outcome.findings.push_back({"speed", message});
+    } else if (verdict != Verdict::kSame) {
+      outcome.notes.push_back(message);
+    }
+  };
+  say(verdict_on(slowdown(stored.ratio, peer.ratio)), ratio_change(stored.ratio, peer));
+  if (const auto &before = stored.ratio.steady, &now = peer.ratio.steady; before && now) {
+    say(verdict_on(*before, *now),
+        fmt::format("on one thread, from the cache: best time {}, and the peer's {}",
+                    as_change(now->seconds / before->seconds),
+                    as_change(now->peer_seconds / before->peer_seconds)));
+  }
+  // In the order of Verdict.
+  constexpr std::array kStatuses{Status::kSlower, Status::kTooNoisy, Status::kFaster,
+                                 Status::kSame};
+  return kStatuses[static_cast<size_t>(verdict_on(stored.ratio, peer.ratio))];
 }
 
 bool is_sensible(const Record& record) {
-  return record.options.is_object() && record.ratio.value > 0 &&
-         record.ratio.spread.value_or(0) >= 0 && record.peak_bytes.value_or(0) >= 0;
+  const SteadyTimes steady = record.ratio.steady.value_or(SteadyTimes{1, 1});
+  return steady.seconds > 0 && steady.peer_seconds > 0 && record.options.is_object() &&
+         record.ratio.value > 0 && record.ratio.spread.value_or(0) >= 0 &&
+         record.peak_bytes.value_or(0) >= 0;
 }
 
 double to_four_digits(double x) { return std::stod(fmt::format("{:.4g}", x)); }
@@ -141,6 +156,9 @@ int Gate::accept(const std::vector<Outcome>& outcomes) {
                old->peer == peer.name && old->options == outcome.options) {
       ratio = old->ratio;  // A ratio from a busy machine would switch the gate off.
     }
+    if (const std::optional<SteadyTimes>& steady = peer.ratio.steady)
+      ratio.steady = {to_four_digits(steady->seconds), to_four_digits(steady->peer_seconds),
+                      to_four_digits(steady->luck)};
     records_[outcome.id][device_.machine()] = {outcome.kernel, outcome.options, peer.name, ratio,
                                                outcome.timing->peak_bytes};
     ++accepted;

@@ -31,7 +31,7 @@ void add_options(CLI::App& app, BenchOptions& options) {
   app.add_option("--contract", run.contract,
                  R"(Changes to the contract, such as '{"tf32": true}')");
   app.add_option("--seconds", options.seconds,
-                 "How long to sample a workload whose verdict stays open (default 10)");
+                 "How long to sample a workload whose verdict stays open (default 20)");
   app.add_option("--baselines", run.baselines, "Folder of baselines (default: baselines/)");
   app.add_flag("--require-baseline", run.require_baseline,
                "Fail workloads that have no baseline, even on a type of device that has none");

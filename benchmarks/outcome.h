@@ -40,8 +40,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::kError, "error"},
                                       {Status::kFaster, "faster"},
                                       {Status::kSame, "same"}})
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SteadyTimes, seconds, peer_seconds, luck)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Ratio, value, spread, peer_seconds,
-                                                handover_seconds)
+                                                handover_seconds, steady)
 
 struct PeerTiming {
   std::string name;

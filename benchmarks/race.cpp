@@ -1,5 +1,6 @@
 #include "benchmarks/race.h"
 
+#include <ATen/Parallel.h>
 #include <benchmark/benchmark.h>
 
 #include <fmt/format.h>
@@ -17,6 +18,8 @@ using Field = std::vector<Contender>;  // The kernel, then its peers.
 
 constexpr double kLapSeconds = 0.2;
 constexpr double kGoodSpread = 0.03;
+// Longer calls give too few samples, and where the cores lie hardly matters to them.
+constexpr double kLongestSteadyRound = 0.05;
 // It tells the same op from another, and no more: a peer may quantise in its own way.
 constexpr double kGrossDifference = 0.25;
 
@@ -40,10 +43,10 @@ struct Silence : benchmark::BenchmarkReporter {
 };
 
 // One run of Google Benchmark. An iteration is a round, in which each contender has a turn.
-void run_lap(Field& field, double seconds) {
+void run_lap(std::span<Contender> field, double seconds, void (Contender::*turn)()) {
   const auto rounds = [&](benchmark::State& state) {
     while (state.KeepRunning()) {
-      for (Contender& contender : field) contender.take_turn();
+      for (Contender& contender : field) (contender.*turn)();
     }
   };
   benchmark::ClearRegisteredBenchmarks();
@@ -57,7 +60,9 @@ bool is_settled(const Field& field, const Record* baseline) {
   const Ratio ratio = ratio_of(field[0].samples(), field[1].samples());
   if (baseline == nullptr || !baseline->ratio.spread)
     return ratio.spread && *ratio.spread <= kGoodSpread;
-  return verdict_on(slowdown(baseline->ratio, ratio)) == Verdict::kSame;
+  const Slowdown change = slowdown(baseline->ratio, ratio);
+  return verdict_on(change) == Verdict::kSame ||
+         (baseline->ratio.steady && ratio.spread && !is_past_limit(change));
 }
 
 void run_laps(Field& field, const RaceRules& rules) {
@@ -68,7 +73,42 @@ void run_laps(Field& field, const RaceRules& rules) {
     return seconds >= rules.most_seconds ||
            (seconds >= rules.least_seconds && is_settled(field, rules.baseline));
   };
-  while (!is_over()) run_lap(field, std::min(kLapSeconds, rules.most_seconds));
+  while (!is_over())
+    run_lap(field, std::min(kLapSeconds, rules.most_seconds), &Contender::take_turn);
+}
+
+// Within a parallel region, ATen, MKL and oneDNN all keep to the calling thread. Setting the number
+// of threads would leave MKL in another state for good.
+void run_steady_laps(Field& field, double seconds, const std::function<bool()>& is_over) {
+  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t begin, int64_t) {
+    const Clock::time_point start = Clock::now();
+    while (begin == 0 && seconds_since(start) < seconds && !is_over())
+      run_lap(std::span(field).first(2), std::min(kLapSeconds, seconds),
+              &Contender::take_steady_turn);
+  });
+}
+
+// Only the gate uses these times.
+std::optional<SteadyTimes> steady_times(Field& field, const RaceRules& rules,
+                                        const Machine& machine) {
+  const auto times = [&](size_t stretches) {
+    return best_times(field[0].steady_samples(), field[1].steady_samples(), stretches);
+  };
+  if (rules.baseline != nullptr && rules.baseline->ratio.steady) {
+    const SteadyTimes& before = *rules.baseline->ratio.steady;
+    run_steady_laps(field, rules.most_seconds, [&] {
+      const std::optional<SteadyTimes> now = times(1);
+      return now && is_cleared(before, *now);
+    });
+    return times(1);
+  }
+  const double round = typical_seconds(field[0].samples()) + typical_seconds(field[1].samples());
+  if (!rules.makes_baseline || !machine.device().torch_device().is_cpu() ||
+      round * at::get_num_threads() > kLongestSteadyRound)
+    return std::nullopt;
+  run_steady_laps(field, rules.most_seconds / 2, [] { return false; });
+  // What the kernel often does, so that a later run can expect to do it once.
+  return times(3);
 }
 
 Timing timing_of(const Field& field, double flops, harness::DType dtype, Machine& machine) {
@@ -136,6 +176,7 @@ void race(const harness::Case& c, Machine& machine, const RaceRules& rules, Outc
   run_laps(field, rules);
   outcome.timing =
       timing_of(field, benchmark.flops(c.sizes), harness::parse_dtype(c.dtype), machine);
+  outcome.timing->peers[0].ratio.steady = steady_times(field, rules, machine);
 }
 
 }  // namespace guardbit::bench

@@ -14,6 +14,7 @@ struct RaceRules {
   double most_seconds;
   /// Sampling goes on until the verdict against this is settled; without it, until the ratio is.
   const Record* baseline;
+  bool makes_baseline;
   /// Whether the kernel was verified at these very sizes.
   bool verified_in_full;
 };

@@ -19,6 +19,14 @@ constexpr double kOtherCores = 2;
 // and the ratio of a short call by up to this one.
 constexpr double kOtherCoresEffect = 1.5;
 
+// Limits on the steady times.
+constexpr double kSteadySame = 1.05;
+constexpr double kSteadySlower = 1.07;
+constexpr double kPastLuck = 1.06;
+// If the peer's best time has changed by more than this, one run never had the core to itself.
+constexpr double kOtherState = 1.15;
+constexpr size_t kFewestSteadyPairs = 30;
+
 double either_way(double factor) { return std::max(factor, 1 / factor); }
 
 // 1 if either is unknown.
@@ -47,6 +55,16 @@ std::vector<double> logs_by_stretch(const std::vector<double>& kernel,
   for (size_t i = 0; i < count; ++i) logs[i] = std::log(time_in(peer, i) / time_in(kernel, i));
   std::ranges::sort(logs);
   return logs;
+}
+
+// What slows the peer, such as a neighbour on the same core, may slow the kernel more or less.
+double limit_for(const Slowdown& change) {
+  return kSlowdownLimit * either_way(change.peer_factor) *
+         (change.cores_moved ? kOtherCoresEffect : 1);
+}
+
+bool is_in_other_state(const SteadyTimes& before, const SteadyTimes& now) {
+  return either_way(now.peer_seconds / before.peer_seconds) > kOtherState;
 }
 
 }  // namespace
@@ -98,13 +116,67 @@ Slowdown slowdown(const Ratio& before, const Ratio& now) {
 }
 
 Verdict verdict_on(const Slowdown& change) {
-  // What slows the peer, such as a neighbour on the same core, may slow the kernel more or less.
-  const double limit = kSlowdownLimit * either_way(change.peer_factor) *
-                       (change.cores_moved ? kOtherCoresEffect : 1);
+  const double limit = limit_for(change);
   if (change.least > limit) return Verdict::kSlower;
   if (change.most < 1 / limit) return Verdict::kFaster;
   const bool is_open = change.most > kSlowdownLimit || change.factor < 1 / kSlowdownLimit;
   return is_open ? Verdict::kTooNoisy : Verdict::kSame;
+}
+
+bool is_past_limit(const Slowdown& change) { return change.factor > limit_for(change); }
+
+std::optional<SteadyTimes> best_times(std::span<const Sample> kernel, std::span<const Sample> peer,
+                                      size_t stretches) {
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    if (kernel[i].disturbed || peer[i].disturbed) continue;
+    ours.push_back(kernel[i].seconds);
+    theirs.push_back(peer[i].seconds);
+  }
+  if (ours.size() < kFewestSteadyPairs) return std::nullopt;
+  const auto best = [&](const std::vector<double>& all) {
+    std::vector<double> least(stretches);
+    for (size_t i = 0; i < stretches; ++i) {
+      least[i] = *std::min_element(all.begin() + i * all.size() / stretches,
+                                   all.begin() + (i + 1) * all.size() / stretches);
+    }
+    return median(least);
+  };
+  const double luck = lowest_decile(ours) / best(ours) / (lowest_decile(theirs) / best(theirs)) - 1;
+  return SteadyTimes{best(ours), best(theirs), std::max(0.0, luck)};
+}
+
+// A peer that is a little faster than before is no reason to blame the kernel.
+double steady_slowdown(const SteadyTimes& before, const SteadyTimes& now) {
+  const double peer = now.peer_seconds / before.peer_seconds;
+  return now.seconds / before.seconds /
+         (is_in_other_state(before, now) ? peer : std::max(1.0, peer));
+}
+
+Verdict verdict_on(const SteadyTimes& before, const SteadyTimes& now) {
+  const double factor = steady_slowdown(before, now);
+  const double doubt =
+      is_in_other_state(before, now) ? either_way(now.peer_seconds / before.peer_seconds) : 1;
+  if (factor > std::max(kSteadySlower, kPastLuck * (1 + before.luck)) * doubt)
+    return Verdict::kSlower;
+  if (factor > kSteadySame) return Verdict::kTooNoisy;
+  const double own = now.seconds / before.seconds;
+  const bool is_faster =
+      std::max(own, own * before.peer_seconds / now.peer_seconds) < 1 / (kSlowdownLimit * doubt);
+  return is_faster ? Verdict::kFaster : Verdict::kSame;
+}
+
+bool is_cleared(const SteadyTimes& before, const SteadyTimes& now) {
+  return now.seconds <= before.seconds * kSteadySame && steady_slowdown(before, now) <= kSteadySame;
+}
+
+Verdict verdict_on(const Ratio& before, const Ratio& now) {
+  const Slowdown change = slowdown(before, now);
+  const Verdict ordinary = verdict_on(change);
+  if (ordinary == Verdict::kSlower || !before.steady || !now.steady) return ordinary;
+  const Verdict steady = verdict_on(*before.steady, *now.steady);
+  return is_past_limit(change) ? std::min(steady, Verdict::kTooNoisy) : steady;
 }
 
 }  // namespace guardbit::bench

@@ -30,7 +30,7 @@ double seconds_kept_waiting() {
 
 // The mean time to read a cache line that one of the threads has just written.
 double handover_seconds() {
-  if (at::get_num_threads() == 1) return 0;
+  if (at::get_num_threads() == 1 || at::in_parallel_region()) return 0;
   constexpr int64_t kLines = 256;
   struct alignas(128) Line {
     volatile int64_t next;

@@ -7,7 +7,7 @@ set -uo pipefail
 device=${1:-cuda}
 tier=${2:-quick}
 parts=("${@:3}")
-[ ${#parts[@]} -gt 0 ] || parts=(kernels jobs python features bench sanitizer)
+[ ${#parts[@]} -gt 0 ] || parts=(kernels jobs python features bench tuned sanitizer)
 archive=$PWD/guardbit-results.tar.gz
 cd "$(dirname "$0")" || exit 2
 
@@ -73,6 +73,16 @@ for part in "${parts[@]}"; do
       if [[ $device != cuda* ]]; then continue; fi
       step bench "$limit" bin/guardbit bench --device "$device" --tier "$tier" --out "$out"
       step grouped-mm 60 python3 benchmarks/vs_grouped_mm.py bin
+      ;;
+    tuned)
+      if [[ $device != cuda* ]]; then continue; fi
+      codes=(--op gemm_4bit --contract '{"may_round": ["code values"]}')
+      GUARDBIT_CUDA_TUNED=1 verify tuned 200
+      GUARDBIT_CUDA_TUNED=1 step bench-tuned 200 bin/guardbit bench --device "$device" --tier "$tier" --out "$out/tuned"
+      GUARDBIT_CUDA_TUNED=1 step grouped-mm-tuned 60 python3 benchmarks/vs_grouped_mm.py bin
+      GUARDBIT_CUDA_ROUND_CODES=1 verify rounded-codes 60 "${codes[@]}"
+      GUARDBIT_CUDA_ROUND_CODES=1 step bench-rounded-codes 60 bin/guardbit bench --device "$device" "${codes[@]}" \
+        --size M=1,N=14336,K=4096 --out "$out/rounded-codes"
       ;;
     sanitizer)
       if [[ $device != cuda* ]]; then continue; fi

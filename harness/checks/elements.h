@@ -14,7 +14,8 @@ namespace guardbit::harness {
 inline constexpr double kMaxZ = 8;
 
 /// The standard deviation of an output element, its last rounding included.
-[[gnu::always_inline]] inline double deviation(const reference::Tracked& x, const reference::Format& format) {
+[[gnu::always_inline]] inline double deviation(const reference::Tracked& x,
+                                               const reference::Format& format) {
   const double size = std::abs(x.value);
   double ulp = format.ulp(size);
   // The error seldom reaches into the next binade.

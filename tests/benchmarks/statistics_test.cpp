@@ -56,7 +56,7 @@ TEST_CASE("a change of 25% is told from none, through drift and spikes") {
   }
 }
 
-TEST_CASE("a slowdown within 10% never fails, however sure it is") {
+TEST_CASE("by the ratio alone, a slowdown within 10% never fails") {
   CHECK(verdicts({.jitter = 0}, 1.07)[Verdict::kSame] == kRuns);
   CHECK(verdicts({.jitter = 0}, 1.10)[Verdict::kTooNoisy] == kRuns);
   CHECK(verdicts({.jitter = 0}, 1.13)[Verdict::kSlower] == kRuns);
@@ -95,6 +95,39 @@ TEST_CASE("cores that have moved apart or together explain a moderate change, an
   CHECK(verdict_on(slowdown(near, timed(2, 60e-9))) == Verdict::kSlower);
   CHECK(verdict_on(slowdown(near, timed(1.25, 20e-9))) == Verdict::kSlower);
   CHECK(verdict_on(slowdown(timed(1, 0), far)) == Verdict::kSlower);
+}
+
+TEST_CASE("steady times tell 10% from none, though the cores have moved") {
+  const Ratio before{2, 0.015, 2, 15e-9, SteadyTimes{1, 2}};
+  const auto verdict = [&](SteadyTimes steady, double ratio = 1.5) {
+    return verdict_on(before, {ratio, 0.015, 2, 60e-9, steady});
+  };
+  CHECK(verdict({1.04, 2}) == Verdict::kSame);
+  CHECK(verdict({1.06, 2}) == Verdict::kTooNoisy);
+  CHECK(verdict({1.10, 2}) == Verdict::kSlower);
+  CHECK(verdict({0.8, 2}) == Verdict::kFaster);
+  // A slower clock, and a peer that was lucky.
+  CHECK(verdict({1.10, 2.2}) == Verdict::kSame);
+  CHECK(verdict({1, 1.8}) == Verdict::kSame);
+  // A neighbour on the core throughout, and a much faster machine.
+  CHECK(verdict({1.7, 3}) == Verdict::kTooNoisy);
+  CHECK(verdict({1, 1.5}) == Verdict::kTooNoisy);
+  CHECK(!is_cleared(*before.steady, {1.10, 3}));
+  // A best time that took luck.
+  CHECK(verdict_on(SteadyTimes{1, 2, 0.05}, {1.10, 2}) == Verdict::kTooNoisy);
+  // A loss that only several threads show.
+  CHECK(verdict({1, 2}, 1) == Verdict::kSlower);
+  CHECK(verdict({1, 2}, 1.2) == Verdict::kTooNoisy);
+}
+
+TEST_CASE("a baseline's steady time is no single lucky sample") {
+  std::vector<Sample> kernel(90, {1});
+  kernel[5] = {0.8};
+  const std::vector<Sample> peer(90, {2});
+  CHECK(best_times(kernel, peer, 3).value_or(SteadyTimes()).seconds == 1);
+  CHECK(best_times(kernel, peer, 1).value_or(SteadyTimes()).seconds == 0.8);
+  std::fill_n(kernel.begin(), 70, Sample{.seconds = 1, .disturbed = true});
+  CHECK(!best_times(kernel, peer, 1));
 }
 
 TEST_CASE("disturbed samples are no evidence") {

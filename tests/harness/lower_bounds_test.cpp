@@ -56,9 +56,9 @@ TEST_CASE("lower bounds change no verdict") {
   const std::vector<Tracked>& right = product.exact.outputs()[0].data;
   const auto passes = [&](const std::function<double(size_t, double)>& output) {
     Observation seen;
-    seen.outputs = {HostTensor::generate(DType::kBFloat16, {std::ssize(right)}, [&](int64_t, int64_t i) {
-      return output(i, right[i].value);
-    })};
+    seen.outputs = {
+        HostTensor::generate(DType::kBFloat16, {std::ssize(right)},
+                             [&](int64_t, int64_t i) { return output(i, right[i].value); })};
     seen.outputs[0].shape = product.exact.outputs()[0].shape;
     Case c;
     c.op = "linear";

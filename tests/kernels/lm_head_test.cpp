@@ -162,9 +162,13 @@ TEST_CASE("chunked, the logits never exist whole") {
 TEST_CASE("the backward pass takes the forward's sums, and does not compute them again") {
   const Path path = GENERATE(Path::kCpu, Path::kPortable);
   const Head head(8, 700, 6);
-  const at::Tensor sums = call_all(path, "_lm_head_with_sums", {head.hidden, head.weight, head.labels, head.temperature, 512})[2];
+  const at::Tensor sums =
+      call_all(path, "_lm_head_with_sums",
+               {head.hidden, head.weight, head.labels, head.temperature, 512})[2];
   const auto gradient = [&] {
-    return call_all(path, "_lm_head_backward_from_sums", {head.hidden, head.weight, head.labels, head.temperature, head.grad, sums, 512})[0];
+    return call_all(
+        path, "_lm_head_backward_from_sums",
+        {head.hidden, head.weight, head.labels, head.temperature, head.grad, sums, 512})[0];
   };
   const at::Tensor expected = head.backward(path, 512)[0];
   CHECK(same_bits(gradient(), expected));

@@ -59,7 +59,10 @@ def test_every_instruction_set_passes_the_quick_tier(tmp_path):
 def test_the_products_of_avx512_bf16_and_amx_pass_in_emulation(tmp_path):
     preload = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {EMULATED}"}
     bits = set()
-    for name, environment in [("avx512", preload), ("amx", preload | {"GUARDBIT_EMULATE_AMX": "1"})]:
+    for name, environment in [
+        ("avx512", preload),
+        ("amx", preload | {"GUARDBIT_EMULATE_AMX": "1"}),
+    ]:
         outcome = run("", tmp_path / name, "--dtype", "bf16", **environment)
         assert outcome.returncode == 0, outcome.stdout
         results = json.loads((tmp_path / name / "results.json").read_text())["results"]

@@ -40,7 +40,8 @@ TEST_CASE("a broken rule fails the launch, and the next launch still runs") {
                     ContainsSubstring("only some lanes"));
   CHECK_THROWS_WITH(run([] { load16(shared_memory<char>() + 8); }),
                     ContainsSubstring("misaligned"));
-  CHECK_THROWS_WITH(run([] { load_shared<Float2>(64); }), ContainsSubstring("outside shared memory"));
+  CHECK_THROWS_WITH(run([] { load_shared<Float2>(64); }),
+                    ContainsSubstring("outside shared memory"));
   CHECK_THROWS_WITH(simt::run_grid("test", {1, 32, 1 << 20}, [] {}),
                     ContainsSubstring("too little shared memory"));
 

@@ -77,9 +77,14 @@ TEST_CASE("the forward pass's sums give the backward pass the same bits") {
   const at::Tensor weight = at::arange(2400.0).cos().view({600, 4});
   const at::Tensor labels = integers({599, -100, 0});
   const at::Tensor temperature = floats({1, 2, 0.5});
-  const at::Tensor sums = std::get<2>(find_op<decltype(lm_head_with_sums)>("simt::_lm_head_with_sums").call(hidden, weight, labels, temperature, chunk_size));
-  const auto [grad_hidden, grad_weight] = find_op<decltype(lm_head_backward_from_sums)>("simt::_lm_head_backward_from_sums").call(hidden, weight, labels, temperature, temperature, sums, chunk_size);
-  const auto expected = SIMT(lm_head_backward)(hidden, weight, labels, temperature, temperature, chunk_size);
+  const at::Tensor sums =
+      std::get<2>(find_op<decltype(lm_head_with_sums)>("simt::_lm_head_with_sums")
+                      .call(hidden, weight, labels, temperature, chunk_size));
+  const auto [grad_hidden, grad_weight] =
+      find_op<decltype(lm_head_backward_from_sums)>("simt::_lm_head_backward_from_sums")
+          .call(hidden, weight, labels, temperature, temperature, sums, chunk_size);
+  const auto expected =
+      SIMT(lm_head_backward)(hidden, weight, labels, temperature, temperature, chunk_size);
   CHECK((grad_hidden.equal(std::get<0>(expected)) && grad_weight.equal(std::get<1>(expected))));
 }
 
