@@ -43,6 +43,23 @@ double lowest_decile(std::vector<double> values) {
   return values[values.size() / 10];
 }
 
+struct CalmPairs {
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  std::vector<double> handovers;
+};
+
+CalmPairs calm_pairs(std::span<const Sample> kernel, std::span<const Sample> peer) {
+  CalmPairs pairs;
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    if (kernel[i].disturbed || peer[i].disturbed) continue;
+    pairs.ours.push_back(kernel[i].seconds);
+    pairs.theirs.push_back(peer[i].seconds);
+    pairs.handovers.push_back(kernel[i].handover);
+  }
+  return pairs;
+}
+
 // The logarithm of the ratio in each stretch, sorted.
 std::vector<double> logs_by_stretch(const std::vector<double>& kernel,
                                     const std::vector<double>& peer) {
@@ -79,15 +96,7 @@ double typical_seconds(std::span<const Sample> samples) {
 }
 
 Ratio ratio_of(std::span<const Sample> kernel, std::span<const Sample> peer) {
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  std::vector<double> handovers;
-  for (size_t i = 0; i < kernel.size(); ++i) {
-    if (kernel[i].disturbed || peer[i].disturbed) continue;
-    ours.push_back(kernel[i].seconds);
-    theirs.push_back(peer[i].seconds);
-    handovers.push_back(kernel[i].handover);
-  }
+  const auto [ours, theirs, handovers] = calm_pairs(kernel, peer);
   if (ours.size() < kFewestPairs) return {typical_seconds(peer) / typical_seconds(kernel)};
 
   // Whatever the distribution, its median lies between the second and the ninth of ten values 98%
@@ -127,13 +136,7 @@ bool is_past_limit(const Slowdown& change) { return change.factor > limit_for(ch
 
 std::optional<SteadyTimes> best_times(std::span<const Sample> kernel, std::span<const Sample> peer,
                                       size_t stretches) {
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  for (size_t i = 0; i < kernel.size(); ++i) {
-    if (kernel[i].disturbed || peer[i].disturbed) continue;
-    ours.push_back(kernel[i].seconds);
-    theirs.push_back(peer[i].seconds);
-  }
+  const auto [ours, theirs, handovers] = calm_pairs(kernel, peer);
   if (ours.size() < kFewestSteadyPairs) return std::nullopt;
   const auto best = [&](const std::vector<double>& all) {
     std::vector<double> least(stretches);

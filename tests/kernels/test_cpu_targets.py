@@ -15,12 +15,12 @@ GUARDBIT = Path(os.environ.get("GUARDBIT_BUILD", ROOT / "build")).resolve() / "g
 EMULATED = GUARDBIT.parent / "libemulated_bf16.so"
 
 
-def run(target, folder, *arguments, **environment):
+def run(target, folder, *arguments, cases=(ROOT / "cases",), **environment):
     return subprocess.run(
         [
             GUARDBIT,
             "run",
-            ROOT / "cases",
+            *cases,
             Path(__file__).with_name("tiles.json"),
             "--baselines",
             folder / "none",
@@ -58,12 +58,14 @@ def test_every_instruction_set_passes_the_quick_tier(tmp_path):
 @pytest.mark.skipif(not EMULATED.exists(), reason="the emulation is for Linux on x86")
 def test_the_products_of_avx512_bf16_and_amx_pass_in_emulation(tmp_path):
     preload = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {EMULATED}"}
+    # PyTorch's own attention would take the emulated AMX for real.
+    ours = [ROOT / "cases" / f"{name}.json" for name in ("gemm_4bit", "moe", "lm_head")]
     bits = set()
     for name, environment in [
         ("avx512", preload),
         ("amx", preload | {"GUARDBIT_EMULATE_AMX": "1"}),
     ]:
-        outcome = run("", tmp_path / name, "--dtype", "bf16", **environment)
+        outcome = run("", tmp_path / name, "--dtype", "bf16", cases=ours, **environment)
         assert outcome.returncode == 0, outcome.stdout
         results = json.loads((tmp_path / name / "results.json").read_text())["results"]
         bits.add(tuple(result["measured"]["bits"] for result in results if result["measured"]))

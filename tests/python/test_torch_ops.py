@@ -116,6 +116,11 @@ SAMPLES = {
     "lm_head/512": (lambda t: head(t, F16), {"chunk_size": 512}),
     "lm_head_backward": (lambda t: (*head(t, torch.float32, grad=False), torch.randn(t)), {}),
     "lm_head_backward/512": (lambda t: (*head(t, grad=False), torch.randn(t)), {"chunk_size": 512}),
+    "_lm_head_with_sums": (lambda t: head(t, grad=False), {"chunk_size": 512}),
+    "_lm_head_backward_from_sums": (
+        lambda t: (*head(t, grad=False), torch.randn(t), torch.rand(t, 4) + 1),
+        {"chunk_size": 512},
+    ),
     "activations": (lambda t: (torch.randint(11, (2, t)), HOOK), {}),
     "activations/options": (
         lambda t: (torch.randint(11, (2, t)), "blocks.0.attn.hook_z"),

@@ -32,6 +32,10 @@ Op: TypeAlias = torch._ops.OpOverload
 Reference = Callable[..., Any] | str
 _ADDS_INTO_RESULT = re.compile(r"backward|scatter|index_(add|put)|embedding_bag|col2im")
 _BATCH_NORMS = (aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm)
+_WITH_KEPT_SUMS = {
+    "guardbit::_lm_head_with_sums": "lm_head",
+    "guardbit::_lm_head_backward_from_sums": "lm_head_backward",
+}
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,16 @@ def catalogue_op_like(op: Op) -> str | None:
         name for name, kernel in kernels.items() if kernel and _form(kernel.default) == _form(op)
     )
     return None if is_stock(op) else next(alike, None)
+
+
+def without_kept_sums(call: Invocation, outputs: list[Tensor]) -> tuple[Invocation, list[Tensor]]:
+    """Autograd's two ops for lm_head also pass on some sums. Their results are the public ops'."""
+    public = _WITH_KEPT_SUMS.get(call.op.name())
+    if public is None:
+        return call, outputs
+    op = getattr(torch.ops.guardbit, public).default
+    count = sum(not each.kwarg_only for each in op._schema.arguments)
+    return Invocation(op, call.args[:count], call.kwargs), outputs[:2]
 
 
 def is_judged_by_parts(op: Op) -> bool:

@@ -205,7 +205,7 @@ class Watch(KeepingOutput):
         return result
 
     def _judge_op(self, before: Invocation, site: Site, outputs: list[Tensor]) -> None:
-        outputs = [x.detach() for x in outputs]
+        before, outputs = ops.without_kept_sums(before, [x.detach() for x in outputs])
         reference = self.references.of(before.op)
         call = None
         if before.is_random:
